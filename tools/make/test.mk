@@ -7,7 +7,7 @@ SANITIZE := -O1 -g -fno-omit-frame-pointer -fsanitize=address,undefined -fno-san
 UNIT_PROGRAMS = $(UNIT:%=$(BUILD)/tests/unit/%_test)
 FUZZ_PROGRAMS = $(FUZZ:%=$(BUILD)/tests/fuzz/%_fuzz)
 
-.PHONY: test test-unit test-fuzz test-python binary run-unit run-fuzz
+.PHONY: test test-unit test-fuzz test-python test-long binary run-unit run-fuzz
 
 test: packages-test
 	+@$(SUBMAKE) test-unit
@@ -22,7 +22,10 @@ test-fuzz: packages-test
 		CFLAGS='$(SANITIZE) -fsanitize=fuzzer-no-link' run-fuzz
 
 test-python: packages-test binary meter
-	$(RUN_PYTHON) -m pytest $(PYTEST)
+	$(RUN_PYTHON) -m pytest $(or $(PYTEST),-m 'not long')
+
+test-long: packages-test binary meter health-driver
+	$(RUN_PYTHON) -m pytest -m long $(PYTEST)
 
 # The same as `all`, on every core.
 binary: packages-build
