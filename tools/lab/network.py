@@ -19,9 +19,11 @@ from typing import TypeVar
 
 from lab.host import Host, Link
 from lab.machine import PATIENCE
-from lab.process import CommandFailed, Word, namespace_of
+from lab.nics import free_cable
+from lab.process import CommandFailed, Word, namespace_of, wait_until
 
 AnyLab = TypeVar("AnyLab", bound="Lab")
+Nics = Mapping[str, Sequence[str]]
 
 INIT = 'echo up; cat >/dev/null; rm -rf "$0"'
 
@@ -30,13 +32,17 @@ class Lab:
     """With `offload`, senders leave their checksums unfinished, as veth and virtio do by default.
 
     Without it, every packet on the wire is whole and no larger than the MTU.
+
+    In the VM, `nics` gives hosts emulated NICs in place of their first veths, as in
+    {"lb1": ["virtio", "e1000e"]}. lab/nics.py has the models.
     """
 
-    def __init__(self, offload: bool = False, mtu: int = 1500) -> None:
+    def __init__(self, offload: bool = False, mtu: int = 1500, nics: Nics | None = None) -> None:
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
         self.offload = offload
         self.mtu = mtu
+        self.nics = {host: iter(models) for host, models in (nics or {}).items()}
         self.hosts: dict[str, Host] = {}
         self.switches: list[Switch] = []
         self.directory = Path(tempfile.mkdtemp(prefix="ringlb-lab-"))
@@ -139,23 +145,42 @@ class Switch:
         net, n = self.number, len(self.links) + 1
         link = Link(f"eth{len(host.links)}", f"port{net}-{n}", self,
                     f"02:00:00:{net:02x}:00:{n:02x}", f"10.{net}.0.{n}", f"fd00:{net}::{n}")
-        # Where both ends have the same index, the kernel reports the carrier up to a second late.
-        self._ip_from_outside(
-            f"link add {link.port} index {1000 * net + n} mtu {self.mtu} master {self.name} up "
-            f"type veth peer name {link.name} address {link.mac} mtu {self.mtu} netns {host.pid}")
+        model = next(self.lab.nics.get(host.name, iter(())), None)
+        if model:
+            self._add_nic(host, link, model)
+        else:
+            self._add_veth(host, link, 1000 * net + n)
         finished = [] if self.lab.offload else ["tx", "off"]
-        gro = ["gro", "on"] if host.sends_from_xdp else []
+        gro = ["gro", "on"] if host.sends_from_xdp and not model else []
         if finished or gro:
             self.lab.fabric.run("ethtool", "-K", link.port, *finished, *gro)
         if finished:
             host.run("ethtool", "-K", link.name, *finished)
         host.ip(f"address add {link.ip4}/24 dev {link.name}",
                 f"address add {link.ip6}/64 dev {link.name} nodad", f"link set {link.name} up")
+        if model:
+            state = host.path(f"/sys/class/net/{link.name}/operstate")
+            wait_until(lambda: state.read_text() in ("up\n", "unknown\n"), "the NIC's carrier")
         self.links.append(link)
         host.links.append(link)
         return link
 
-    def _ip_from_outside(self, command: str) -> None:
-        """Runs in the fabric's network, but sees process IDs as the lab's owner does."""
+    def _add_veth(self, host: Host, link: Link, index: int) -> None:
+        # Where both ends have the same index, the kernel reports the carrier up to a second late.
         with self.lab.fabric.inside():
-            subprocess.run(["ip", *command.split()], check=True, timeout=30 * PATIENCE)
+            _ip(f"link add {link.port} index {index} mtu {self.mtu} master {self.name} up type veth"
+                f" peer name {link.name} address {link.mac} mtu {self.mtu} netns {host.pid}")
+
+    def _add_nic(self, host: Host, link: Link, model: str) -> None:
+        fabric = self.lab.fabric
+        nic, port = self.lab.cleanup.enter_context(free_cable(model))
+        _ip(f"link set {nic} netns {host.pid} name {link.name} address {link.mac} mtu {self.mtu}")
+        _ip(f"link set {port} netns {fabric.pid} name {link.port} mtu {self.mtu}")
+        # A switch merges no packets.
+        fabric.run("ethtool", "-K", link.port, "gro", "off")
+        fabric.ip(f"link set {link.port} master {self.name} up")
+
+
+def _ip(command: str) -> None:
+    """Runs in the calling thread's network, and sees process IDs as the lab's owner does."""
+    subprocess.run(["ip", *command.split()], check=True, timeout=30 * PATIENCE)

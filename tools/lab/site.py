@@ -11,7 +11,7 @@ from typing import Any
 from lab.backend import Backend
 from lab.balancer import Balancer
 from lab.host import Host
-from lab.network import Lab
+from lab.network import Lab, Nics
 
 VIP4 = "203.0.113.1"
 VIP6 = "2001:db8:f::1"
@@ -28,8 +28,8 @@ class Site(Lab):
     """With `routed`, the client is behind a router. `edge` is whichever routes the VIPs."""
 
     def __init__(self, backends: int = 3, balancers: int = 1, routed: bool = False,
-                 offload: bool = False, mtu: int = 1500) -> None:
-        super().__init__(offload, mtu)
+                 offload: bool = False, mtu: int = 1500, nics: Nics | None = None) -> None:
+        super().__init__(offload, mtu, nics)
         self.inside = self.switch()
         self.outside = self.switch() if routed else self.inside
         self.client = self.host("client", self.outside)

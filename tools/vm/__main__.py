@@ -1,7 +1,7 @@
 """Runs a command as root under Debian's kernel in QEMU, and exits with its status.
 
 The guest sees the host's files and the same working folder. Its changes to them are thrown away,
-and it has no network device.
+and its NICs lead only to each other.
 """
 
 import argparse
@@ -14,10 +14,16 @@ import tempfile
 import time
 from pathlib import Path
 
-from vm.image import CACHE, KERNEL, kernel_release, write_initramfs
+from vm.cables import can_lay_cables, with_cables
+from vm.initramfs import write_initramfs
+from vm.kernel import CACHE, Kernel, debian_kernel
 
 INHERITED = ("PATH", "PYTHONPATH", "CI", "TERM", "LANG", "RINGLB")
 KVM_BOOT_SECONDS = 10
+# All but the first three save an emulated CPU work. With `norandmaps`, QEMU can reuse its
+# translation of a program each time that it starts.
+BOOT_OPTIONS = ("console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests norandmaps "
+                "init_on_alloc=0 apparmor=0 audit=0 tsc=reliable no_timer_check")
 
 SCRIPT = """
 export {environment}
@@ -34,32 +40,35 @@ BATCH = "until [ -e /dev/vport*p1 ]; do sleep 0.1; done && {} </dev/null >$(ls /
 INTERACTIVE = "setsid --ctty --wait {} <>/dev/hvc0 >&0 2>&0"
 
 
-def guest_script(command: list[str], interactive: bool) -> str:
+def guest_script(kernel: Kernel, command: list[str], interactive: bool) -> str:
     environment = {name: os.environ[name] for name in INHERITED if name in os.environ}
     environment |= {"RINGLB_VM": "1", "HOME": "/root", "PYTHONUNBUFFERED": "1"}
     return SCRIPT.format(
         environment=shlex.join(f"{name}={value}" for name, value in environment.items()),
-        modules=shlex.quote(str(KERNEL / "lib" / "modules")), directory=shlex.quote(os.getcwd()),
+        modules=shlex.quote(str(kernel.root / "lib" / "modules")),
+        directory=shlex.quote(os.getcwd()),
         command=(INTERACTIVE if interactive else BATCH).format(shlex.join(command)))
 
 
-def qemu_command(job: Path, release: str, kvm: bool, interactive: bool) -> list[str]:
+def qemu_command(job: Path, kernel: Kernel, kvm: bool, options: argparse.Namespace) -> list[str]:
     share = "local,security_model=none,multidevs=remap"
-    backend = "stdio,signal=off" if interactive else "file,path=/dev/stdout"
-    port = "virtconsole" if interactive else "virtserialport"
-    return [
+    backend = "stdio,signal=off" if options.interactive else "file,path=/dev/stdout"
+    port = "virtconsole" if options.interactive else "virtserialport"
+    # With two emulated CPUs, guests locked up now and then.
+    cpus = 2 if kvm else 1
+    qemu = [
         "setpriv", "--pdeathsig", "KILL", "qemu-system-x86_64",
-        # With two emulated CPUs, guests locked up now and then.
-        *(["-accel", "kvm", "-cpu", "host", "-smp", "2"] if kvm else ["-accel", "tcg"]),
+        *(["-accel", "kvm", "-cpu", "host"] if kvm else ["-accel", "tcg"]),
+        "-smp", f"{cpus},maxcpus={max(cpus, options.possible_cpus)}",
         "-m", "2G", "-nodefaults", "-display", "none", "-no-reboot",
-        "-kernel", f"{KERNEL}/boot/vmlinuz-{release}", "-initrd", f"{job}/initramfs",
-        "-append", "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests",
+        "-kernel", str(kernel.image), "-initrd", f"{job}/initramfs", "-append", BOOT_OPTIONS,
         "-serial", f"file:{job}/console",
         "-virtfs", f"{share},mount_tag=host,path=/,readonly=on",
         "-virtfs", f"{share},mount_tag=job,path={job}",
         "-chardev", f"{backend},id=user", "-device", "virtio-serial",
         "-device", f"{port},chardev=user",
     ]
+    return with_cables(qemu, job) if can_lay_cables() else qemu
 
 
 def boots(qemu: subprocess.Popen[bytes], job: Path, seconds: float) -> bool:
@@ -69,9 +78,9 @@ def boots(qemu: subprocess.Popen[bytes], job: Path, seconds: float) -> bool:
     return (job / "booted").exists()
 
 
-def run_guest(job: Path, release: str, kvm: bool, options: argparse.Namespace) -> bool:
+def run_guest(job: Path, kernel: Kernel, kvm: bool, options: argparse.Namespace) -> bool:
     """Returns whether the guest booted."""
-    command = qemu_command(job, release, kvm, options.interactive)
+    command = qemu_command(job, kernel, kvm, options)
     # QEMU makes its output non-blocking, which would upset others that share ours.
     with (subprocess.Popen(["cat"], stdin=subprocess.PIPE) as relay,
           (job / "qemu").open("w") as errors,
@@ -89,14 +98,14 @@ def run_guest(job: Path, release: str, kvm: bool, options: argparse.Namespace) -
 
 
 def run(job: Path, options: argparse.Namespace) -> int:
-    release = kernel_release()
-    write_initramfs(release, job / "initramfs")
-    (job / "script").write_text(guest_script(options.command, options.interactive))
+    kernel = debian_kernel(options.kernel)
+    write_initramfs(kernel, job / "initramfs")
+    (job / "script").write_text(guest_script(kernel, options.command, options.interactive))
     # Inside another VM, /dev/kvm may open and still run nothing. Only a boot tells.
     no_kvm = CACHE / "no-kvm"
     try_kvm = os.access("/dev/kvm", os.R_OK | os.W_OK) and not no_kvm.exists()
-    if not (try_kvm and run_guest(job, release, True, options)):
-        if run_guest(job, release, False, options) and try_kvm:
+    if not (try_kvm and run_guest(job, kernel, True, options)):
+        if run_guest(job, kernel, False, options) and try_kvm:
             no_kvm.touch()
     if (job / "status").exists():
         return int((job / "status").read_text())
@@ -109,6 +118,9 @@ def run(job: Path, options: argparse.Namespace) -> int:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="vm", description=__doc__)
     parser.add_argument("--interactive", action="store_true", help="give the command a terminal")
+    parser.add_argument("--kernel", metavar="SERIES", help="such as 6.12")
+    parser.add_argument("--possible-cpus", type=int, default=1, metavar="COUNT",
+                        help="how many CPUs the guest is told that it may be given later")
     parser.add_argument("--timeout", type=int, default=3600, metavar="SECONDS")
     parser.add_argument("command", nargs="+")
     options = parser.parse_args()

@@ -4,8 +4,15 @@
 set -e
 /bin/busybox --install -s /bin
 mount -t devtmpfs dev /dev
+mkdir /sys
+mount -t sysfs sys /sys
+# A lab binds the NICs that it uses. The devices before them are the console and the shared folders.
+echo 0 >/sys/bus/pci/drivers_autoprobe
 for module in /modules/*; do
 	insmod "$module"
+done
+for device in /sys/bus/pci/devices/0000:00:0[1-7].0; do
+	basename "$device" >/sys/bus/pci/drivers_probe
 done
 
 share=trans=virtio,version=9p2000.L,msize=512000
