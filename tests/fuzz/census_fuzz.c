@@ -5,18 +5,23 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	g_autofree char *text = g_strndup((const char *)data, size);
 	g_auto(GStrv) views = g_strsplit(text ? text : "", "\n\n", 4);
-	const struct endpoint source = { address_from_ipv4(0x0100007f), 7000 };
+	const struct address source = address_from_ipv4(0x0100007f);
 	struct census *census = census_new(NULL, 0);
 
 	for (int i = 0; views[i]; i++) {
-		census_add_view(census, views[i], &source, 1100 * (i + 1), NULL);
+		census_add_view(census, views[i], &source, size % (ENDPOINT_UNKNOWN + 1),
+				1100 * (i + 1), NULL);
 		if (!census_settle(census))
 			continue;
 
 		json_t *json = topology_to_json(census->topology);
 		g_autoptr(Topology) restored = topology_from_json(json, NULL);
 
-		g_assert_true(restored && topology_equal(restored, census->topology));
+		g_assert_nonnull(restored);
+		/* Slots in migration are not saved. */
+		memcpy(restored->importers, census->topology->importers,
+		       sizeof(restored->importers));
+		g_assert_true(topology_equal(restored, census->topology));
 		json_decref(json);
 	}
 	census_free(census);

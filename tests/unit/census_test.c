@@ -18,8 +18,9 @@
 /* Whether the topology changed. */
 static bool hear(struct census *census, int64_t now, const char *view)
 {
-	census_add_view(census, view, &(struct endpoint){ address_from_ipv4(0x090200c0) }, now,
-			NULL);
+	const struct address source = address_from_ipv4(0x090200c0);
+
+	census_add_view(census, view, &source, ENDPOINT_NOT_ASKED, now, NULL);
 	return census_settle(census);
 }
 
@@ -87,7 +88,7 @@ static void strangers_count_only_when_the_cluster_is_silent(void **state)
 	const struct topology *topology = ((struct census *)*state)->topology;
 
 	assert_int_equal(topology->node_count, 1);
-	assert_string_equal(show_endpoint(&topology->nodes[0].at).text, "192.0.2.9:1");
+	assert_string_equal(show_node(&topology->nodes[0]).text, "192.0.2.9:1");
 }
 
 static void a_saved_topology_is_taken_up_unchanged(void **state)
@@ -106,6 +107,54 @@ static void a_saved_topology_is_taken_up_unchanged(void **state)
 	json_decref(json);
 }
 
+#define MOVED_A(flags) "a 192.0.2.7:1@1,vip.example " flags " - 0 0 1 connected 0-99\n"
+#define B_KNOWS MOVED_A("master") B("myself,master", 2, " 100-199")
+
+static void set_reach(struct census *census, enum reach reach)
+{
+	((struct member *)g_hash_table_lookup(census->by_id, "a"))->reach = reach;
+}
+
+static void a_stale_address_does_not_undo_a_move(void **state)
+{
+	struct census *census = *state;
+
+	set_reach(census, REACH_SILENT);
+	assert_true(hear(census, 10100, B_KNOWS));
+	assert_false(hear(census, 10110, B_AT_FIRST));
+	set_reach(census, REACH_ANSWERING);
+	assert_false(hear(census, 10120, A_AT_FIRST));
+	assert_false(hear(census, 10130, B_AT_FIRST));
+	set_reach(census, REACH_SILENT);
+	assert_false(hear(census, 10140, A_AT_FIRST));
+	assert_false(hear(census, 10150,
+			  A("master,fail?", 1, " 0-99") B("myself,master", 2, " 100-199")));
+	assert_string_equal(topology_owner(census->topology, 0)->host, "192.0.2.7");
+}
+
+static void a_node_that_announces_a_new_address_moves(void **state)
+{
+	struct census *census = *state;
+
+	set_reach(census, REACH_ANSWERING);
+	assert_true(hear(census, 10100, MOVED_A("myself,master")));
+	assert_string_equal(topology_owner(census->topology, 0)->host, "192.0.2.7");
+}
+
+static void a_topology_saved_without_hosts_is_read(void **state)
+{
+	json_t *json = json_loads(
+		"{\"nodes\":[{\"id\":\"a\",\"address\":\"[2001:db8::1]:7001\",\"hostname\":\"\","
+		"\"endpoint_type\":\"ip\",\"primary\":true,\"failed\":false,\"epoch\":1,"
+		"\"slots\":[[0,16383]]}]}",
+		0, NULL);
+	g_autoptr(Topology) saved = topology_from_json(json, NULL);
+
+	assert_string_equal(saved->nodes[0].host, "2001:db8::1");
+	assert_int_equal(saved->nodes[0].port, 7001);
+	json_decref(json);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -117,6 +166,9 @@ int main(void)
 		TEST(a_node_leaves_once_no_other_lists_it),
 		TEST(strangers_count_only_when_the_cluster_is_silent),
 		TEST(a_saved_topology_is_taken_up_unchanged),
+		TEST(a_topology_saved_without_hosts_is_read),
+		TEST(a_stale_address_does_not_undo_a_move),
+		TEST(a_node_that_announces_a_new_address_moves),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

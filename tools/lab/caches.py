@@ -49,10 +49,10 @@ class CacheSite(Site):
                    "steer": steer, "allow": [self.outside.net4, self.outside.net6]}
         return {"interfaces": ["eth0"], "pools": [{"name": "cache", **pool}], "services": [service]}
 
-    def redis(self, port: int, address: str = VIP4,
-              tls: ssl.SSLContext | None = None) -> Connection:
-        """A connection from the client, which closes with the lab at the latest."""
-        with self.client.inside():
+    def redis(self, port: int, address: str = VIP4, tls: ssl.SSLContext | None = None,
+              host: Host | None = None) -> Connection:
+        """A connection from the client or another host. It closes with the lab at the latest."""
+        with (host or self.client).inside():
             connection = Connection(port, address, tls)
         self.cleanup.callback(connection.close)
         return connection

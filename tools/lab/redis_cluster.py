@@ -137,6 +137,7 @@ class RedisCluster:
                  server: str | None = None, node_timeout_ms: int = 2000) -> None:
         self.password = password
         self.nodes: list[RedisServer] = []
+        self._by_id: dict[str, RedisServer] = {}
         self._server = server
         self._config = ["cluster-enabled yes", f"cluster-node-timeout {node_timeout_ms}",
                         "cluster-require-full-coverage no", "cluster-allow-replica-migration no",
@@ -185,8 +186,8 @@ class RedisCluster:
             node.call("CLUSTER", "REPLICATE", self.nodes[index % primaries].id)
         self.wait_replicated()
 
-    @staticmethod
-    def _introduce(node: RedisServer, others: Sequence[RedisServer]) -> None:
+    def _introduce(self, node: RedisServer, others: Sequence[RedisServer]) -> None:
+        self._by_id[node.id] = node
         for other in others:
             other.call("CLUSTER", "MEET", node.host, node.port)
 
@@ -244,8 +245,7 @@ class RedisCluster:
             row = line.split()
             spans = [span.split(b"-") for span in row[8:] if b"[" not in span]
             if any(int(span[0]) <= slot <= int(span[-1]) for span in spans):
-                host, _, port = row[1].partition(b"@")[0].rpartition(b":")
-                return self._at(host, port) if host else self.live[0]
+                return self._by_id[row[0].decode()]
         raise LookupError(f"slot {slot} has no owner")
 
     def replica_of(self, primary: RedisServer) -> RedisServer:

@@ -47,15 +47,16 @@ static void log_layout(struct cluster *cluster, const struct topology *topology)
 					       topology->node_count);
 	uint32_t primaries = 0, slots = 0;
 
-	if (layout == cluster->logged_layout)
-		return;
-	cluster->logged_layout = layout;
 	for (uint32_t i = 0; i < topology->node_count; i++) {
+		layout = layout * 31 + endpoint_hash(&topology->nodes[i].at);
 		primaries += topology->nodes[i].slot_count > 0;
 		slots += topology->nodes[i].slot_count;
 	}
+	if (layout == cluster->logged_layout)
+		return;
+	cluster->logged_layout = layout;
 	log_info("the Redis Cluster of %s has a new layout: %u nodes, of which %u own %u slots",
-		 topology->node_count ? show_endpoint(&topology->nodes[0].at).text : "no nodes",
+		 topology->node_count ? show_node(&topology->nodes[0]).text : "no nodes",
 		 topology->node_count, primaries, slots);
 }
 
@@ -93,6 +94,30 @@ static bool follow(struct controller *controller, const struct pool *pool, GErro
 	return true;
 }
 
+/* The service's cluster if it has `steer: node`, or NULL. */
+static const struct cluster *steered_by_node(const struct controller *controller,
+					     const struct config *config,
+					     const struct service *service)
+{
+	return service->steer == STEER_NODE
+		       ? clusters_find(controller, config_pool(config, service->pool, NULL))
+		       : NULL;
+}
+
+/* Under `steer: node`, the hostname that nodes announce is the VIP. */
+static void shun_vips(const struct controller *controller, const struct config *config)
+{
+	GHashTableIter iterator;
+	const struct cluster *cluster;
+
+	g_hash_table_iter_init(&iterator, controller->clusters);
+	while (g_hash_table_iter_next(&iterator, NULL, (void **)&cluster))
+		follower_use_hostnames(cluster->follower, true);
+	for (guint i = 0; i < config->services->len; i++)
+		if ((cluster = steered_by_node(controller, config, config->services->pdata[i])))
+			follower_use_hostnames(cluster->follower, false);
+}
+
 bool clusters_follow(struct controller *controller, const struct config *config, GError **error)
 {
 	for (guint i = 0; i < config->pools->len; i++) {
@@ -102,6 +127,7 @@ bool clusters_follow(struct controller *controller, const struct config *config,
 		    !follow(controller, pool, error))
 			return false;
 	}
+	shun_vips(controller, config);
 	return true;
 }
 
@@ -121,6 +147,7 @@ void clusters_prune(struct controller *controller, const struct config *config)
 			g_hash_table_iter_remove(&iterator);
 		}
 	}
+	shun_vips(controller, config);
 }
 
 void clusters_watch(struct controller *controller)
@@ -192,16 +219,30 @@ static void advise_node(const struct redis_node *node, const struct service *ser
 				service->name, show_endpoint(&node->at).text, missing->str));
 }
 
+static void advise_pool(const struct pool *pool, const struct topology *topology,
+			GPtrArray *problems)
+{
+	for (uint32_t n = 0; topology && n < topology->node_count; n++)
+		if (!node_has_address(&topology->nodes[n]))
+			g_ptr_array_add(problems,
+					g_strdup_printf("pool \"%s\": node %s has no address; "
+							"check its name with `getent hosts`",
+							pool->name,
+							show_node(&topology->nodes[n]).text));
+}
+
 void clusters_advise(const struct controller *controller, const struct config *config,
 		     GPtrArray *problems)
 {
+	for (guint i = 0; i < config->pools->len; i++) {
+		const struct pool *pool = config->pools->pdata[i];
+
+		advise_pool(pool, cluster_topology(clusters_find(controller, pool)), problems);
+	}
 	for (guint i = 0; i < config->services->len; i++) {
 		const struct service *service = config->services->pdata[i];
 		const struct topology *topology =
-			service->steer != STEER_NODE
-				? NULL
-				: cluster_topology(clusters_find(
-					  controller, config_pool(config, service->pool, NULL)));
+			cluster_topology(steered_by_node(controller, config, service));
 
 		for (uint32_t n = 0; topology && n < topology->node_count; n++)
 			advise_node(&topology->nodes[n], service, problems);

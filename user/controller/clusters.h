@@ -30,6 +30,7 @@ struct topology *cluster_topology(const struct cluster *cluster);
 void clusters_watch(struct controller *controller);
 /* Tells each node's server whether its cluster takes it for failed. */
 void clusters_judge(struct controller *controller, const struct config *config);
-/* Adds a line to `problems` for each setting that a `steer: node` service's nodes lack. */
+/* Adds a line to `problems` for each node without an address, and for each setting that a `steer:
+ * node` service's nodes lack. */
 void clusters_advise(const struct controller *controller, const struct config *config,
 		     GPtrArray *problems);

@@ -132,7 +132,9 @@ static bool place_nodes(struct lineup *lineup, struct servers *servers,
 		const struct redis_node *node = &order->topology->nodes[i];
 
 		indexes[i] =
-			is_of_family(&node->at.address, order->family) ? lineup->count : UINT32_MAX;
+			node_has_address(node) && is_of_family(&node->at.address, order->family)
+				? lineup->count
+				: UINT32_MAX;
 		members[lineup->count] = (struct ring_member){ node->id, 1 };
 		if (indexes[i] != UINT32_MAX && !enlist(lineup, servers, &node->at, error))
 			return false;

@@ -96,7 +96,7 @@ static void write_nodes(GString *text, const struct topology *topology)
 		const char *role = node->primary ? "primary" : "replica";
 
 		metric_sample(text, PREFIX "node_slots", node->slot_count, "node",
-			      show_endpoint(&node->at).text, "id", node->id, "state",
+			      show_node(node).text, "id", node->id, "state",
 			      node->failed ? "failed" : role, NULL);
 	}
 }

@@ -203,6 +203,8 @@ struct redirect request_redirect(struct request *request, const struct part *par
 	count(&worker->stats.redirects, 1);
 	if (kind == REDIRECT_MOVED || node == NO_NODE)
 		hub_doubt(worker->hub, &worker->hub->topology_doubted);
+	if (kind == REDIRECT_ASK && node == NO_NODE)
+		node = worker->routes.importers[slot];
 	if (kind == REDIRECT_MOVED && node != NO_NODE)
 		routes_move(&worker->routes, slot, node);
 	request->slot = slot;

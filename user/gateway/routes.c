@@ -65,9 +65,10 @@ void routes_adopt(struct routes *routes, const struct topology *topology)
 		node->member = true;
 	}
 	for (uint32_t slot = 0; slot < SLOT_COUNT; slot++) {
-		uint16_t owner = topology->owners[slot];
+		uint16_t owner = topology->owners[slot], importer = topology->importers[slot];
 
 		routes_move(routes, slot, owner == NO_OWNER ? NO_NODE : numbers[owner]);
+		routes->importers[slot] = importer == NO_OWNER ? NO_NODE : numbers[importer];
 	}
 	list_primaries(routes);
 }
@@ -84,7 +85,7 @@ void routes_move(struct routes *routes, uint16_t slot, uint16_t node)
 	routes->owners[slot] = node;
 }
 
-/* The host may be an address, an announced hostname (even one that looks like an address), or
+/* The host may be the listed one, an announced hostname (even one that looks like an address), or
  * empty or "?" when the sender will not say. Only members are ever returned, so no reply can make
  * the gateway take a client's password elsewhere. */
 uint16_t routes_find(const struct routes *routes, struct text name, uint16_t sender)
@@ -106,7 +107,7 @@ uint16_t routes_find(const struct routes *routes, struct text name, uint16_t sen
 
 		if (!routes->nodes[i].member || node->at.port != port || i == sender)
 			continue;
-		if (text_is(host, show_address(&node->at.address).text))
+		if (text_is(host, node->host))
 			return i;
 		if (unnamed || text_is(host, node->hostname)) {
 			found = i;

@@ -20,6 +20,7 @@ struct routes {
 	uint16_t *primaries; /* in the order of their first slots, which a failover keeps */
 	uint32_t node_count, primary_count;
 	uint16_t owners[SLOT_COUNT];
+	uint16_t importers[SLOT_COUNT]; /* for an ASK that names no host; see struct topology */
 };
 
 void routes_adopt(struct routes *routes, const struct topology *topology);

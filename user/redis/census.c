@@ -8,11 +8,30 @@ enum { RECOVERED_AFTER = 600, FORGOTTEN_AFTER = 1500, REPLACED_AFTER = 2000 };
 
 enum { FIELD_ID, FIELD_ADDRESS, FIELD_FLAGS, FIELD_EPOCH = 6, FIELD_SLOTS = 8 };
 
+/* One line of a view. */
+struct line {
+	struct redis_node node;
+	char *slots, *moves;
+	bool first_hand;
+	bool suspected; /* the speaker cannot reach it */
+};
+
+static void line_free(void *data)
+{
+	struct line *line = data;
+
+	g_free(line->slots);
+	g_free(line->moves);
+	g_free(line);
+}
+
 static void member_free(void *data)
 {
 	struct member *member = data;
 
+	g_free(member->own_address);
 	g_free(member->slots);
+	g_free(member->moves);
 	g_free(member);
 }
 
@@ -20,7 +39,8 @@ static struct member *add_member(struct census *census, const struct redis_node 
 {
 	struct member *member = g_new(struct member, 1);
 
-	*member = (struct member){ *node, g_strdup(""), .doubted = true, .listed_at = now };
+	*member =
+		(struct member){ *node, .slots = g_strdup(""), .doubted = true, .listed_at = now };
 	g_ptr_array_add(census->members, member);
 	g_hash_table_insert(census->by_id, member->node.id, member);
 	census->changed = true;
@@ -37,7 +57,7 @@ struct census *census_new(struct topology *saved, int64_t now)
 	census->topology = saved ? topology_ref(saved) : NULL;
 	census->heard_at = now;
 	for (uint32_t i = 0; saved && i < saved->node_count; i++)
-		add_member(census, &saved->nodes[i], now);
+		add_member(census, &saved->nodes[i], now)->vouched = true;
 	return census;
 }
 
@@ -50,7 +70,7 @@ void census_free(struct census *census)
 }
 
 /* "ip:port@bus[,hostname[,more]]". A node that has met no other does not know its own address. */
-static bool parse_address(const char *field, const struct endpoint *own, struct redis_node *node)
+static bool parse_address(const char *field, const struct address *own, struct redis_node *node)
 {
 	g_auto(GStrv) parts = g_strsplit_set(field, "@,", 4);
 	char *colon = parts[0] ? strrchr(parts[0], ':') : NULL;
@@ -59,21 +79,20 @@ static bool parse_address(const char *field, const struct endpoint *own, struct 
 	if (!colon || !parse_number(colon + 1, 1, UINT16_MAX, &port, NULL))
 		return false;
 	*colon = '\0';
-	if (own && !*parts[0])
-		node->at.address = own->address;
-	else if (!address_parse(parts[0], &node->at.address, NULL))
+	if (!g_str_is_ascii(parts[0]) || (!own && !*parts[0]))
 		return false;
-	node->at.port = port;
+	g_strlcpy(node->host, *parts[0] ? parts[0] : show_address(own).text, sizeof(node->host));
+	node->port = port;
 	if (parts[1] && parts[2] && g_str_is_ascii(parts[2]))
 		g_strlcpy(node->hostname, parts[2], sizeof(node->hostname));
 	return true;
 }
 
 /* NULL for a line that names no usable node. */
-static struct member *parse_line(const char *line, const struct endpoint *source)
+static struct line *parse_line(const char *line, const struct address *source)
 {
 	g_auto(GStrv) fields = g_strsplit(line, " ", FIELD_SLOTS + 1);
-	struct member said = { 0 };
+	struct line said = { 0 };
 
 	if (g_strv_length(fields) < FIELD_SLOTS || !g_str_is_ascii(fields[FIELD_ID]))
 		return NULL;
@@ -85,23 +104,25 @@ static struct member *parse_line(const char *line, const struct endpoint *source
 	said.first_hand = g_strv_contains(flags, "myself");
 	said.node.primary = g_strv_contains(flags, "master");
 	said.node.failed = g_strv_contains(flags, "fail");
+	said.suspected = said.node.failed || g_strv_contains(flags, "fail?");
 	if (g_strv_contains(flags, "handshake") || g_strv_contains(flags, "noaddr") ||
 	    !parse_address(fields[FIELD_ADDRESS], said.first_hand ? source : NULL, &said.node) ||
 	    !parse_number(fields[FIELD_EPOCH], 0, INT64_MAX, &said.node.epoch, NULL))
 		return NULL;
 	g_strlcpy(said.node.id, fields[FIELD_ID], sizeof(said.node.id));
-	/* Slots on their way in or out follow, in brackets. */
+	/* In a node's own line, slots on their way in or out follow in brackets. */
 	said.slots = g_strchomp(g_strndup(slots, strcspn(slots, "[")));
+	said.moves = g_strdup(slots + strcspn(slots, "["));
 	return g_memdup2(&said, sizeof(said));
 }
 
-static GPtrArray *parse_view(const char *text, const struct endpoint *source)
+static GPtrArray *parse_view(const char *text, const struct address *source)
 {
-	GPtrArray *view = g_ptr_array_new_with_free_func(member_free);
+	GPtrArray *view = g_ptr_array_new_with_free_func(line_free);
 	g_auto(GStrv) lines = g_strsplit(text, "\n", -1);
 
 	for (char **line = lines; *line && view->len < SLOT_COUNT; line++) {
-		struct member *said = parse_line(*line, source);
+		struct line *said = parse_line(*line, source);
 
 		if (said)
 			g_ptr_array_add(view, said);
@@ -109,20 +130,17 @@ static GPtrArray *parse_view(const char *text, const struct endpoint *source)
 	return view;
 }
 
-static bool same_claim(const struct member *a, const struct member *b)
+static bool same_claim(const struct member *a, const struct line *b)
 {
 	return a->node.epoch == b->node.epoch && a->node.primary == b->node.primary &&
-	       endpoint_same(&a->node.at, &b->node.at) && !strcmp(a->slots, b->slots) &&
-	       !strcmp(a->node.hostname, b->node.hostname);
+	       !strcmp(a->slots, b->slots) && !strcmp(a->node.hostname, b->node.hostname);
 }
 
-static void take_claim(struct census *census, struct member *member, const struct member *said)
+static void take_claim(struct census *census, struct member *member, const struct line *said)
 {
-	struct redis_node node = said->node;
-
-	node.failed = member->node.failed;
-	node.endpoint_type = member->node.endpoint_type;
-	member->node = node;
+	member->node.epoch = said->node.epoch;
+	member->node.primary = said->node.primary;
+	g_strlcpy(member->node.hostname, said->node.hostname, HOSTNAME_SIZE);
 	member->first_hand = said->first_hand;
 	g_free(member->slots);
 	member->slots = g_strdup(said->slots);
@@ -139,7 +157,60 @@ static void take_health(struct census *census, struct member *member, bool faile
 	member->node.failed = failed;
 }
 
-static struct member *take_line(struct census *census, const struct member *said, int64_t now)
+static bool same_address(const struct redis_node *a, const struct redis_node *b)
+{
+	return a->port == b->port && !strcmp(a->host, b->host);
+}
+
+static void take_address(struct census *census, struct member *member, const struct line *said)
+{
+	if (same_address(&member->node, &said->node))
+		return;
+	g_strlcpy(member->node.host, said->node.host, HOSTNAME_SIZE);
+	member->node.port = said->node.port;
+	member->reach = REACH_UNTRIED;
+	member->doubted = census->changed = true;
+}
+
+/* What a node lists as its own address may be stale, but a change in it is news. */
+static void weigh_own_address(struct census *census, struct member *member, const struct line *said,
+			      bool alone)
+{
+	char *address = g_strdup_printf("%s:%u", said->node.host, said->node.port);
+
+	if (member->own_address ? strcmp(member->own_address, address) != 0
+				: alone && member->reach != REACH_ANSWERING)
+		take_address(census, member, said);
+	g_free(member->own_address);
+	member->own_address = address;
+}
+
+/* The others learn a new address at different times. So a member stays where it answers, and gets
+ * the time to answer where one of them has listed it. */
+static void weigh_listed_address(struct census *census, struct member *member,
+				 const struct line *said)
+{
+	bool stays = member->reach == REACH_ANSWERING ||
+		     (member->vouched && (member->reach == REACH_UNTRIED || said->suspected));
+
+	if (!stays)
+		take_address(census, member, said);
+	member->vouched |= same_address(&member->node, &said->node);
+}
+
+static void take_settings(struct census *census, struct member *member, const struct line *said)
+{
+	const char *moves = census->endpoint_type == ENDPOINT_UNKNOWN ? said->moves : NULL;
+
+	census->changed |= member->node.endpoint_type != census->endpoint_type ||
+			   g_strcmp0(member->moves, moves);
+	member->node.endpoint_type = census->endpoint_type;
+	g_free(member->moves);
+	member->moves = g_strdup(moves);
+}
+
+static struct member *take_line(struct census *census, const struct line *said, bool alone,
+				int64_t now)
 {
 	struct member *member = g_hash_table_lookup(census->by_id, said->node.id);
 
@@ -151,11 +222,14 @@ static struct member *take_line(struct census *census, const struct member *said
 	if (said->first_hand) {
 		if (differs || !member->first_hand)
 			take_claim(census, member, said);
+		weigh_own_address(census, member, said, alone);
+		take_settings(census, member, said);
 		member->answering = true;
 		return member;
 	}
 	if (differs && said->node.epoch >= member->node.epoch + member->answering)
 		take_claim(census, member, said);
+	weigh_listed_address(census, member, said);
 	member->doubted |= differs;
 	member->listed_at = now;
 	take_health(census, member, said->node.failed, now);
@@ -181,7 +255,7 @@ static bool check_view(struct census *census, const GPtrArray *view, int64_t now
 	bool has_speaker = false, has_slots = false, known = !census->members->len;
 
 	for (guint i = 0; i < view->len; i++) {
-		const struct member *said = view->pdata[i];
+		const struct line *said = view->pdata[i];
 
 		has_speaker |= said->first_hand;
 		has_slots |= *said->slots != '\0';
@@ -199,16 +273,18 @@ static bool check_view(struct census *census, const GPtrArray *view, int64_t now
 }
 
 struct member *census_add_view(struct census *census, const char *text,
-			       const struct endpoint *source, int64_t now, GError **error)
+			       const struct address *source, enum endpoint_type type, int64_t now,
+			       GError **error)
 {
 	g_autoptr(GPtrArray) view = parse_view(text, source);
 	struct member *speaker = NULL;
 
 	if (!check_view(census, view, now, error))
 		return NULL;
+	census->endpoint_type = type;
 	for (guint i = 0; i < view->len; i++) {
-		const struct member *said = view->pdata[i];
-		struct member *member = take_line(census, said, now);
+		const struct line *said = view->pdata[i];
+		struct member *member = take_line(census, said, view->len == 1, now);
 
 		if (said->first_hand)
 			speaker = member;
@@ -241,19 +317,39 @@ static void stake_claim(struct topology *topology, uint16_t index, const char *s
 	}
 }
 
+static uint16_t index_of(const struct census *census, const char *id)
+{
+	guint index;
+
+	return g_ptr_array_find(census->members, g_hash_table_lookup(census->by_id, id), &index)
+		       ? index
+		       : NO_OWNER;
+}
+
+/* A slot on its way out is written "[SLOT->-ID]". */
+static void note_importers(const struct census *census, struct topology *topology,
+			   const char *moves)
+{
+	while (moves && (moves = strchr(moves, '['))) {
+		char *end;
+		unsigned long slot = strtoul(++moves, &end, 10);
+
+		if (slot < SLOT_COUNT && g_str_has_prefix(end, "->-")) {
+			g_autofree char *id = g_strndup(end + 3, strcspn(end + 3, "]"));
+
+			topology->importers[slot] = index_of(census, id);
+		}
+	}
+}
+
 /* A slot stays with its last owner while nobody claims it, or only older hearsay does. */
 static void keep_owners(const struct census *census, struct topology *next)
 {
 	const struct topology *last = census->topology;
 	g_autofree uint16_t *renumbered = g_new(uint16_t, last->node_count);
 
-	for (uint32_t i = 0; i < last->node_count; i++) {
-		struct member *member = g_hash_table_lookup(census->by_id, last->nodes[i].id);
-		guint index;
-
-		renumbered[i] =
-			g_ptr_array_find(census->members, member, &index) ? index : NO_OWNER;
-	}
+	for (uint32_t i = 0; i < last->node_count; i++)
+		renumbered[i] = index_of(census, last->nodes[i].id);
 	for (uint32_t slot = 0; slot < SLOT_COUNT; slot++) {
 		uint16_t was = last->owners[slot], is = next->owners[slot];
 		const struct member *claimant = is == NO_OWNER ? NULL : census->members->pdata[is];
@@ -279,7 +375,9 @@ bool census_settle(struct census *census)
 		const struct member *member = census->members->pdata[i];
 
 		next->nodes[i] = member->node;
+		next->nodes[i].failed |= !node_has_address(&member->node);
 		stake_claim(next, i, member->slots);
+		note_importers(census, next, member->answering ? member->moves : NULL);
 	}
 	if (last)
 		keep_owners(census, next);

@@ -25,6 +25,10 @@ struct follower *follower_new(struct event_base *base, const struct follower_opt
 			      GError **error);
 void follower_free(struct follower *follower);
 
+/* Whether nodes that send clients to their cluster-announce-hostname are dialled there. They are,
+ * unless the caller knows that the name leads elsewhere. */
+void follower_use_hostnames(struct follower *follower, bool use);
+
 /* The last one known, even while the cluster is unreachable. NULL before the first. */
 struct topology *follower_topology(const struct follower *follower);
 /* Why no node answers, with the fix; NULL while one does, or none has been tried. */

@@ -43,8 +43,7 @@ struct shards *shards_of(const struct topology *topology)
 		if (node == NO_OWNER)
 			continue;
 		if (!numbers[node]) {
-			shards->shard[shards->count].name =
-				show_endpoint(&topology->nodes[node].at);
+			shards->shard[shards->count].name = show_node(&topology->nodes[node]);
 			numbers[node] = ++shards->count;
 		}
 		shards->owners[slot] = numbers[node] - 1;

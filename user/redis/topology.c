@@ -9,7 +9,18 @@ struct topology *topology_new(uint32_t node_count)
 
 	topology->node_count = node_count;
 	memset(topology->owners, 0xff, sizeof(topology->owners));
+	memset(topology->importers, 0xff, sizeof(topology->importers));
 	return topology;
+}
+
+struct shown show_node(const struct redis_node *node)
+{
+	struct shown shown;
+
+	if (node_has_address(node))
+		return show_endpoint(&node->at);
+	g_snprintf(shown.text, sizeof(shown.text), "%.64s:%u", node->host, node->port);
+	return shown;
 }
 
 void topology_count_slots(struct topology *topology)
@@ -40,6 +51,7 @@ const struct redis_node *topology_owner(const struct topology *topology, uint32_
 static bool node_equal(const struct redis_node *a, const struct redis_node *b)
 {
 	return !strcmp(a->id, b->id) && endpoint_same(&a->at, &b->at) &&
+	       !strcmp(a->host, b->host) && a->port == b->port &&
 	       !strcmp(a->hostname, b->hostname) && a->endpoint_type == b->endpoint_type &&
 	       a->primary == b->primary && a->failed == b->failed;
 }
@@ -51,13 +63,15 @@ bool topology_equal(const struct topology *a, const struct topology *b)
 	for (uint32_t i = 0; i < a->node_count; i++)
 		if (!node_equal(&a->nodes[i], &b->nodes[i]))
 			return false;
-	return !memcmp(a->owners, b->owners, sizeof(a->owners));
+	return !memcmp(a->owners, b->owners, sizeof(a->owners)) &&
+	       !memcmp(a->importers, b->importers, sizeof(a->importers));
 }
 
 static json_t *node_to_json(const struct redis_node *node)
 {
-	return json_pack("{ss ss ss ss sb sb sI s[]}", "id", node->id, "address",
-			 show_endpoint(&node->at).text, "hostname", node->hostname, "endpoint_type",
+	return json_pack("{ss ss ss si ss ss sb sb sI s[]}", "id", node->id, "address",
+			 show_endpoint(&node->at).text, "host", node->host, "port", node->port,
+			 "hostname", node->hostname, "endpoint_type",
 			 endpoint_types[node->endpoint_type], "primary", node->primary, "failed",
 			 node->failed, "epoch", (json_int_t)node->epoch, "slots");
 }
@@ -98,14 +112,14 @@ static bool slots_from_json(json_t *ranges, struct topology *topology, uint16_t 
 static bool node_from_json(json_t *json, struct topology *topology, uint16_t index)
 {
 	struct redis_node *node = &topology->nodes[index];
-	const char *id, *address, *hostname, *type;
-	int primary, failed;
+	const char *id, *address, *host = NULL, *hostname, *type;
+	int port = 0, primary, failed;
 	json_int_t epoch;
 	json_t *slots;
 
-	if (json_unpack(json, "{ss ss ss ss sb sb sI so}", "id", &id, "address", &address,
-			"hostname", &hostname, "endpoint_type", &type, "primary", &primary,
-			"failed", &failed, "epoch", &epoch, "slots", &slots))
+	if (json_unpack(json, "{ss ss s?s s?i ss ss sb sb sI so}", "id", &id, "address", &address,
+			"host", &host, "port", &port, "hostname", &hostname, "endpoint_type", &type,
+			"primary", &primary, "failed", &failed, "epoch", &epoch, "slots", &slots))
 		return false;
 	*node = (struct redis_node){ .primary = primary, .failed = failed, .epoch = epoch };
 	g_strlcpy(node->id, id, sizeof(node->id));
@@ -113,7 +127,14 @@ static bool node_from_json(json_t *json, struct topology *topology, uint16_t ind
 	for (size_t i = 0; i < G_N_ELEMENTS(endpoint_types); i++)
 		if (!strcmp(type, endpoint_types[i]))
 			node->endpoint_type = i;
-	return endpoint_parse(address, &node->at, NULL) && slots_from_json(slots, topology, index);
+	if (!endpoint_parse(address, &node->at, NULL))
+		return false;
+
+	/* Files of version 0.1.0 have only the address. */
+	g_strlcpy(node->host, host ? host : show_address(&node->at.address).text,
+		  sizeof(node->host));
+	node->port = host ? port : node->at.port;
+	return slots_from_json(slots, topology, index);
 }
 
 struct topology *topology_from_json(json_t *json, GError **error)

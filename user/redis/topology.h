@@ -14,7 +14,10 @@ enum endpoint_type { ENDPOINT_NOT_ASKED, ENDPOINT_IP, ENDPOINT_HOSTNAME, ENDPOIN
 
 struct redis_node {
 	char id[NODE_ID_SIZE];
-	struct endpoint at;	      /* its real address, whatever hostname it announces */
+	struct endpoint at; /* where to connect; zero, and the node failed, while that is unknown */
+	char host[HOSTNAME_SIZE]; /* its IP as the cluster lists it; cluster-announce-ip may be a
+				     name */
+	uint16_t port;
 	char hostname[HOSTNAME_SIZE]; /* cluster-announce-hostname, or "" */
 	enum endpoint_type endpoint_type;
 	bool primary;
@@ -25,9 +28,20 @@ struct redis_node {
 
 struct topology {
 	uint16_t owners[SLOT_COUNT]; /* indexes into nodes, or NO_OWNER */
+	/* Likewise, where a slot is migrating to. It is known only if the owner is of the type
+	 * ENDPOINT_UNKNOWN, whose ASK does not say. */
+	uint16_t importers[SLOT_COUNT];
 	uint32_t node_count;
 	struct redis_node nodes[]; /* by address, then port */
 };
+
+static inline bool node_has_address(const struct redis_node *node)
+{
+	return node->at.port;
+}
+
+/* Its address and port, or its name while it has no address. */
+struct shown show_node(const struct redis_node *node);
 
 /* Zeroed nodes and no owners. Fill both, then call topology_count_slots(). */
 struct topology *topology_new(uint32_t node_count);

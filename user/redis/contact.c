@@ -1,0 +1,219 @@
+#include "redis/contact.h"
+
+#include <hiredis/adapters/libevent.h>
+
+#include "redis/query.h"
+
+enum { ANSWER_TIMEOUT = 2 * G_USEC_PER_SEC, SETTINGS_EVERY = G_USEC_PER_SEC };
+
+static void hang_up(struct contact *contact)
+{
+	redisAsyncContext *redis = g_steal_pointer(&contact->redis);
+
+	contact->waiting = false;
+	if (redis) {
+		redis->data = NULL;
+		redisAsyncFree(redis);
+	}
+}
+
+static void contact_free(void *contact)
+{
+	hang_up(contact);
+	g_free(contact);
+}
+
+static void lose(struct contact *contact, bool is_reply, const char *reason)
+{
+	contact->contacts->on_lost(contact, is_reply, reason, contact->contacts->context);
+	contact->reach = REACH_SILENT;
+	hang_up(contact);
+}
+
+/* hiredis frees the context itself after this. */
+static void on_closed(const redisAsyncContext *redis, int status)
+{
+	struct contact *contact = redis->data;
+
+	if (!contact || !contact->redis)
+		return;
+	contact->redis->data = NULL;
+	contact->redis = NULL;
+	lose(contact, false, redis->err ? redis->c.errstr : "the connection closed");
+}
+
+static const char *explain(const char *refusal)
+{
+	if (g_str_has_prefix(refusal, "NOAUTH"))
+		return "it wants a password; give a password file";
+	if (g_str_has_prefix(refusal, "NOPERM"))
+		return "the user may not ask; grant it +cluster|nodes +cluster|slots";
+	if (strstr(refusal, "cluster support disabled"))
+		return "it is not in a cluster; set `cluster-enabled yes`, or name a node that is";
+	return refusal;
+}
+
+/* The contact, if the reply is one to go on with. */
+static struct contact *accept_reply(redisAsyncContext *redis, const redisReply *reply)
+{
+	if (!reply)
+		on_closed(redis, REDIS_ERR);
+	else if (redis->data && reply->type == REDIS_REPLY_ERROR)
+		lose(redis->data, true, explain(reply->str));
+	return redis->data;
+}
+
+/* The node's own words are left out, since "unknown command" would quote the password. */
+static void on_auth(redisAsyncContext *redis, void *data, void *unused)
+{
+	const redisReply *reply = data;
+
+	if (!reply || !redis->data || reply->type != REDIS_REPLY_ERROR)
+		accept_reply(redis, reply);
+	else if (strstr(reply->str, "without any password"))
+		lose(redis->data, true, "it has no password; leave the password file out");
+	else
+		lose(redis->data, true,
+		     "it refused the password; check the user, and the file for stray spaces");
+}
+
+/* CLUSTER SLOTS lists a node's "ip" among its extras only when the endpoint is something else. */
+static void on_slots(redisAsyncContext *redis, void *reply, void *unused)
+{
+	struct contact *contact = accept_reply(redis, reply);
+	const redisReply *node = reply_element(reply_element(reply, 0), 2);
+
+	if (!contact || !reply_element(node, 0))
+		return;
+	if (!reply_element(node, 0)->str)
+		contact->endpoint_type = ENDPOINT_UNKNOWN;
+	else if (reply_field(reply_element(node, 3), "ip"))
+		contact->endpoint_type = ENDPOINT_HOSTNAME;
+	else
+		contact->endpoint_type = ENDPOINT_IP;
+}
+
+static void on_nodes(redisAsyncContext *redis, void *data, void *unused)
+{
+	const redisReply *reply = data;
+	struct contact *contact = accept_reply(redis, reply);
+	g_autoptr(GError) error = NULL;
+
+	if (!contact)
+		return;
+
+	const char *id = contact->contacts->on_view(contact, reply->str ? reply->str : "",
+						    contact->contacts->context, &error);
+
+	if (!id) {
+		lose(contact, true, error->message);
+		return;
+	}
+	contact->waiting = false;
+	contact->reach = REACH_ANSWERING;
+	g_strlcpy(contact->id, id, sizeof(contact->id));
+}
+
+static bool dial(struct contact *contact)
+{
+	g_autoptr(GError) error = NULL;
+	g_autoptr(GBytes) auth = credentials_command(&contact->contacts->credentials, &error);
+
+	if (!auth) {
+		lose(contact, true, error->message);
+		return false;
+	}
+	contact->redis =
+		redisAsyncConnect(show_address(&contact->at.address).text, contact->at.port);
+	if (!contact->redis || contact->redis->err) {
+		lose(contact, false, contact->redis ? contact->redis->c.errstr : "out of memory");
+		return false;
+	}
+	contact->redis->data = contact;
+	contact->settings_at = 0;
+	redisLibeventAttach(contact->redis, contact->contacts->base);
+	redisAsyncSetDisconnectCallback(contact->redis, on_closed);
+	if (g_bytes_get_size(auth))
+		redisAsyncFormattedCommand(contact->redis, on_auth, NULL,
+					   g_bytes_get_data(auth, NULL), g_bytes_get_size(auth));
+	return true;
+}
+
+void contact_ask(struct contact *contact)
+{
+	int64_t now = g_get_monotonic_time();
+
+	if (contact->waiting || (!contact->redis && !dial(contact)))
+		return;
+	if (!contact->settings_at || now - contact->settings_at >= SETTINGS_EVERY) {
+		redisAsyncCommand(contact->redis, on_slots, NULL, "CLUSTER SLOTS");
+		contact->settings_at = now;
+	}
+	redisAsyncCommand(contact->redis, on_nodes, NULL, "CLUSTER NODES");
+	contact->waiting = true;
+	contact->asked_at = now;
+}
+
+struct contacts *contacts_new(const struct contacts *settings)
+{
+	struct contacts *contacts = g_memdup2(settings, sizeof(*settings));
+
+	contacts->credentials.user = g_strdup(settings->credentials.user);
+	contacts->credentials.password_file = g_strdup(settings->credentials.password_file);
+	contacts->by_endpoint =
+		g_hash_table_new_full(endpoint_hash, endpoint_same, NULL, contact_free);
+	return contacts;
+}
+
+void contacts_free(struct contacts *contacts)
+{
+	g_hash_table_unref(contacts->by_endpoint);
+	g_free(contacts->credentials.user);
+	g_free(contacts->credentials.password_file);
+	g_free(contacts);
+}
+
+struct contact *contacts_find(const struct contacts *contacts, const struct endpoint *at)
+{
+	return g_hash_table_lookup(contacts->by_endpoint, at);
+}
+
+struct contact *contacts_want(struct contacts *contacts, const struct endpoint *at)
+{
+	struct contact *contact = contacts_find(contacts, at);
+
+	if (!contact) {
+		contact = g_new(struct contact, 1);
+		*contact = (struct contact){ .at = *at, .contacts = contacts };
+		g_hash_table_insert(contacts->by_endpoint, &contact->at, contact);
+	}
+	contact->wanted = true;
+	return contact;
+}
+
+static gboolean review(void *key, void *value, void *now)
+{
+	struct contact *contact = value;
+	bool wanted = contact->wanted;
+
+	if (contact->waiting && *(int64_t *)now - contact->asked_at > ANSWER_TIMEOUT)
+		lose(contact, false, "it does not answer");
+	contact->wanted = false;
+	return !wanted;
+}
+
+void contacts_review(struct contacts *contacts)
+{
+	g_hash_table_foreach_remove(contacts->by_endpoint, review,
+				    &(int64_t){ g_get_monotonic_time() });
+}
+
+static gboolean has_reach(void *key, void *contact, void *reach)
+{
+	return ((struct contact *)contact)->reach == *(enum reach *)reach;
+}
+
+bool contacts_any(const struct contacts *contacts, enum reach reach)
+{
+	return g_hash_table_find(contacts->by_endpoint, has_reach, &reach);
+}
