@@ -133,14 +133,14 @@ void client_open(struct worker *worker, int fd)
 	};
 	LIST_INSERT_HEAD(&worker->clients, client, among_all);
 	count(&worker->stats.connections, 1);
-	client->doomed = !stream_watch(&client->stream, worker->epoll);
+	client->doomed = !stream_watch(&client->stream, worker->loop.epoll);
 	client_wake(client);
 }
 
 bool client_is_stuck(const struct client *client)
 {
 	return client->stuck_since &&
-	       client->worker->now - client->stuck_since > client->worker->options->timeout;
+	       client->worker->loop.now - client->stuck_since > client->worker->options->timeout;
 }
 
 /* What waits behind the reply that is being written. One reply may be of any size. */
@@ -160,7 +160,7 @@ static bool is_over_limit(const struct client *client)
 {
 	size_t limit = client->worker->options->client_memory;
 
-	if (!client->stuck_since || client->worker->now - client->stuck_since < STUCK_AFTER)
+	if (!client->stuck_since || client->worker->loop.now - client->stuck_since < STUCK_AFTER)
 		return false;
 	return backlog(client) > (client_is_stuck(client) ? limit : FAR_PAST * limit);
 }
@@ -249,7 +249,7 @@ static void write_output(struct client *client)
 		note_write(client, stream_write(&client->stream, buffer_data(&client->output),
 						buffer_size(&client->output)));
 	if (buffer_size(&client->output) && !client->stream.writable && !client->stuck_since)
-		client->stuck_since = client->worker->now;
+		client->stuck_since = client->worker->loop.now;
 }
 
 static void retry_oldest(struct client *client)
@@ -258,7 +258,7 @@ static void retry_oldest(struct client *client)
 
 	if (!request || !request->again || request->parts || client->napping)
 		return;
-	if (request->retry_at <= client->worker->now) {
+	if (request->retry_at <= client->worker->loop.now) {
 		request_launch(request);
 	} else {
 		client->napping = true;
@@ -292,7 +292,7 @@ static bool wants_input(const struct client *client)
 	if (client->ended || client->quitting)
 		return false;
 	return client->starved ||
-	       (client->stuck_since && worker->now - client->stuck_since >= STUCK_AFTER &&
+	       (client->stuck_since && worker->loop.now - client->stuck_since >= STUCK_AFTER &&
 		!worker->short_of_memory &&
 		buffer_size(&client->input) <= worker->options->client_memory);
 }
@@ -337,7 +337,7 @@ static bool is_finished(struct client *client)
 	bool draining = worker->drain_until;
 
 	if (client->doomed || (client->stream.hung_up && is_blocked(client)) ||
-	    (draining && worker->now >= worker->drain_until))
+	    (draining && worker->loop.now >= worker->drain_until))
 		return true;
 	client->quitting |=
 		(client->ended && client->starved) || (draining && is_at_a_pause(client));
@@ -366,7 +366,7 @@ static void exchange(struct worker *worker, size_t clients)
 							      client->scan.needed);
 		}
 	}
-	courier_run(&worker->courier, transfers, used);
+	courier_run(&worker->loop.courier, transfers, used);
 	for (unsigned i = 0; i < used; i++) {
 		client = owners[i];
 		if (transfers[i].writes)
@@ -401,7 +401,7 @@ static void wake_nappers(struct worker *worker)
 {
 	for (struct client *client = LIST_FIRST(&worker->napping), *next; client; client = next) {
 		next = LIST_NEXT(client, among_napping);
-		if (client->first->retry_at <= worker->now) {
+		if (client->first->retry_at <= worker->loop.now) {
 			stop_napping(client);
 			client_wake(client);
 		}

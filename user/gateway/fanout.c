@@ -29,7 +29,7 @@ static void fanout_send(struct request *request)
 	for (uint32_t i = 0; i < routes->primary_count; i++) {
 		const struct node *node = &routes->nodes[routes->primaries[i]];
 
-		if (!info || !node_is_suspect(node, worker->now))
+		if (!info || !node_is_suspect(node, worker->loop.now))
 			send_to(request, routes->primaries[i], info || !node->known.slot_count);
 	}
 	for (uint32_t i = 0; fanout->all_nodes && i < routes->node_count; i++) {

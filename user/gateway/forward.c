@@ -108,7 +108,7 @@ void any_node_send(struct request *request)
 {
 	const struct worker *worker = request->client->worker;
 	uint16_t first = request_node(request);
-	uint16_t second = routes_pick(&worker->routes, first, worker->now);
+	uint16_t second = routes_pick(&worker->routes, first, worker->loop.now);
 
 	if (first != NO_NODE)
 		request_send_on(request, request_link(request, first));

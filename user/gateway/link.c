@@ -36,7 +36,7 @@ struct part *link_send(struct link *link, struct request *request, struct text w
 		link->last->next = part;
 	} else {
 		link->first = part;
-		link->active_at = link->worker->now;
+		link->active_at = link->worker->loop.now;
 	}
 	link->last = part;
 	if (!link->unsent)
@@ -107,11 +107,11 @@ static void link_fail(struct link *link, const char *reason)
 	struct node *node = node_of(link);
 
 	if (link->first) {
-		if (worker->now >= node->suspect_until) {
+		if (worker->loop.now >= node->suspect_until) {
 			log_warning("lost %s: %s", show_endpoint(&node->known.at).text, reason);
-			node->down_since = worker->now;
+			node->down_since = worker->loop.now;
 		}
-		node->suspect_until = worker->now + 2 * worker->options->timeout;
+		node->suspect_until = worker->loop.now + 2 * worker->options->timeout;
 		count(&worker->stats.node_failures, 1);
 	}
 	hub_doubt(worker->hub, &worker->hub->topology_doubted);
@@ -212,7 +212,7 @@ static void receive(struct link *link)
 			link_fail(link, got == STREAM_ENDED ? "it closed the connection"
 							    : g_strerror(errno));
 		} else if (got) {
-			link->active_at = link->worker->now;
+			link->active_at = link->worker->loop.now;
 			node_of(link)->suspect_until = node_of(link)->down_since = 0;
 			take_replies(link);
 		}
@@ -231,7 +231,7 @@ static void on_event(struct stream *stream)
 void link_resume(struct link *link)
 {
 	link->paused = false;
-	link->active_at = link->worker->now;
+	link->active_at = link->worker->loop.now;
 	schedule(link);
 }
 
@@ -279,7 +279,7 @@ static void transmit(struct link *link)
 			return;
 		}
 		if (sent && link->unsent == link->first)
-			link->active_at = link->worker->now;
+			link->active_at = link->worker->loop.now;
 		if ((size_t)sent < wire.size) {
 			note_short_write(link, sent);
 		} else {
@@ -297,7 +297,7 @@ static void connect_link(struct link *link)
 
 	link->stream = (struct stream){ .fd = fd, .on_event = on_event };
 	if (fd >= 0 && (!connect(fd, (struct sockaddr *)&address, size) || errno == EINPROGRESS) &&
-	    stream_watch(&link->stream, link->worker->epoll))
+	    stream_watch(&link->stream, link->worker->loop.epoll))
 		return;
 	link->error = errno;
 	link->stream.fd = 0;
@@ -387,7 +387,8 @@ static bool is_needless(const struct link *link)
 		return false;
 	if (unused && g_hash_table_size(worker->logins) > MAX_IDLE_LOGINS)
 		return true;
-	return (unused || link->use == LINK_SPARE) && worker->now - link->active_at > IDLE_TIMEOUT;
+	return (unused || link->use == LINK_SPARE) &&
+	       worker->loop.now - link->active_at > IDLE_TIMEOUT;
 }
 
 static void review(struct link *link)
@@ -399,7 +400,7 @@ static void review(struct link *link)
 	if (!node->member || (node->known.failed && (!node->known.slot_count || has_no_timeout)))
 		link_end(link, "the cluster has given it up");
 	else if (link->first && !may_wait &&
-		 link->worker->now - link->active_at > link->worker->options->timeout)
+		 link->worker->loop.now - link->active_at > link->worker->options->timeout)
 		link_fail(link, "it did not answer within --timeout");
 	else if (is_needless(link))
 		link_end(link, "idle");

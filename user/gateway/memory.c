@@ -51,10 +51,10 @@ void memory_police(struct worker *worker)
 
 	if (pool_total() > tight) {
 		pool_trim(true);
-		while (worker->now != worker->weighed_at && pool_total() > tight &&
+		while (worker->loop.now != worker->weighed_at && pool_total() > tight &&
 		       cut_largest(worker, limit))
 			continue;
-		worker->weighed_at = worker->now;
+		worker->weighed_at = worker->loop.now;
 	}
 	worker->short_of_memory = pool_total() > tight;
 	if (!worker->short_of_memory && worker->largest_client)

@@ -86,7 +86,7 @@ static void settle(struct request *request)
 		return;
 	}
 	request->attempts += request->attempts < UINT16_MAX;
-	request->retry_at = client->worker->now;
+	request->retry_at = client->worker->loop.now;
 	if (!request->hurried || request->attempts > PROMPT_ATTEMPTS)
 		request->retry_at += MIN(request->attempts * PAUSE_STEP, LONGEST_PAUSE);
 	client_wake(client);
@@ -120,7 +120,7 @@ uint16_t request_node(struct request *request)
 		node = worker->routes.owners[request->slot];
 	/* For a slot without an owner, any node will redirect or explain. */
 	if (node == NO_NODE)
-		node = routes_pick(&worker->routes, NO_NODE, worker->now);
+		node = routes_pick(&worker->routes, NO_NODE, worker->loop.now);
 	if (node == NO_NODE)
 		request_fail(request, LITERAL("-CLUSTERDOWN The cluster has no primary\r\n"));
 	return node;
@@ -151,11 +151,11 @@ static bool try_again(struct request *request, bool hurried)
 	const struct worker *worker = request->client->worker;
 
 	if (!request->deadline)
-		request->deadline = worker->now + worker->options->timeout;
+		request->deadline = worker->loop.now + worker->options->timeout;
 	request->again = true;
 	request->hurried &= hurried;
 	request->client->held = true;
-	return worker->now < request->deadline;
+	return worker->loop.now < request->deadline;
 }
 
 /* "MOVED 3999 192.0.2.1:6381". A script may return any error, so the slot has to fit too. */
@@ -209,7 +209,7 @@ struct redirect request_redirect(struct request *request, const struct part *par
 		routes_move(&worker->routes, slot, node);
 	request->slot = slot;
 	/* A blocking command may be moved again and again in the course of a long wait. */
-	if (request->blocking && worker->now - request->retry_at > worker->options->timeout)
+	if (request->blocking && worker->loop.now - request->retry_at > worker->options->timeout)
 		request->deadline = request->attempts = 0;
 	if (!try_again(request, node != NO_NODE) && request->attempts >= PROMPT_ATTEMPTS) {
 		put_error(&error, "ERR slot %u is still moving between nodes after --timeout",
@@ -224,7 +224,7 @@ static bool may_retry(struct request *request, const struct node *node, bool sen
 {
 	const struct worker *worker = request->client->worker;
 	bool long_down =
-		node->down_since && worker->now - node->down_since > worker->options->timeout;
+		node->down_since && worker->loop.now - node->down_since > worker->options->timeout;
 
 	if (request->kind->retry == RETRY_ALWAYS)
 		return try_again(request, false) || request->parts > 1;

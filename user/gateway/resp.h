@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-#include "gateway/buffer.h"
+#include "gateway/io/buffer.h"
 
 enum { MAX_BULK = 512 << 20, MAX_REQUEST = 1 << 30, MAX_ARGUMENTS = 1 << 23, MAX_INLINE = 1 << 16 };
 /* What Redis allows a client that has yet to log in. */

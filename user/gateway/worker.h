@@ -6,10 +6,10 @@
 #include <sys/queue.h>
 
 #include "gateway/gateway.h"
+#include "gateway/io/loop.h"
 #include "gateway/resp.h"
 #include "gateway/routes.h"
 #include "gateway/stats.h"
-#include "gateway/stream.h"
 
 /* All that threads share. */
 struct hub {
@@ -32,16 +32,14 @@ struct worker {
 	struct hub *hub;
 	const struct gateway_options *options;
 	GThread *thread;
-	int epoll;
-	struct courier courier;
+	struct loop loop;
 	struct stream inbox; /* a pipe of accepted sockets */
 	int inbox_writer;
 	atomic_uint client_count;
 	atomic_size_t largest_client; /* in bytes, while memory is short */
 
-	int64_t now, ticked_at, trimmed_at, weighed_at, drain_until; /* milliseconds */
-	uint32_t events, last_events; /* since the last tick, and in the last turn */
-	bool crowded, short_of_memory;
+	int64_t ticked_at, trimmed_at, weighed_at, drain_until; /* milliseconds */
+	bool short_of_memory;
 	unsigned edition;
 	struct catalog *catalog;
 	struct request_reader reader;

@@ -1,4 +1,4 @@
-#include "gateway/courier.h"
+#include "gateway/io/courier.h"
 
 #include <errno.h>
 #include <glib.h>

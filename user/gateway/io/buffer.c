@@ -1,4 +1,4 @@
-#include "gateway/buffer.h"
+#include "gateway/io/buffer.h"
 
 #include <malloc.h>
 #include <stdatomic.h>

@@ -1,4 +1,4 @@
-#include "gateway/stream.h"
+#include "gateway/io/stream.h"
 
 #include <errno.h>
 #include <linux/sockios.h>

@@ -5,8 +5,8 @@
 #include <sys/types.h>
 
 #include "base/endpoint.h"
-#include "gateway/buffer.h"
-#include "gateway/courier.h"
+#include "gateway/io/buffer.h"
+#include "gateway/io/courier.h"
 
 struct stream {
 	int fd;

@@ -1,0 +1,65 @@
+#include "gateway/io/loop.h"
+
+#include <sys/epoll.h>
+#include <sys/prctl.h>
+#include <time.h>
+#include <unistd.h>
+
+/* Most of a request's cost is waking up and writing, which the requests of one turn share. So with
+ * this many peers and events in a tenth of a second, a small turn is followed by a pause in which
+ * more gather. A quiet loop, or one that is flat out, never pauses. */
+enum { CROWD = 16, CROWD_EVENTS = 4000, SMALL_TURN = 32, PAUSE_MICROSECONDS = 25 };
+enum { TIMER_SLACK_NANOSECONDS = 1000, MAX_EVENTS = 256 };
+
+static void read_clock(struct loop *loop)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+	loop->now = now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+bool loop_open(struct loop *loop)
+{
+	read_clock(loop);
+	loop->epoll = epoll_create1(EPOLL_CLOEXEC);
+	return loop->epoll >= 0;
+}
+
+void loop_close(struct loop *loop)
+{
+	close(loop->epoll);
+}
+
+bool loop_enter(struct loop *loop, bool io_uring)
+{
+	prctl(PR_SET_TIMERSLACK, TIMER_SLACK_NANOSECONDS);
+	return !io_uring || courier_open(&loop->courier);
+}
+
+void loop_leave(struct loop *loop)
+{
+	courier_close(&loop->courier);
+}
+
+void loop_wait(struct loop *loop, int milliseconds)
+{
+	struct epoll_event events[MAX_EVENTS];
+
+	if (milliseconds && loop->crowded && loop->last_events < SMALL_TURN)
+		g_usleep(PAUSE_MICROSECONDS);
+
+	int ready = epoll_wait(loop->epoll, events, MAX_EVENTS, milliseconds);
+
+	loop->last_events = MAX(ready, 0);
+	loop->events += loop->last_events;
+	read_clock(loop);
+	for (int i = 0; i < ready; i++)
+		stream_note(events[i].data.ptr, events[i].events);
+}
+
+void loop_note_load(struct loop *loop, uint32_t active_peers)
+{
+	loop->crowded = active_peers >= CROWD && loop->events >= CROWD_EVENTS;
+	loop->events = 0;
+}
