@@ -1,7 +1,6 @@
 #include "gateway/catalog.h"
 
 #include "gateway/routes.h"
-#include "gateway/rules.h"
 #include "redis/key.h"
 #include "redis/query.h"
 
@@ -109,7 +108,7 @@ static void add_command(struct catalog *catalog, const redisReply *command)
 		verb->flags |= VERB_OTHER_KEYS;
 	if (reply_element(reply_element(command, AT_SUBCOMMANDS), 0))
 		verb->flags |= VERB_SUBCOMMANDS;
-	rules_apply(verb, &traits);
+	catalog->classify(verb, &traits);
 }
 
 /* The length and three letters tell names apart well enough, and take no loop. */
@@ -140,16 +139,18 @@ static const struct verb **place_of(const struct catalog *catalog, const char *n
 	return &catalog->table[at];
 }
 
-static struct catalog *catalog_new(const redisReply *hello, const redisReply *commands)
+static struct catalog *catalog_new(const redisReply *hello, const redisReply *commands,
+				   classifier *classify)
 {
 	struct catalog *catalog = g_atomic_rc_box_new0(struct catalog);
 	const redisReply *command;
 
+	catalog->classify = classify;
 	catalog->server = g_strdup(reply_field(hello, "server")->str);
 	catalog->version = g_strdup(reply_field(hello, "version")->str);
 	catalog->verbs = g_ptr_array_new_with_free_func(verb_free);
 	/* Clients send this before they know the version, and Redis 7.0 lacks it. */
-	rules_apply(add_verb(catalog, "client|setinfo", 4), &(struct traits){ 0 });
+	catalog->classify(add_verb(catalog, "client|setinfo", 4), &(struct traits){ 0 });
 	for (size_t i = 0; (command = reply_element(commands, i)); i++) {
 		const redisReply *subcommands = reply_element(command, AT_SUBCOMMANDS);
 
@@ -168,7 +169,7 @@ static struct catalog *catalog_new(const redisReply *hello, const redisReply *co
 }
 
 static struct catalog *fetch_from(const struct endpoint *at, const struct credentials *credentials,
-				  GError **error)
+				  classifier *classify, GError **error)
 {
 	g_autoptr(redisContext) redis = query_connect(at, credentials, error);
 	g_autoptr(redisReply) hello = redis ? query(redis, "HELLO 2", error) : NULL;
@@ -178,13 +179,14 @@ static struct catalog *fetch_from(const struct endpoint *at, const struct creden
 		return NULL;
 	if (reply_field(hello, "server") && reply_field(hello, "version") &&
 	    reply_element(reply_element(commands, 0), AT_SUBCOMMANDS))
-		return catalog_new(hello, commands);
+		return catalog_new(hello, commands, classify);
 	fail(error, "it is too old; the gateway needs Redis 7.0 or later, or Valkey");
 	return NULL;
 }
 
 struct catalog *catalog_fetch(const struct topology *topology,
-			      const struct credentials *credentials, GError **error)
+			      const struct credentials *credentials, classifier *classify,
+			      GError **error)
 {
 	g_autoptr(GError) last = NULL;
 
@@ -196,7 +198,7 @@ struct catalog *catalog_fetch(const struct topology *topology,
 		tried++;
 		g_clear_error(&last);
 
-		struct catalog *catalog = fetch_from(&node->at, credentials, &last);
+		struct catalog *catalog = fetch_from(&node->at, credentials, classify, &last);
 
 		if (catalog)
 			return catalog;

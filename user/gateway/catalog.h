@@ -59,7 +59,16 @@ struct verb {
 	struct key_rule keys;
 };
 
+struct traits {
+	const char *request_policy, *response_policy; /* from its tips, or NULL */
+	bool private;				      /* it concerns one connection or one server */
+};
+
+/* Sets a verb's handler, and whatever that needs. */
+typedef void classifier(struct verb *verb, const struct traits *traits);
+
 struct catalog {
+	classifier *classify;
 	char *server, *version;
 	GPtrArray *verbs;
 	const struct verb **table; /* open addressing */
@@ -68,7 +77,8 @@ struct catalog {
 
 /* Blocks for a few seconds at most. */
 struct catalog *catalog_fetch(const struct topology *topology,
-			      const struct credentials *credentials, GError **error);
+			      const struct credentials *credentials, classifier *classify,
+			      GError **error);
 struct catalog *catalog_ref(struct catalog *catalog);
 void catalog_unref(struct catalog *catalog);
 

@@ -1,7 +1,7 @@
 /* A client's connection: its input, its queue of requests, and its output. */
 #pragma once
 
-#include "gateway/request.h"
+#include "gateway/link.h"
 
 /* Whether a client that has sent no AUTH may go on is for the nodes to say. */
 enum admission {
@@ -46,7 +46,7 @@ struct client {
 	char *name;
 	struct transaction *transaction;     /* or NULL */
 	struct subscriptions *subscriptions; /* or NULL */
-	LIST_HEAD(, link) links;
+	struct link_owner owned;
 
 	LIST_ENTRY(client) among_all, among_napping;
 	TAILQ_ENTRY(client) among_ready;
@@ -55,22 +55,19 @@ struct client {
 /* More output than this holds back a client's commands and messages. */
 enum { OUTPUT_HIGH_WATER = 256 << 10 };
 
-void client_open(struct worker *worker, int fd);
+/* A client's window of requests in flight opens as replies come, and narrows when they are large,
+ * since a reply that is on its way must be taken in whether or not the client reads. */
+enum { FIRST_WINDOW = 32, WIDEST_WINDOW = 256, WINDOW_BYTES = 8 << 20 };
+
 /* Gives it a turn, at the end of this round of events. */
 void client_wake(struct client *client);
-void client_enqueue(struct client *client, struct request *request);
-void client_note_reply(struct client *client, const struct request *request);
-
-/* Where to write a reply that the gateway makes itself, so that it leaves in its turn. */
-struct buffer *client_reply(struct client *client);
 void client_set_login(struct client *client, struct login *login);
 struct link *client_find_link(const struct client *client, enum link_use use, uint16_t node);
-
 /* It has read nothing of its output for --timeout. */
 bool client_is_stuck(const struct client *client);
-size_t client_memory(const struct client *client);
-void client_cut(struct client *client, const char *limit);
 
-void clients_advance(struct worker *worker);
-/* Returns how many have sent something since the last time. */
-uint32_t clients_review(struct worker *worker);
+/* The owner of a private link. */
+static inline struct client *client_of(const struct link *link)
+{
+	return (struct client *)((char *)link->owner - offsetof(struct client, owned));
+}

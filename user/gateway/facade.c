@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "gateway/client.h"
+#include "gateway/request.h"
 
 /* The address that this client reached, which it can reach again. */
 static struct endpoint own_endpoint(const struct client *client)

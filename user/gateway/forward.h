@@ -2,7 +2,7 @@
 #pragma once
 
 #include "gateway/catalog.h"
-#include "gateway/client.h"
+#include "gateway/request.h"
 
 /* To the owner of its first key, or without keys to the first primary. */
 handler handle_forward;

@@ -11,8 +11,9 @@
 #include "base/listener.h"
 #include "base/log.h"
 #include "base/metrics.h"
-#include "gateway/catalog.h"
 #include "gateway/page.h"
+#include "gateway/rules.h"
+#include "gateway/worker_thread.h"
 #include "redis/follower.h"
 
 /* Blocks this large get a mapping of their own, so that they grow in place and go back at once. */
@@ -66,7 +67,8 @@ static void refresh_catalog(void *item, void *data)
 {
 	g_autoptr(Topology) topology = item;
 	struct hub *hub = data;
-	struct catalog *catalog = catalog_fetch(topology, &hub->options->credentials, NULL);
+	struct catalog *catalog =
+		catalog_fetch(topology, &hub->options->credentials, rules_apply, NULL);
 
 	if (catalog)
 		publish(hub, NULL, catalog);
@@ -175,7 +177,7 @@ static bool learn_cluster(struct gateway *gateway, GError **error)
 	hub->topology = topology_fetch(options->seeds, &options->credentials, error);
 	if (!hub->topology)
 		return false;
-	hub->catalog = catalog_fetch(hub->topology, &options->credentials, error);
+	hub->catalog = catalog_fetch(hub->topology, &options->credentials, rules_apply, error);
 	if (!hub->catalog)
 		return false;
 	gateway->follower =

@@ -4,8 +4,6 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "gateway/client.h"
-#include "gateway/pubsub.h"
 
 enum { IDLE_TIMEOUT = 5000, MAX_SPARE_LINKS = 256, MAX_IDLE_LOGINS = 64 };
 enum { WORTH_GATHERING = 16 << 10, READS_PER_TURN = 8 };
@@ -24,14 +22,8 @@ static void schedule(struct link *link)
 	link->worker->links_to_flush = link;
 }
 
-struct part *link_send(struct link *link, struct request *request, struct text wire,
-		       uint32_t replies)
+void link_enqueue(struct link *link, struct part *part)
 {
-	struct part *part = request && !request->parts ? &request->part : pool_take(sizeof(*part));
-
-	*part = (struct part){ NULL, request, wire, replies, .node = link->node };
-	if (request)
-		request->parts++;
 	if (link->first) {
 		link->last->next = part;
 	} else {
@@ -42,21 +34,27 @@ struct part *link_send(struct link *link, struct request *request, struct text w
 	if (!link->unsent)
 		link->unsent = part;
 	schedule(link);
-	return part;
+}
+
+void link_send(struct link *link, struct text wire, uint32_t replies)
+{
+	struct part *part = pool_take(sizeof(*part));
+
+	*part = (struct part){ .wire = wire, .replies = replies, .node = link->node };
+	link_enqueue(link, part);
 }
 
 static void drop_first(struct link *link)
 {
 	struct part *part = link->first;
-	struct request *request = part->request;
 
 	link->first = part->next;
-	if (!request || part != &request->part)
-		pool_give(part, sizeof(*part));
 	if (!link->first && link->use == LINK_BORROWED)
 		link_release(link);
-	if (request)
-		request_part_done(request);
+	if (part->request)
+		link->worker->listener->done(part);
+	else
+		pool_give(part, sizeof(*part));
 }
 
 static void detach(struct link *link)
@@ -78,7 +76,7 @@ static void link_close(struct link *link, const char *reason, struct text refusa
 		close(link->stream.fd);
 	link->stream.fd = -1;
 	if (link->use == LINK_SUBSCRIBED)
-		pubsub_link_closed(link);
+		link->worker->listener->closing(link);
 	detach(link);
 	LIST_REMOVE(link, among_all);
 	LIST_INSERT_HEAD(&link->worker->closed_links, link, among_all);
@@ -91,7 +89,7 @@ static void link_close(struct link *link, const char *reason, struct text refusa
 
 		sent &= part != link->unsent;
 		if (part->request)
-			request_lose(part->request, part, sent || begun, reason, refusal);
+			link->worker->listener->lost(part, sent || begun, reason, refusal);
 	}
 	link->unsent = NULL;
 }
@@ -144,7 +142,7 @@ static void take_reply(struct link *link, struct frame *frame)
 	bool subscribed = link->use == LINK_SUBSCRIBED && !link->greeting;
 
 	if (subscribed && *frame->data == '>') {
-		pubsub_push(link, frame);
+		link->worker->listener->push(link, frame);
 		return;
 	}
 	if (!part || (part == link->unsent && part->replies == 1) ||
@@ -153,11 +151,9 @@ static void take_reply(struct link *link, struct frame *frame)
 			   is_error(frame_text(frame)) ? frame_text(frame) : (struct text){ 0 });
 		return;
 	}
-	if (part->next)
-		request_prefetch((char *)part->next - offsetof(struct request, part));
 	part->replies -= !subscribed || *frame->data == '%';
-	if (part->request && request_is_wanted(part->request))
-		part->request->kind->reply(part->request, part, frame);
+	if (part->request)
+		link->worker->listener->reply(part, frame);
 	if (part->replies)
 		return;
 	if (link->greeting)
@@ -169,10 +165,10 @@ static void take_reply(struct link *link, struct frame *frame)
 /* A long reply that nobody wants any more is thrown away as it comes. */
 static void skip_unwanted(struct link *link)
 {
-	const struct request *request = link->first ? link->first->request : NULL;
 	size_t size = MIN(link->scan.offset, buffer_size(&link->input));
 
-	if (link->use != LINK_SHARED || !request || request_is_wanted(request) || !size)
+	if (link->use != LINK_SHARED || !link->first || !link->first->request ||
+	    link->worker->listener->is_wanted(link->first->request) || !size)
 		return;
 	buffer_consume(&link->input, size);
 	link->scan.offset -= size;
@@ -318,7 +314,7 @@ static struct link *link_open(struct worker *worker, struct login *login, uint16
 	greeting.data = g_bytes_get_data(login->greeting, &greeting.size);
 	link->greeting = greeting.size;
 	if (link->greeting)
-		link_send(link, NULL, greeting, !!login->auth_size + login->resp3);
+		link_send(link, greeting, !!login->auth_size + login->resp3);
 	return link;
 }
 
@@ -331,8 +327,8 @@ struct link *link_shared(struct worker *worker, struct login *login, uint16_t no
 	return login->shared->pdata[node];
 }
 
-struct link *link_private(struct client *owner, struct login *login, uint16_t node,
-			  enum link_use use)
+struct link *link_private(struct worker *worker, struct link_owner *owner, struct login *login,
+			  uint16_t node, enum link_use use)
 {
 	struct link *link = LIST_FIRST(&login->spare);
 
@@ -341,7 +337,7 @@ struct link *link_private(struct client *owner, struct login *login, uint16_t no
 	if (link)
 		detach(link);
 	else
-		link = link_open(owner->worker, login, node);
+		link = link_open(worker, login, node);
 	link->use = use;
 	link->owner = owner;
 	LIST_INSERT_HEAD(&owner->links, link, among_private);

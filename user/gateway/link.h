@@ -3,6 +3,8 @@
 
 #include "gateway/login.h"
 
+struct link;
+
 /* The commands that one request sends to one node. They are never interleaved with others. */
 struct part {
 	struct part *next;
@@ -23,11 +25,30 @@ enum link_use {
 	LINK_SUBSCRIBED,
 };
 
+/* The private links of one client. */
+struct link_owner {
+	LIST_HEAD(, link) links;
+};
+
+/* How links report to the code above them. The first three are for parts that have a request. */
+struct link_listener {
+	void (*reply)(struct part *part, struct frame *frame);
+	/* The part has left the queue, answered or lost. */
+	void (*done)(struct part *part);
+	/* `sent`: the node may have it. `refusal` is the error that the node closed the link with.
+	 */
+	void (*lost)(const struct part *part, bool sent, const char *reason, struct text refusal);
+	bool (*is_wanted)(const struct request *request);
+	/* These two are for subscribed links. */
+	void (*push)(struct link *link, struct frame *frame);
+	void (*closing)(struct link *link);
+};
+
 struct link {
 	struct stream stream;
 	struct worker *worker;
 	struct login *login;
-	struct client *owner;
+	struct link_owner *owner;
 	enum link_use use;
 	uint16_t node;
 	bool greeting; /* nothing else is sent until the node has accepted the login */
@@ -49,10 +70,11 @@ struct link {
 
 /* None of these fails: if the node cannot be reached, the parts sent on the link hear of it. */
 struct link *link_shared(struct worker *worker, struct login *login, uint16_t node);
-struct link *link_private(struct client *owner, struct login *login, uint16_t node,
-			  enum link_use use);
-struct part *link_send(struct link *link, struct request *request, struct text wire,
-		       uint32_t replies);
+struct link *link_private(struct worker *worker, struct link_owner *owner, struct login *login,
+			  uint16_t node, enum link_use use);
+void link_enqueue(struct link *link, struct part *part);
+/* For commands whose replies nobody wants. The bytes must outlive the link. */
+void link_send(struct link *link, struct text wire, uint32_t replies);
 
 /* Ends a client's use of a private link. It is kept for another if it is clean. */
 void link_release(struct link *link);

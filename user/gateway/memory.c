@@ -1,6 +1,7 @@
 #include "gateway/memory.h"
 
-#include "gateway/client.h"
+#include "gateway/client_loop.h"
+#include "gateway/client_memory.h"
 
 static struct client *find_largest(struct worker *worker, size_t *most)
 {

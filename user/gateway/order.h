@@ -5,7 +5,7 @@
  * is therefore never overtaken in its slot, unless both only read. */
 #pragma once
 
-#include "gateway/client.h"
+#include "gateway/request.h"
 
 static inline bool filter_has(const struct slot_filter *filter, uint16_t slot)
 {

@@ -92,7 +92,7 @@ static struct link *link_to(struct client *client, uint16_t node)
 	if (!link) {
 		struct login *login = login_get(client->worker, login_auth(client->login), true);
 
-		link = link_private(client, login, node, LINK_SUBSCRIBED);
+		link = link_private(client->worker, &client->owned, login, node, LINK_SUBSCRIBED);
 		login_release(login);
 	}
 	return link;
@@ -241,7 +241,7 @@ static void follow_channel(struct client *client, struct text name)
 
 static void deliver(struct link *link, struct frame *frame)
 {
-	struct client *client = link->owner;
+	struct client *client = client_of(link);
 	char *type = buffer_data(frame->source);
 
 	*type = client->login->resp3 ? '>' : '*';
@@ -251,7 +251,7 @@ static void deliver(struct link *link, struct frame *frame)
 
 void pubsub_push(struct link *link, struct frame *frame)
 {
-	struct client *client = link->owner;
+	struct client *client = client_of(link);
 	const struct request *cause = link->first ? link->first->request : NULL;
 	struct text rest = frame_text(frame);
 	struct link *carrier;
@@ -283,7 +283,7 @@ static gboolean forget_link(void *name, void *carrier, void *link)
 
 void pubsub_link_closed(struct link *link)
 {
-	struct client *client = link->owner;
+	struct client *client = client_of(link);
 
 	for (int family = 0; client->subscriptions && family < FAMILIES; family++)
 		if (g_hash_table_foreach_remove(client->subscriptions->names[family], forget_link,
@@ -297,7 +297,7 @@ void pubsub_resume(struct client *client)
 {
 	struct link *link;
 
-	LIST_FOREACH(link, &client->links, among_private)
+	LIST_FOREACH(link, &client->owned.links, among_private)
 		if (link->paused && buffer_size(&client->output) <= OUTPUT_HIGH_WATER)
 			link_resume(link);
 }

@@ -1,9 +1,30 @@
 #include "gateway/request.h"
 
-#include "gateway/client.h"
-
 /* Redirects are followed at once this many times, and after that with growing pauses. */
 enum { PROMPT_ATTEMPTS = 4, PAUSE_STEP = 4, LONGEST_PAUSE = 50 };
+
+static void enqueue(struct client *client, struct request *request)
+{
+	if (client->first) {
+		client->last->next = request;
+		client->last->followed = client->in_run;
+	} else {
+		client->first = request;
+	}
+	client->in_run = true;
+	client->last = request;
+	client->queued++;
+}
+
+static void note_reply(struct client *client, const struct request *request)
+{
+	size_t size = buffer_size(&request->reply) + buffer_size(&request->command);
+
+	client->largest_reply = MAX(size, client->largest_reply - client->largest_reply / 16);
+	client->window += client->window < WIDEST_WINDOW;
+	if (request == client->first)
+		client_wake(client);
+}
 
 struct request *request_new(struct client *client, const struct request_kind *kind,
 			    size_t state_size)
@@ -19,8 +40,19 @@ struct request *request_new(struct client *client, const struct request_kind *ki
 	request->state_size = state_size;
 	if (kind && kind->buffers)
 		memset(request->state, 0, state_size);
-	client_enqueue(client, request);
+	enqueue(client, request);
 	return request;
+}
+
+struct buffer *client_reply(struct client *client)
+{
+	if (!client->first)
+		return &client->output;
+
+	struct request *request = request_new(client, NULL, 0);
+
+	request->done = true;
+	return &request->reply;
 }
 
 size_t request_memory(const struct request *request)
@@ -58,7 +90,7 @@ void request_finish(struct request *request)
 	request->again = false;
 	if (request->kind->finish)
 		request->kind->finish(request);
-	client_note_reply(request->client, request);
+	note_reply(request->client, request);
 }
 
 void request_fail(struct request *request, struct text error)
@@ -101,8 +133,22 @@ void request_launch(struct request *request)
 		settle(request);
 }
 
-void request_part_done(struct request *request)
+void request_take_reply(struct part *part, struct frame *frame)
 {
+	struct request *request = part->request;
+
+	if (part->next)
+		request_prefetch((char *)part->next - offsetof(struct request, part));
+	if (request_is_wanted(request))
+		request->kind->reply(request, part, frame);
+}
+
+void request_part_done(struct part *part)
+{
+	struct request *request = part->request;
+
+	if (part != &request->part)
+		pool_give(part, sizeof(*part));
 	if (--request->parts)
 		return;
 	if (!request->client)
@@ -131,7 +177,8 @@ struct link *request_link(struct request *request, uint16_t node)
 	if (!request->alone)
 		return link_shared(request->client->worker, request->login, node);
 
-	struct link *link = link_private(request->client, request->login, node, LINK_BORROWED);
+	struct link *link = link_private(request->client->worker, &request->client->owned,
+					 request->login, node, LINK_BORROWED);
 
 	link->patient = request->blocking;
 	return link;
@@ -140,9 +187,9 @@ struct link *request_link(struct request *request, uint16_t node)
 struct part *request_send_on(struct request *request, struct link *link)
 {
 	if (request->asked != NO_NODE && link->use != LINK_SUBSCRIBED)
-		link_send(link, NULL, LITERAL(ASKING), 1);
+		link_send(link, LITERAL(ASKING), 1);
 	request->asked = NO_NODE;
-	return link_send(link, request, buffer_text(&request->command), request->replies);
+	return request_send(request, link, buffer_text(&request->command), request->replies);
 }
 
 /* The clock starts at the first setback. Later commands wait until this one is through. */
@@ -232,9 +279,10 @@ static bool may_retry(struct request *request, const struct node *node, bool sen
 	       try_again(request, false);
 }
 
-void request_lose(struct request *request, const struct part *part, bool sent, const char *reason,
-		  struct text refusal)
+void request_lose(const struct part *part, bool sent, const char *reason, struct text refusal)
 {
+	struct request *request = part->request;
+
 	if (!request_is_wanted(request) || (part->optional && !refusal.size))
 		return;
 

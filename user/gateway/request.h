@@ -4,7 +4,7 @@
  * instead, and sent again only when it is its client's oldest: that is what keeps order. */
 #pragma once
 
-#include "gateway/link.h"
+#include "gateway/client.h"
 
 enum retry {
 	RETRY_NEVER,
@@ -52,6 +52,9 @@ void request_launch(struct request *request);
 /* Its client is finished with it. It is freed when its last part is. */
 void request_abandon(struct request *request);
 
+/* Where to write a reply that the gateway makes itself, so that it leaves in its turn. */
+struct buffer *client_reply(struct client *client);
+
 size_t request_memory(const struct request *request);
 
 /* Requests wait long enough to leave the cache. Whoever walks a queue of them asks for the next one
@@ -70,6 +73,18 @@ static inline bool request_is_wanted(const struct request *request)
 /* The node for request->slot. Fails the request and returns NO_NODE if there is none. */
 uint16_t request_node(struct request *request);
 struct link *request_link(struct request *request, uint16_t node);
+
+/* Sends bytes that the request owns, which get that many replies. */
+static inline struct part *request_send(struct request *request, struct link *link,
+					struct text wire, uint32_t replies)
+{
+	struct part *part = request->parts++ ? pool_take(sizeof(*part)) : &request->part;
+
+	*part = (struct part){ NULL, request, wire, replies, .node = link->node };
+	link_enqueue(link, part);
+	return part;
+}
+
 /* Sends request->command, after ASKING if it was asked there. */
 struct part *request_send_on(struct request *request, struct link *link);
 
@@ -88,11 +103,10 @@ struct redirect {
 struct redirect request_redirect(struct request *request, const struct part *part, uint16_t slot,
 				 struct text reply);
 
-/* For links. */
-void request_part_done(struct request *request);
-void request_lose(struct request *request, const struct part *part, bool sent, const char *reason,
-		  struct text refusal);
+/* For the worker's link_listener. */
+void request_take_reply(struct part *part, struct frame *frame);
+void request_part_done(struct part *part);
+void request_lose(const struct part *part, bool sent, const char *reason, struct text refusal);
 
 #define ASKING "*1\r\n$6\r\nASKING\r\n"
 #define CROSSSLOT "CROSSSLOT Keys in request don't hash to the same slot"
-#define LITERAL(string) ((struct text){ string, sizeof(string) - 1 })

@@ -17,6 +17,8 @@ struct text {
 	size_t size;
 };
 
+#define LITERAL(string) ((struct text){ string, sizeof(string) - 1 })
+
 struct argument {
 	uint32_t offset, size; /* of the value, within the request */
 };

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "gateway/client_memory.h"
 #include "gateway/forward.h"
 #include "gateway/order.h"
 #include "gateway/pubsub.h"

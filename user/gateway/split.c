@@ -146,8 +146,8 @@ static void send_groups(struct request *request, const struct plan *plan)
 
 		for (uint32_t g = node->first_group; g; g = plan->groups[g].next, replies++)
 			at = write_group(request, &plan->groups[g], at);
-		link_send(request_link(request, plan->nodes[i]), request,
-			  (struct text){ start, at - start }, replies)
+		request_send(request, request_link(request, plan->nodes[i]),
+			     (struct text){ start, at - start }, replies)
 			->cursor = node->first_group;
 		node->first_group = 0;
 	}

@@ -259,7 +259,8 @@ static void watch_send(struct request *request)
 		if (node == NO_NODE)
 			return;
 		transaction->watch_asked = request->asked != NO_NODE;
-		link = link_private(client, request->login, node, LINK_WATCHING);
+		link = link_private(client->worker, &client->owned, request->login, node,
+				    LINK_WATCHING);
 	}
 	if (link) {
 		request->asked = transaction->watch_asked ? link->node : NO_NODE;

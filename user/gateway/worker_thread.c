@@ -1,4 +1,4 @@
-#include "gateway/worker.h"
+#include "gateway/worker_thread.h"
 
 #include <fcntl.h>
 #include <sys/eventfd.h>
@@ -6,18 +6,17 @@
 
 #include "base/log.h"
 #include "gateway/catalog.h"
-#include "gateway/client.h"
-#include "gateway/link.h"
+#include "gateway/client_loop.h"
 #include "gateway/memory.h"
+#include "gateway/pubsub.h"
+#include "gateway/request.h"
 
 enum { TICK = 100, NAP = 5, TRIM_EVERY = 1000 }; /* milliseconds */
 enum { FDS_PER_READ = 256, JUST_WAKE = -1 };
 
-void hub_doubt(struct hub *hub, atomic_bool *doubt)
-{
-	if (!atomic_exchange(doubt, true))
-		eventfd_write(hub->doorbell, 1);
-}
+static const struct link_listener listener = { request_take_reply, request_part_done,
+					       request_lose,	   request_is_wanted,
+					       pubsub_push,	   pubsub_link_closed };
 
 bool worker_give_client(struct worker *worker, int fd)
 {
@@ -124,6 +123,7 @@ struct worker *worker_new(struct hub *hub, GError **error)
 
 	worker->hub = hub;
 	worker->options = hub->options;
+	worker->listener = &listener;
 	worker->logins = logins_new();
 	TAILQ_INIT(&worker->ready);
 

@@ -1,0 +1,359 @@
+#include "gateway/client_loop.h"
+
+#include <unistd.h>
+
+#include "base/log.h"
+#include "gateway/client_memory.h"
+#include "gateway/dispatch.h"
+#include "gateway/pubsub.h"
+#include "gateway/request.h"
+#include "gateway/transaction.h"
+
+enum { SMALL_OUTPUT = 2 << 10, CORKED_OUTPUT = 16 << 10, GATHER_OUTPUT = 64 << 10 };
+/* Milliseconds without reading, after which a client is taken to be busy writing. */
+enum { STUCK_AFTER = 100 };
+enum { EXCHANGED_TOGETHER = MAX_TRANSFERS / 2 };
+enum { FAR_PAST = 4 }; /* times --client-memory */
+
+static void on_event(struct stream *stream)
+{
+	client_wake((struct client *)stream);
+}
+
+static struct request *dequeue(struct client *client)
+{
+	struct request *request = client->first;
+
+	client->first = request->next;
+	client->queued--;
+	return request;
+}
+
+static void stop_napping(struct client *client)
+{
+	if (client->napping)
+		LIST_REMOVE(client, among_napping);
+	client->napping = false;
+}
+
+static void client_close(struct client *client)
+{
+	struct worker *worker = client->worker;
+
+	while (client->first)
+		request_abandon(dequeue(client));
+	transaction_end(client);
+	pubsub_end(client);
+	while (!LIST_EMPTY(&client->owned.links))
+		link_release(LIST_FIRST(&client->owned.links));
+	if (client->ready)
+		TAILQ_REMOVE(&worker->ready, client, among_ready);
+	stop_napping(client);
+	LIST_REMOVE(client, among_all);
+	worker->client_count--;
+	worker->hub->clients--;
+	close(client->stream.fd);
+	login_release(client->login);
+	buffer_clear(&client->input);
+	buffer_clear(&client->output);
+	g_free(client->name);
+	g_free(client);
+}
+
+void client_open(struct worker *worker, int fd)
+{
+	struct client *client = g_new(struct client, 1);
+
+	*client = (struct client){
+		.stream = { fd, .readable = true, .writable = true, .on_event = on_event },
+		.worker = worker,
+		.window = FIRST_WINDOW,
+		.login = login_get(worker, (struct text){ 0 }, false),
+		.starved = true,
+		.id = ++worker->hub->last_client_id,
+	};
+	LIST_INSERT_HEAD(&worker->clients, client, among_all);
+	count(&worker->stats.connections, 1);
+	client->doomed = !stream_watch(&client->stream, worker->loop.epoll);
+	client_wake(client);
+}
+
+/* What waits behind the reply that is being written. One reply may be of any size. */
+static size_t backlog(const struct client *client)
+{
+	size_t size = buffer_size(&client->input), largest = 0;
+
+	for (const struct request *request = client->first; request; request = request->next) {
+		size += buffer_size(&request->reply);
+		largest = MAX(largest, buffer_size(&request->reply));
+	}
+	return size - (largest > client->worker->options->client_memory ? largest : 0);
+}
+
+/* Replies that were on their way can take a client far past its limit. Then it gets less time. */
+static bool is_over_limit(const struct client *client)
+{
+	size_t limit = client->worker->options->client_memory;
+
+	if (!client->stuck_since || client->worker->loop.now - client->stuck_since < STUCK_AFTER)
+		return false;
+	return backlog(client) > (client_is_stuck(client) ? limit : FAR_PAST * limit);
+}
+
+void client_cut(struct client *client, const char *limit)
+{
+	struct endpoint from = stream_endpoint(&client->stream, true);
+
+	log_warning("closed the client at %s: it held %s, and %s was reached",
+		    show_endpoint(&from).text, show_bytes(client_memory(client)).text, limit);
+	count(&client->worker->stats.clients_cut, 1);
+	client_close(client);
+}
+
+/* A large reply waits until it can take the output's place, so that it is never copied. */
+static void collect_replies(struct client *client)
+{
+	while (client->first && client->first->done) {
+		struct buffer *reply = &client->first->reply;
+
+		if (client->first->next)
+			request_prefetch(client->first->next);
+		if (buffer_size(&client->output) &&
+		    buffer_size(&client->output) + buffer_size(reply) > GATHER_OUTPUT)
+			return;
+		/* Small replies would otherwise move house at each doubling. */
+		if (client->first->next && !client->output.block &&
+		    buffer_size(reply) < SMALL_OUTPUT)
+			buffer_reserve(&client->output, SMALL_OUTPUT);
+		client->corked = (client->corked || !buffer_size(&client->output)) &&
+				 client->first->followed;
+		buffer_move(&client->output, reply);
+		request_abandon(dequeue(client));
+	}
+}
+
+/* As with Redis, the replies to commands that came together leave together, in one write, though
+ * nodes answer at different moments. For a slow node they wait until the next review at most. */
+static bool is_corked(const struct client *client)
+{
+	return client->corked && client->first && !client->first->done &&
+	       buffer_size(&client->output) < CORKED_OUTPUT;
+}
+
+static bool may_write(const struct client *client)
+{
+	return buffer_size(&client->output) && client->stream.writable && !is_corked(client);
+}
+
+static void note_write(struct client *client, ssize_t sent)
+{
+	client->corked = false;
+	client->doomed |= sent < 0;
+	if (sent <= 0)
+		return;
+	count(&client->worker->stats.sent_bytes, sent);
+	client->stuck_since = 0;
+	buffer_consume(&client->output, sent);
+}
+
+static void write_output(struct client *client)
+{
+	for (collect_replies(client); may_write(client); collect_replies(client))
+		note_write(client, stream_write(&client->stream, buffer_data(&client->output),
+						buffer_size(&client->output)));
+	if (buffer_size(&client->output) && !client->stream.writable && !client->stuck_since)
+		client->stuck_since = client->worker->loop.now;
+}
+
+static void retry_oldest(struct client *client)
+{
+	struct request *request = client->first;
+
+	if (!request || !request->again || request->parts || client->napping)
+		return;
+	if (request->retry_at <= client->worker->loop.now) {
+		request_launch(request);
+	} else {
+		client->napping = true;
+		LIST_INSERT_HEAD(&client->worker->napping, client, among_napping);
+	}
+}
+
+static bool may_dispatch(struct client *client)
+{
+	const struct worker *worker = client->worker;
+
+	if (client->quitting || buffer_size(&client->output) > OUTPUT_HIGH_WATER)
+		return false;
+	if (!client->first) {
+		client->held = client->has_fragile = false;
+		client->routes_version = worker->routes.version;
+		return true;
+	}
+	/* A command must not go to a slot's new owner while an earlier one is with the old. */
+	return !client->held && client->routes_version == worker->routes.version &&
+	       client->queued < client->window && !worker->short_of_memory &&
+	       client->queued * client->largest_reply < WINDOW_BYTES;
+}
+
+/* Many clients write a whole pipeline before they read. Holding back such a client's input would
+ * leave both sides waiting, so it is taken in, up to the limit. */
+static bool wants_input(const struct client *client)
+{
+	const struct worker *worker = client->worker;
+
+	if (client->ended || client->quitting)
+		return false;
+	return client->starved ||
+	       (client->stuck_since && worker->loop.now - client->stuck_since >= STUCK_AFTER &&
+		!worker->short_of_memory &&
+		buffer_size(&client->input) <= worker->options->client_memory);
+}
+
+static bool may_read(const struct client *client)
+{
+	return client->stream.readable && wants_input(client);
+}
+
+static void note_read(struct client *client, ssize_t got)
+{
+	client->doomed |= got == STREAM_FAILED;
+	client->ended |= got == STREAM_ENDED;
+	if (got <= 0)
+		return;
+	count(&client->worker->stats.received_bytes, got);
+	client->starved = false;
+	client->active = true;
+}
+
+static bool is_blocked(const struct client *client)
+{
+	return client->first && client->first->blocking && !client->first->done;
+}
+
+/* Closing a socket that has unread input resets it, and loses what the peer has yet to receive. */
+static bool may_close(const struct client *client)
+{
+	return client->ended || stream_finish(&client->stream);
+}
+
+/* In a drain, a client may finish the command or the transaction that it is in the middle of. */
+static bool is_at_a_pause(const struct client *client)
+{
+	return is_blocked(client) || (client->starved && !transaction_is_open(client) &&
+				      (client->first || !buffer_size(&client->input)));
+}
+
+static bool is_finished(struct client *client)
+{
+	const struct worker *worker = client->worker;
+	bool draining = worker->drain_until;
+
+	if (client->doomed || (client->stream.hung_up && is_blocked(client)) ||
+	    (draining && worker->loop.now >= worker->drain_until))
+		return true;
+	client->quitting |=
+		(client->ended && client->starved) || (draining && is_at_a_pause(client));
+	return client->quitting && (!client->first || (draining && is_blocked(client))) &&
+	       !buffer_size(&client->output) && may_close(client);
+}
+
+/* Gives each of the first clients in line a write and a read, as it needs, all in one call. */
+static void exchange(struct worker *worker, size_t clients)
+{
+	struct transfer transfers[MAX_TRANSFERS];
+	struct client *owners[MAX_TRANSFERS], *client = TAILQ_FIRST(&worker->ready);
+	unsigned used = 0;
+
+	for (; clients--; client = TAILQ_NEXT(client, among_ready)) {
+		collect_replies(client);
+		if (may_write(client)) {
+			owners[used] = client;
+			transfers[used++] =
+				stream_begin_write(&client->stream, buffer_data(&client->output),
+						   buffer_size(&client->output));
+		}
+		if (may_read(client)) {
+			owners[used] = client;
+			transfers[used++] = stream_begin_read(&client->stream, &client->input,
+							      client->scan.needed);
+		}
+	}
+	courier_run(&worker->loop.courier, transfers, used);
+	for (unsigned i = 0; i < used; i++) {
+		client = owners[i];
+		if (transfers[i].writes)
+			note_write(client, stream_end_write(&client->stream, &transfers[i]));
+		else
+			note_read(client,
+				  stream_end_read(&client->stream, &client->input, &transfers[i]));
+	}
+}
+
+static void advance(struct client *client)
+{
+	collect_replies(client);
+	retry_oldest(client);
+	client->in_run = false;
+	while (!client->starved && may_dispatch(client))
+		dispatch_next(client);
+	if (client->input.block)
+		buffer_shrink(&client->input, client->scan.needed);
+	write_output(client);
+	if (client->subscriptions)
+		pubsub_resume(client);
+	if (is_finished(client))
+		client_close(client);
+	else if (may_read(client) || (!client->starved && may_dispatch(client)) ||
+		 (client->first && client->first->again && !client->first->parts &&
+		  !client->napping))
+		client_wake(client);
+}
+
+static void wake_nappers(struct worker *worker)
+{
+	for (struct client *client = LIST_FIRST(&worker->napping), *next; client; client = next) {
+		next = LIST_NEXT(client, among_napping);
+		if (client->first->retry_at <= worker->loop.now) {
+			stop_napping(client);
+			client_wake(client);
+		}
+	}
+}
+
+/* One that wakes itself goes to the back and waits for the next round, so none can hog the loop. */
+void clients_advance(struct worker *worker)
+{
+	struct client *client;
+	size_t turns = 0;
+
+	wake_nappers(worker);
+	TAILQ_FOREACH(client, &worker->ready, among_ready)
+		turns++;
+	for (size_t turn = 0; turn < turns; turn++) {
+		if (turn % EXCHANGED_TOGETHER == 0)
+			exchange(worker, MIN(turns - turn, EXCHANGED_TOGETHER));
+		client = TAILQ_FIRST(&worker->ready);
+		TAILQ_REMOVE(&worker->ready, client, among_ready);
+		client->ready = false;
+		advance(client);
+	}
+}
+
+uint32_t clients_review(struct worker *worker)
+{
+	uint32_t active = 0;
+
+	for (struct client *client = LIST_FIRST(&worker->clients), *next; client; client = next) {
+		bool corked = client->corked;
+
+		next = LIST_NEXT(client, among_all);
+		active += client->active;
+		client->corked = client->active = false;
+		if (is_over_limit(client))
+			client_cut(client, "--client-memory");
+		else if (corked || client->stuck_since || client->quitting || worker->drain_until)
+			client_wake(client);
+	}
+	return active;
+}

@@ -1,0 +1,24 @@
+/* What the gateway's threads share. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "gateway/options.h"
+#include "redis/topology.h"
+
+struct hub {
+	const struct gateway_options *options;
+	GPtrArray *workers;
+	GMutex lock; /* for the next two */
+	struct topology *topology;
+	struct catalog *catalog;
+	atomic_uint edition; /* goes up when either changes */
+	atomic_bool topology_doubted, catalog_doubted, draining;
+	int doorbell; /* an eventfd that wakes the main thread */
+	atomic_uint clients, running;
+	_Atomic uint64_t last_client_id;
+	char id[NODE_ID_SIZE]; /* under which cluster clients see the gateway */
+};
+
+/* Raises one of the flags above, so that the main thread asks the cluster again. */
+void hub_doubt(struct hub *hub, atomic_bool *doubt);
