@@ -5,6 +5,7 @@
  * family. At the first thing that is not common, it hands over what it knows. */
 #include "companions.h"
 #include "direct.h"
+#include "move.h"
 #include "nat.h"
 #include "unusual.h"
 
@@ -47,7 +48,7 @@ INLINE int send_quickly(struct xdp_md *context, const struct root *root, struct 
 	else
 		outcome = send_ipip(context, packet, ipv6, backend, path, false, hop);
 	if (likely(is_sent(outcome)))
-		count_request(cpu, rule, packet->backend, packet->length);
+		count_request_inline(cpu, rule, packet->backend, packet->length);
 	return outcome;
 }
 
@@ -130,14 +131,14 @@ INLINE int serve(struct xdp_md *context, const struct root *root, struct cpu *cp
 
 	/* No listener has a port that NAT uses, so the likelier of the two is tried first. */
 	if (!packet->rule) {
-		bool reply_first = root->nat.table.buckets && !guess_range(root, &packet->flow);
+		bool reply_first = root->nat.table.array_count && !guess_range(root, &packet->flow);
 		int outcome = reply_first ? serve_reply(context, root, cpu) : XDP_PASS;
 
 		if (outcome != XDP_PASS)
 			return outcome;
 		packet->rule = find_rule(root, &packet->flow);
 		if (!packet->rule)
-			return root->nat.table.buckets && !reply_first
+			return root->nat.table.array_count && !reply_first
 				       ? serve_reply(context, root, cpu)
 				       : XDP_PASS;
 	}

@@ -27,14 +27,17 @@ int ringlb_ask(struct xdp_md *context)
 	if (packet.rule && !is_allowed(root, rule, &packet)) {
 		packet.damage = DROP_NOT_ALLOWED;
 	} else if (packet.rule && rule->steer != STEER_KEY) {
-		__u64 hash = table_hash(table, &packet.flow);
-		union bucket *bucket = bucket_at(table, scale(hash, table->buckets));
-		int way = scan_bucket(bucket, &packet.flow, hash, read_clock());
+		union entry_state state;
+		const struct entry *entry =
+			table->array_count
+				? find_entry(table, &packet.flow, table_hash(table, &packet.flow),
+					     read_clock(), &state)
+				: NULL;
 
 		pick(root, &packet);
-		if (bucket && way != NO_WAY && (packet.motion || rule->forward == FORWARD_NAT)) {
+		if (entry && (packet.motion || rule->forward == FORWARD_NAT)) {
 			packet.choice = CHOICE_REMEMBERED;
-			packet.backend = state_of(entry_at(bucket, way)).backend;
+			packet.backend = state.backend;
 		} else {
 			choose_unremembered(root, &packet);
 		}
@@ -97,7 +100,7 @@ int ringlb_restore(struct __sk_buff *skb)
 	union entry_state state;
 	struct packet packet;
 
-	if (!root || !cpu || !root->nat.table.buckets || !parse_outgoing(skb, &packet))
+	if (!root || !cpu || !root->nat.table.array_count || !parse_outgoing(skb, &packet))
 		return TC_ACT_UNSPEC;
 
 	__u32 now = tick_now(cpu);

@@ -17,9 +17,35 @@ INLINE __u32 scale(__u64 hash, __u32 size)
 	return (hash >> 32) * size >> 32;
 }
 
-INLINE union bucket *bucket_at(const struct table_place *table, __u32 bucket)
+INLINE union bucket *bucket_at(const struct table_array *array, __u32 bucket)
 {
-	return inner_element(&tables, table->slot, bucket);
+	return inner_element(&tables, array->slot, bucket);
+}
+
+INLINE union bucket *bucket_for(const struct table_array *array, __u64 hash)
+{
+	return bucket_at(array, scale(hash, array->buckets));
+}
+
+/* The array that takes new flows. */
+INLINE const struct table_array *newest(const struct table_place *table)
+{
+	return &table->arrays[0];
+}
+
+INLINE bool is_resizing(const struct table_place *table)
+{
+	return unlikely(table->array_count > 1);
+}
+
+/* Visits the arrays that are being emptied, in any order. */
+#define EACH_OLDER_ARRAY(index, table)                                                             \
+	for (__u32 index = 1; index < TABLE_ARRAYS && index < (table)->array_count; index++)
+
+INLINE const struct table_array *array_at(const struct table_place *table, __u64 index)
+{
+	opaque(index);
+	return &table->arrays[index < TABLE_ARRAYS ? index : 0];
 }
 
 INLINE struct entry *entry_at(union bucket *bucket, __u32 way)
@@ -36,15 +62,16 @@ INLINE union entry_state state_of(const struct entry *entry)
 {
 	union entry_state state = { .word = READ_ONCE(entry->state.word) };
 
-	fence();
+	read_barrier();
 	return state;
 }
 
 /* Whether all that was read since `state` belongs to one flow. */
 INLINE bool is_same_entry(const struct entry *entry, union entry_state state)
 {
-	fence();
-	return state_of(entry).generation == state.generation;
+	read_barrier();
+	return (union entry_state){ .word = READ_ONCE(entry->state.word) }.generation ==
+	       state.generation;
 }
 
 INLINE bool swap_state(struct entry *entry, union entry_state from, union entry_state to)
@@ -80,9 +107,14 @@ SEPARATE int scan_bucket(union bucket *bucket, const struct flow *flow, __u32 ha
 }
 
 /* An entry is usually in the way that its hash names, which saves reading the tags. */
-INLINE struct entry *find_entry(union bucket *bucket, const struct flow *flow, __u32 hash,
-				__u32 now, union entry_state *state)
+INLINE struct entry *find_in_array(const struct table_array *array, const struct flow *flow,
+				   __u64 hash, __u32 now, union entry_state *state)
 {
+	union bucket *bucket = bucket_for(array, hash);
+
+	if (!bucket)
+		return NULL;
+
 	struct entry *entry = entry_at(bucket, hash);
 
 	*state = state_of(entry);
@@ -96,6 +128,40 @@ INLINE struct entry *find_entry(union bucket *bucket, const struct flow *flow, _
 	entry = entry_at(bucket, way);
 	*state = state_of(entry);
 	return holds(entry, *state, flow, now) ? entry : NULL;
+}
+
+/* The older array that has the flow, or 0. */
+SEPARATE int older_array_with(const struct table_place *table, const struct flow *flow, __u64 hash,
+			      __u32 now)
+{
+	if (!table)
+		return 0;
+	EACH_OLDER_ARRAY(i, table)
+		if (scan_bucket(bucket_for(&table->arrays[i], hash), flow, hash, now) != NO_WAY)
+			return (int)i;
+	return 0;
+}
+
+INLINE struct entry *find_entry(const struct table_place *table, const struct flow *flow,
+				__u64 hash, __u32 now, union entry_state *state)
+{
+	if (is_resizing(table)) {
+		__u32 older = older_array_with(table, flow, hash, now);
+		struct entry *entry =
+			older ? find_in_array(array_at(table, older), flow, hash, now, state)
+			      : NULL;
+
+		if (entry)
+			return entry;
+	}
+	return find_in_array(newest(table), flow, hash, now, state);
+}
+
+/* Counts a new flow. While the table may still grow, every 64th wakes the controller. */
+INLINE void count_new_flow(const struct table_place *table, __u64 *counter)
+{
+	if (unlikely(++*counter % 64 == 0) && newest(table)->flows < table->limit)
+		bpf_ringbuf_output(&new_flows, counter, sizeof(*counter), 0);
 }
 
 /* Writers of new entries take this, so that two CPUs cannot both enter one flow. */

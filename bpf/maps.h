@@ -15,8 +15,23 @@
 #define likely(condition) __builtin_expect(!!(condition), 1)
 #define unlikely(condition) __builtin_expect(!!(condition), 0)
 #define READ_ONCE(place) (*(const volatile __typeof__(place) *)&(place))
-#define fence() __asm__ volatile("" ::: "memory")
+#define fence() __asm__ volatile("" ::: "memory") /* binds only the compiler */
 #define compute_here(value) __asm__ volatile("" : "+r"(value))
+
+/* Orders the loads before it with those after it. x86 does that by itself. BPF has no barrier
+ * instruction, but other CPUs compile an atomic exchange to a full barrier. Stores are ordered by
+ * the compare-and-swap that publishes them. */
+INLINE void read_barrier(void)
+{
+#ifdef __TARGET_ARCH_x86
+	fence();
+#else
+	__u32 word = 0;
+
+	__sync_lock_test_and_set(&word, 0);
+	__asm__ volatile("" : : "r"(&word) : "memory");
+#endif
+}
 
 /* The verifier checks such a function once, on its own, so rare paths do not multiply the states of
  * the common one. In return it assumes that any pointer argument may be NULL. */
@@ -53,6 +68,16 @@ struct {
 struct {
 	ARRAY_OF(struct cpu, 1, 0); /* the loader sets the number of entries */
 } cpus SEC(".maps");
+
+struct {
+	MAPS_OF(struct counter_page, COUNTER_PAGES, 0); /* each has an entry for every CPU */
+} counter_pages SEC(".maps");
+
+/* Wakes the controller to see whether a flow table has to grow. */
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, 1 << 12);
+} new_flows SEC(".maps");
 
 struct {
 	ARRAY_OF(struct shared, 1, 0);
@@ -161,8 +186,48 @@ INLINE void count(struct traffic *traffic, __u32 bytes)
 	traffic->bytes += bytes;
 }
 
+INLINE void count_in_page(__u32 counter, __u32 bytes)
+{
+	struct counter_page *page =
+		inner_element(&counter_pages, counter / PAGE_COUNTERS, bpf_get_smp_processor_id());
+
+	if (page)
+		count(&page->counters[within(counter, PAGE_COUNTERS)], bytes);
+}
+
+INLINE void count_request_inline(struct cpu *cpu, const struct rule *rule, __u32 backend,
+				 __u32 bytes)
+{
+	if (unlikely(rule->flags & RULE_PAGED_COUNTERS)) {
+		count_in_page(SERVICE_COUNTER(rule->service, REQUESTS), bytes);
+		count_in_page(BACKEND_COUNTER(backend), bytes);
+		return;
+	}
+	count(&cpu->services[within(rule->service, INLINE_SERVICES)][REQUESTS], bytes);
+	count(&cpu->backends[within(backend, INLINE_BACKENDS)], bytes);
+}
+
+/* Off the fast path, a call keeps the lookups from adding to the caller's stack. */
+SEPARATE int count_request_in_pages(struct cpu *cpu, const struct rule *rule, __u32 backend,
+				    __u32 bytes)
+{
+	if (cpu && rule)
+		count_request_inline(cpu, rule, backend, bytes);
+	return 0;
+}
+
 INLINE void count_request(struct cpu *cpu, const struct rule *rule, __u32 backend, __u32 bytes)
 {
-	count(&cpu->services[within(rule->service, SERVICE_SLOTS)].requests, bytes);
-	count(&cpu->backends[within(backend, BACKEND_SLOTS)], bytes);
+	if (unlikely(rule->flags & RULE_PAGED_COUNTERS))
+		count_request_in_pages(cpu, rule, backend, bytes);
+	else
+		count_request_inline(cpu, rule, backend, bytes);
+}
+
+INLINE void count_reply(struct cpu *cpu, const struct rule *rule, __u32 bytes)
+{
+	if (unlikely(rule->flags & RULE_PAGED_COUNTERS))
+		count_in_page(SERVICE_COUNTER(rule->service, REPLIES), bytes);
+	else
+		count(&cpu->services[within(rule->service, INLINE_SERVICES)][REPLIES], bytes);
 }

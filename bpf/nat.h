@@ -94,14 +94,9 @@ INLINE int enter_flow(struct xdp_md *context, const struct root *root, struct cp
 {
 	struct packet *packet = &cpu->packet;
 	__u64 hash = table_hash(&root->nat.table, &packet->flow);
-	union bucket *bucket = bucket_at(&root->nat.table, scale(hash, root->nat.table.buckets));
 	__u32 now = tick_now(cpu);
 	union entry_state state;
-
-	if (!bucket)
-		return drop(DROP_NAT_FULL);
-
-	struct entry *entry = find_entry(bucket, &packet->flow, hash, now, &state);
+	struct entry *entry = find_entry(&root->nat.table, &packet->flow, hash, now, &state);
 
 	if (unlikely(!entry || (starts_new_flow(root, rule, packet, state) &&
 				replace_entry(packet, entry, state))))
@@ -172,11 +167,6 @@ INLINE int serve_nat(struct xdp_md *context, const struct root *root, struct cpu
 		outcome = reason ? drop(reason) : forward_request(context, root, cpu);
 	}
 	return outcome == NEEDS_ENTRY ? drop(DROP_NAT_FULL) : outcome;
-}
-
-INLINE void count_reply(struct cpu *cpu, const struct rule *rule, __u32 bytes)
-{
-	count(&cpu->services[within(rule->service, SERVICE_SLOTS)].replies, bytes);
 }
 
 /* The entry that the packet is a reply in, while its service lasts. Sets the flow that it becomes.

@@ -28,7 +28,8 @@ INLINE void backend_side(struct flow *to, const struct root *root, const struct 
 
 /* A backend's ports are taken in turn, and each 256 have neighbouring words. So the part of the
  * index that is in use stays in the CPU's caches, and a reply waits for memory once, not twice. */
-INLINE __u32 *reply_word(const struct table_place *table, const struct flow *reply)
+INLINE __u32 *reply_word(const struct table_place *table, const struct table_array *array,
+			 const struct flow *reply)
 {
 	struct flow group = *reply;
 
@@ -36,16 +37,28 @@ INLINE __u32 *reply_word(const struct table_place *table, const struct flow *rep
 
 	__u64 hash = table_hash(table, &group);
 	__u32 word = hash + bpf_ntohs(reply->destination_port);
-	union bucket *bucket = bucket_at(table, table->buckets + scale(hash, table->reply_buckets));
+	union bucket *bucket = bucket_at(array, array->buckets + scale(hash, array->reply_buckets));
 
 	return bucket ? &bucket->replies[within(word, REPLIES_PER_BUCKET)] : NULL;
 }
 
+/* How the reply index names an entry that is being written to the newest array. */
+INLINE __u32 name_entry(const struct table_place *table, __u64 hash, __u32 way,
+			union entry_state *state)
+{
+	__u32 number = scale(hash, newest(table)->buckets) * BUCKET_WAYS + way;
+
+	/* The first entry's first name would read as a free word. */
+	if (!number && !state->generation)
+		state->generation++;
+	return number << GENERATION_BITS | state->generation;
+}
+
 /* The entry that a word of the reply index names, unless it has been reused since. */
-INLINE struct entry *named_entry(const struct table_place *table, __u32 name,
+INLINE struct entry *named_entry(const struct table_array *array, __u32 name,
 				 union entry_state *state)
 {
-	union bucket *bucket = bucket_at(table, (name >> GENERATION_BITS) / BUCKET_WAYS);
+	union bucket *bucket = bucket_at(array, (name >> GENERATION_BITS) / BUCKET_WAYS);
 
 	if (!bucket)
 		return NULL;
@@ -56,13 +69,13 @@ INLINE struct entry *named_entry(const struct table_place *table, __u32 name,
 	return state->generation == (name & ((1 << GENERATION_BITS) - 1)) ? entry : NULL;
 }
 
-/* Finds the entry of a backend's packet, and sets `client` to the flow as the client sent it. */
-INLINE struct entry *find_reply(const struct root *root, const struct flow *reply, __u32 now,
-				struct flow *client, union entry_state *state)
+INLINE struct entry *find_reply_in(const struct root *root, const struct table_array *array,
+				   const struct flow *reply, __u32 now, struct flow *client,
+				   union entry_state *state)
 {
-	const __u32 *word = reply_word(&root->nat.table, reply);
+	const __u32 *word = reply_word(&root->nat.table, array, reply);
 	__u32 name = word ? READ_ONCE(*word) : 0;
-	struct entry *entry = name ? named_entry(&root->nat.table, name, state) : NULL;
+	struct entry *entry = name ? named_entry(array, name, state) : NULL;
 	struct flow request;
 
 	if (!entry || state->deadline <= now)
@@ -77,6 +90,38 @@ INLINE struct entry *find_reply(const struct root *root, const struct flow *repl
 			       is_same_entry(entry, *state)
 		       ? entry
 		       : NULL;
+}
+
+/* The older array that has the reply's entry, or 0. `client` is scratch space. */
+SEPARATE int older_array_with_reply(const struct root *root, const struct flow *reply, __u32 now,
+				    struct flow *client)
+{
+	union entry_state state;
+
+	if (!root || !reply || !client)
+		return 0;
+	EACH_OLDER_ARRAY(i, &root->nat.table)
+		if (find_reply_in(root, &root->nat.table.arrays[i], reply, now, client, &state))
+			return (int)i;
+	return 0;
+}
+
+/* Finds the entry of a backend's packet, and sets `client` to the flow as the client sent it. */
+INLINE struct entry *find_reply(const struct root *root, const struct flow *reply, __u32 now,
+				struct flow *client, union entry_state *state)
+{
+	const struct table_place *table = &root->nat.table;
+
+	if (is_resizing(table)) {
+		__u32 older = older_array_with_reply(root, reply, now, client);
+		struct entry *entry = older ? find_reply_in(root, array_at(table, older), reply,
+							    now, client, state)
+					    : NULL;
+
+		if (entry)
+			return entry;
+	}
+	return find_reply_in(root, newest(table), reply, now, client, state);
 }
 
 /* Whether a socket of this host would take that packet. */
@@ -113,8 +158,53 @@ struct port_search {
 	__u32 cursor;
 	__u32 evicts_until; /* the latest tick at which a holder may have begun to give way */
 	__u32 source;
-	__u32 pad;
+	__u32 evicted; /* how many flows gave up their port */
 };
+
+/* Frees a word of an array's reply index, if the entry that it names may give way. */
+INLINE bool evict_holder(const struct table_array *array, __u32 name, struct port_search *search)
+{
+	union entry_state state = { 0 };
+	struct entry *holder = name ? named_entry(array, name, &state) : NULL;
+
+	/* Even an expired holder is ended first, or a CPU whose clock is behind could revive it. */
+	opaque(holder);
+	if (!holder || !state.deadline || state.deadline == DEADLINE_MOVED)
+		return true;
+
+	__u32 tick = yields_at(holder, state, true, search->now);
+
+	if (tick > search->evicts_until || !end_entry(holder, state))
+		return false;
+	search->evicted += tick != 0;
+	return true;
+}
+
+/* A flow that has not been moved yet still has its port. */
+SEPARATE int is_free_in_older_arrays(const struct table_place *table, struct port_search *search)
+{
+	if (!table || !search)
+		return false;
+	EACH_OLDER_ARRAY(i, table) {
+		const __u32 *word = reply_word(table, &table->arrays[i], &search->reply);
+
+		if (!word || !evict_holder(&table->arrays[i], READ_ONCE(*word), search))
+			return false;
+	}
+	return true;
+}
+
+/* The reply's word in the newest array, if it is free. Taking it is a swap from `name`. */
+INLINE __u32 *free_reply_word(const struct table_place *table, struct port_search *search,
+			      __u32 *name)
+{
+	__u32 *word = reply_word(table, newest(table), &search->reply);
+
+	if (!word)
+		return NULL;
+	*name = READ_ONCE(*word);
+	return *name == search->name || evict_holder(newest(table), *name, search) ? word : NULL;
+}
 
 INLINE void propose_port(const struct root *root, struct cpu *cpu, struct port_search *search)
 {
@@ -141,27 +231,13 @@ SEPARATE int try_port(struct xdp_md *context, const struct root *root, struct cp
 	if (!root || !cpu || !search)
 		return false;
 	propose_port(root, cpu, search);
-
-	__u32 *word = reply_word(&root->nat.table, &search->reply);
-	union entry_state state = { 0 };
-
-	if (!word)
+	if (is_resizing(&root->nat.table) && !is_free_in_older_arrays(&root->nat.table, search))
 		return false;
 
-	__u32 name = READ_ONCE(*word);
-	struct entry *holder =
-		name && name != search->name ? named_entry(&root->nat.table, name, &state) : NULL;
+	__u32 name = 0;
+	__u32 *word = free_reply_word(&root->nat.table, search, &name);
 
-	/* Even an expired holder is ended first, or a CPU whose clock is behind could revive it. */
-	opaque(holder);
-	if (holder && state.deadline) {
-		__u32 tick = yields_at(holder, state, true, search->now);
-
-		if (tick > search->evicts_until || !end_entry(holder, state))
-			return false;
-		cpu->events[EVENT_EVICTED] += tick != 0;
-	}
-	return !host_would_take(context, &search->reply) &&
+	return word && !host_would_take(context, &search->reply) &&
 	       __sync_val_compare_and_swap(word, name, search->name) == name;
 }
 
@@ -201,16 +277,16 @@ INLINE int fill_entry(struct xdp_md *context, const struct root *root, struct cp
 
 	struct entry *entry = entry_at(bucket, way);
 	union entry_state state = vacancy.state;
-	__u32 number = scale(hash, root->nat.table.buckets) * BUCKET_WAYS + way;
 	struct port_search *search = (void *)cpu->scratch + SCRATCH_BYTES;
 
-	/* The first entry's first name would read as a free word. */
-	if (!number && !state.generation)
-		state.generation++;
-	*search = (struct port_search){ .name = number << GENERATION_BITS | state.generation,
-					.now = now };
-	cpu->events[EVENT_EVICTED] += vacancy.yields_at != 0;
-	if (!find_port(context, root, cpu, search)) {
+	*search = (struct port_search){ .name = name_entry(&root->nat.table, hash, way, &state),
+					.now = now,
+					.evicted = vacancy.yields_at != 0 };
+
+	bool found = find_port(context, root, cpu, search);
+
+	cpu->events[EVENT_EVICTED] += search->evicted;
+	if (!found) {
 		end_entry(entry, vacancy.state);
 		return DROP_NAT_NO_PORT;
 	}
@@ -221,7 +297,7 @@ INLINE int fill_entry(struct xdp_md *context, const struct root *root, struct cp
 	state.flags = ENTRY_WEAK;
 	state.backend = packet->backend;
 	swap_state(entry, vacancy.state, state);
-	cpu->events[EVENT_NAT_OPENED]++;
+	count_new_flow(&root->nat.table, &cpu->events[EVENT_NAT_OPENED]);
 	return DROP_NONE;
 }
 
@@ -231,17 +307,19 @@ SEPARATE int open_flow(struct xdp_md *context, const struct root *root, struct c
 	if (!root || !cpu)
 		return DROP_NAT_FULL;
 
-	__u64 hash = table_hash(&root->nat.table, &cpu->packet.flow);
+	const struct table_place *table = &root->nat.table;
+	__u64 hash = table_hash(table, &cpu->packet.flow);
 	__u32 now = tick_now(cpu);
 	const struct backend_slot *backend = backend_at(root, cpu->packet.backend);
-	union bucket *bucket = bucket_at(&root->nat.table, scale(hash, root->nat.table.buckets));
+	union bucket *bucket = bucket_for(newest(table), hash);
 	int reason = DROP_NONE;
 
 	if (!backend->path && !(backend->flags & BACKEND_LOCAL))
 		return cpu->packet.backend ? DROP_NO_NEXT_HOP : DROP_NO_BACKEND;
 	if (!bucket || !lock_bucket(bucket))
 		return DROP_NAT_FULL;
-	if (scan_bucket(bucket, &cpu->packet.flow, hash, now) == NO_WAY)
+	if (scan_bucket(bucket, &cpu->packet.flow, hash, now) == NO_WAY &&
+	    !(is_resizing(table) && older_array_with(table, &cpu->packet.flow, hash, now)))
 		reason = fill_entry(context, root, cpu, bucket, hash, now);
 	unlock_bucket(bucket);
 	return reason;
@@ -319,6 +397,25 @@ SEPARATE int age_again(struct entry *entry, __u32 generation, const struct sight
 	return true;
 }
 
+/* If the entry has ended because it was moved, this ages its copy instead. */
+SEPARATE int age_copy(const struct entry *original, const struct sighting *seen)
+{
+	const struct root *root = inner_element(&roots, 0, 0);
+	union entry_state state;
+
+	if (!root || !original || !seen || state_of(original).deadline != DEADLINE_MOVED)
+		return false;
+
+	const struct table_place *table = &root->nat.table;
+	struct entry *copy = find_in_array(newest(table), &original->flow,
+					   table_hash(table, &original->flow), seen->now, &state);
+
+	if (!copy)
+		return false;
+	copy->ack = original->ack; /* the packet may have set it too late for the move */
+	return age_again(copy, state.generation, seen);
+}
+
 INLINE struct sighting sighting_of(const struct packet *packet, const struct rule *rule, __u32 now)
 {
 	return (struct sighting){ .now = now,
@@ -338,7 +435,7 @@ INLINE bool age(struct entry *entry, union entry_state state, struct sighting se
 
 	struct sighting in_memory = seen;
 
-	return age_again(entry, state.generation, &in_memory);
+	return age_again(entry, state.generation, &in_memory) || age_copy(entry, &in_memory);
 }
 
 /* Ages the entry by a packet from its backend. */

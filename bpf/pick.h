@@ -107,7 +107,7 @@ SEPARATE int pick(const struct root *root, struct packet *packet)
 						 rule->steer == STEER_CLIENT);
 		search_ring(root, &rule->ring, packet->position, false, &packet->owner);
 		if (has_ring(&rule->motion))
-			packet->motion = ring_owner(root, &rule->motion, packet->position);
+			search_ring(root, &rule->motion, packet->position, false, &packet->motion);
 	}
 	packet->backend = packet->owner;
 	return 0;

@@ -54,6 +54,7 @@ INLINE enum drop_reason could_not_track(const struct root *root, struct cpu *cpu
 	 * other. */
 	if (READ_ONCE(state->last_untracked) != now)
 		__sync_lock_test_and_set(&state->last_untracked, now);
+	read_barrier();
 	if (!is_syn(packet))
 		return DROP_NONE;
 	if (is_down(root, old_owner(packet)) || READ_ONCE(state->settling_until) > now)
@@ -63,18 +64,21 @@ INLINE enum drop_reason could_not_track(const struct root *root, struct cpu *cpu
 	return DROP_NONE;
 }
 
-SEPARATE int remember(const struct root *root, struct cpu *cpu, union bucket *bucket, __u32 hash,
-		      __u32 now)
+SEPARATE int remember(const struct root *root, struct cpu *cpu, __u64 hash, __u32 now)
 {
-	if (!root || !cpu || !bucket)
+	union bucket *bucket = root ? bucket_for(newest(&root->tracked), hash) : NULL;
+
+	if (!cpu || !bucket)
 		return DROP_TRACKING_FULL;
 
 	struct packet *packet = &cpu->packet;
-	struct vacancy vacancy = { .hash = hash, .now = now, .yields_at = now + 1 };
+	struct vacancy *vacancy = (void *)cpu->scratch; /* the stack has no room left here */
+
+	*vacancy = (struct vacancy){ .hash = hash, .now = now, .yields_at = now + 1 };
 
 	/* With nowhere else to go, a SYN takes the place of even a recent one. */
 	if (is_syn(packet) && is_down(root, old_owner(packet)))
-		vacancy.yields_at += HANDSHAKE_GRACE;
+		vacancy->yields_at += HANDSHAKE_GRACE;
 	if (!lock_bucket(bucket))
 		return could_not_track(root, cpu, now);
 
@@ -82,17 +86,17 @@ SEPARATE int remember(const struct root *root, struct cpu *cpu, union bucket *bu
 
 	if (way != NO_WAY) {
 		packet->backend = state_of(entry_at(bucket, way)).backend;
-	} else if ((way = claim_way(bucket, &packet->flow, &vacancy)) != NO_WAY) {
+	} else if ((way = claim_way(bucket, &packet->flow, vacancy)) != NO_WAY) {
 		struct entry *entry = entry_at(bucket, way);
-		union entry_state state = vacancy.state;
+		union entry_state state = vacancy->state;
 
 		state.deadline = now + rule_at(root, packet->rule)->timeout;
 		state.flags = tracked_flags(packet, ENTRY_WEAK);
 		state.backend = packet->backend;
 		set_grace(entry, state.flags, now);
-		swap_state(entry, vacancy.state, state);
-		cpu->events[EVENT_TRACKED]++;
-		cpu->events[EVENT_EVICTED] += vacancy.yields_at != 0;
+		swap_state(entry, vacancy->state, state);
+		count_new_flow(&root->tracked, &cpu->events[EVENT_TRACKED]);
+		cpu->events[EVENT_EVICTED] += vacancy->yields_at != 0;
 	}
 	unlock_bucket(bucket);
 	return way == NO_WAY ? could_not_track(root, cpu, now) : DROP_NONE;
@@ -111,24 +115,18 @@ INLINE bool choose_unremembered(const struct root *root, struct packet *packet)
 	return has_transport_header(packet);
 }
 
-/* For a packet on an arc that consults the table. Returns why it must be dropped, if it must. */
-SEPARATE int track(const struct root *root, struct cpu *cpu, __u64 hash)
-{
-	if (!root || !cpu)
-		return DROP_TRACKING_FULL;
+enum { ENTRY_MOVED = -1 };
 
+/* Sends the packet where its flow's entry says, and updates or makes that entry. */
+INLINE int follow_entry(const struct root *root, struct cpu *cpu, __u64 hash)
+{
 	struct packet *packet = &cpu->packet;
-	union bucket *bucket = bucket_at(&root->tracked, scale(hash, root->tracked.buckets));
 	__u32 now = tick_now(cpu);
 	union entry_state state, next;
-
-	if (!bucket)
-		return DROP_TRACKING_FULL;
-
-	struct entry *entry = find_entry(bucket, &packet->flow, hash, now, &state);
+	struct entry *entry = find_entry(&root->tracked, &packet->flow, hash, now, &state);
 
 	if (!entry || !is_same_entry(entry, state))
-		return choose_unremembered(root, packet) ? remember(root, cpu, bucket, hash, now)
+		return choose_unremembered(root, packet) ? remember(root, cpu, hash, now)
 							 : DROP_NONE;
 	next = state;
 	if (starts_afresh(root, packet, state.backend,
@@ -143,11 +141,26 @@ SEPARATE int track(const struct root *root, struct cpu *cpu, __u64 hash)
 	next.deadline = now + rule_at(root, packet->rule)->timeout;
 	next.flags = tracked_flags(packet, next.flags);
 	set_grace(entry, next.flags, now);
+	if (likely(next.word == state.word || swap_state(entry, state, next)))
+		return DROP_NONE;
+	state = state_of(entry);
+	if (state.deadline == DEADLINE_MOVED)
+		return ENTRY_MOVED;
 
-	/* A lost race only matters if the entry was to change its backend. The client will resend.
-	 */
-	if (next.word != state.word && !swap_state(entry, state, next) && is_syn(packet) &&
-	    state_of(entry).backend != next.backend)
+	/* A race with another packet only matters if the entry was to change its backend. The
+	 * client will resend. */
+	return is_syn(packet) && state.backend != next.backend ? DROP_TRACKING_FULL : DROP_NONE;
+}
+
+/* For a packet on an arc that consults the table. Returns why it must be dropped, if it must. */
+SEPARATE int track(const struct root *root, struct cpu *cpu, __u64 hash)
+{
+	if (!root || !cpu)
 		return DROP_TRACKING_FULL;
-	return DROP_NONE;
+
+	int reason = follow_entry(root, cpu, hash);
+
+	if (unlikely(reason == ENTRY_MOVED))
+		reason = follow_entry(root, cpu, hash);
+	return reason == ENTRY_MOVED ? DROP_NONE : reason;
 }

@@ -53,6 +53,24 @@ struct service_traffic {
 	struct traffic requests, replies;
 };
 
+/* Each CPU counts traffic by service and by backend. The counters of the lowest numbers are part
+ * of struct cpu. A config that needs more counts in pages, which are allocated as numbers come into
+ * use and cost a packet one more lookup. A total is the sum of both. */
+#define INLINE_SERVICES 128
+#define INLINE_BACKENDS 1024
+#define PAGE_COUNTERS 8192
+
+enum direction { REQUESTS, REPLIES };
+
+struct counter_page {
+	struct traffic counters[PAGE_COUNTERS];
+};
+
+/* These number the counters through all pages. */
+#define SERVICE_COUNTER(service, direction) (2 * (service) + (direction))
+#define BACKEND_COUNTER(backend) (2 * SERVICE_SLOTS + (backend))
+#define COUNTER_PAGES (BACKEND_COUNTER(BACKEND_SLOTS) / PAGE_COUNTERS)
+
 /* Sampled RESP requests, by pool and slot. */
 struct hot_key {
 	__u64 pool;

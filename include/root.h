@@ -7,8 +7,9 @@
 #include "modes.h"
 #include "search.h"
 
-/* Raise this with any change to a structure that the kernel keeps. */
-#define LAYOUT_VERSION 1
+/* Raise this after a release, with the first change to a structure that the kernel keeps.
+ * user/dataplane/upgrade.c converts the last release's layout. */
+#define LAYOUT_VERSION 2
 
 /* All powers of two. Each leaves room for a whole config and for what flows need of the last one.
  */
@@ -23,7 +24,7 @@
 #define INTERFACE_SLOTS 64
 #define MAC_SLOTS 256
 #define ARENA_SLOTS 256
-#define TABLE_SLOTS 4
+#define TABLE_SLOTS 8
 
 /* The smallest rings live in the root itself, where reaching them takes no helper call. */
 #define NEAR_WORDS (1 << 18)
@@ -52,6 +53,7 @@ enum rule_flag {
 	RULE_SAMPLE = 1 << 1, /* count the slots of RESP requests */
 	RULE_ONE_REPLY = 1 << 2,
 	RULE_RESTRICTED = 1 << 3,
+	RULE_PAGED_COUNTERS = 1 << 4, /* see include/counters.h */
 };
 
 /* What to do with the packets of a listener. */
@@ -161,13 +163,22 @@ struct interface {
 	__u32 generic;
 };
 
-struct table_place {
-	__u32 slot;    /* in the map of tables */
-	__u32 buckets; /* 0: there is no table */
-	__u32 reply_buckets;
-	__u32 flows;
-	__u64 seed;
+/* One of the arrays that a flow table is made of. include/table.h describes them. */
+struct table_array {
+	__u32 slot; /* in the map of tables */
+	__u32 buckets, reply_buckets;
+	__u32 flows; /* that it is sized for */
 };
+
+#define TABLE_ARRAYS 3
+
+struct table_place {
+	__u64 seed;
+	__u32 array_count;			 /* 0: there is no table */
+	__u32 limit;				 /* the flows that it may grow to */
+	struct table_array arrays[TABLE_ARRAYS]; /* newest first */
+};
+_Static_assert(sizeof(struct table_place) == 64, "one cache line");
 
 struct nat {
 	struct table_place table;
@@ -181,10 +192,9 @@ struct nat {
 
 struct root {
 	__u32 listener_mask;
-	__u32 source_count; /* for user space */
+	__u32 source_count, rule_count, backend_count, near_count; /* for user space */
+	__u32 pad[11];
 	struct table_place tracked;
-	__u32 rule_count, backend_count, near_count; /* for user space */
-	__u32 pad[5];
 	struct rule rules[RULE_SLOTS];
 	struct listener_slot listeners[LISTENER_SLOTS];
 	struct backend_slot backends[BACKEND_SLOTS];
@@ -197,4 +207,4 @@ struct root {
 	__u64 services[SERVICE_SLOTS];	  /* hashes of their names, for user space */
 	struct nat nat;
 };
-_Static_assert(__builtin_offsetof(struct root, rules) == 64, "slots start on a cache line");
+_Static_assert(__builtin_offsetof(struct root, rules) == 128, "slots start on a cache line");

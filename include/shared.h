@@ -27,8 +27,8 @@ struct cpu {
 	__u8 scratch[2 * SCRATCH_BYTES]; /* the second half lets a masked offset read on */
 	struct trace_event trace;
 	__u32 last_path, pad;
-	struct service_traffic services[SERVICE_SLOTS];
-	struct traffic backends[BACKEND_SLOTS];
+	struct traffic services[INLINE_SERVICES][2]; /* by enum direction */
+	struct traffic backends[INLINE_BACKENDS];
 };
 _Static_assert(sizeof(struct cpu) % 64 == 0, "CPUs share no cache line");
 

@@ -3,7 +3,12 @@
  *
  * A table is an array of buckets, and an entry stays in the bucket that its flow hashes to. Lookups
  * take no lock. An entry is live until its deadline, so nothing has to delete it; its state changes
- * only by compare-and-swap, and the generation in it exposes an entry that was reused meanwhile. */
+ * only by compare-and-swap, and the generation in it exposes an entry that was reused meanwhile.
+ *
+ * To resize a table, the controller adds an array of the new size. New flows go there, the entries
+ * of the older arrays are moved there one by one (bpf/move.h), and an array that is empty is freed.
+ * A move writes the copy and then ends the original, so a lookup that goes from the oldest array to
+ * the newest cannot miss the flow. */
 #pragma once
 
 #include "flow.h"
@@ -17,8 +22,18 @@
 #define TICK_SHIFT 28
 #define TICKS(seconds) ((__u32)((seconds)*1000000000ULL >> TICK_SHIFT) + 1)
 
-/* A deadline long past, for an entry that is being written. */
+/* Deadlines long past: of an entry that is being written, and of one that lives on in a newer
+ * array. */
 #define DEADLINE_BUILDING 1
+#define DEADLINE_MOVED 2
+
+enum table_kind { TABLE_TRACKED, TABLE_NAT, TABLE_KINDS };
+
+/* The data of the program that moves the entries of one older bucket. */
+struct move_request {
+	__u32 kind, array, bucket;
+	__u32 left; /* it sets this to the number of entries that found no room */
+};
 
 enum entry_flag {
 	ENTRY_WEAK = 1 << 0, /* half-open or closed: gives way when room runs out */
@@ -69,7 +84,8 @@ struct entry {
 _Static_assert(sizeof(struct entry) == 64, "one cache line");
 
 /* The NAT table's last buckets are an index from replies to entries. A port is only chosen if its
- * reply hashes to a free word there, so the index needs no probing. */
+ * reply hashes to a free word there, so the index needs no probing. A newer array's index is a
+ * whole multiple of an older one's, so two entries that had different words never meet in one. */
 union bucket {
 	struct {
 		__u32 lock;

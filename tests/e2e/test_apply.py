@@ -83,8 +83,8 @@ def test_forgetting_the_flows_of_a_change_wants_force(site):
         config = site.config(site.backends[:1], forward="ipip")
         site.balancer.apply(config)
         load.wait_round()
-        assert "tracked_flows" in refusal(
-            site, "apply", file_of(site, config | {"tracked_flows": 4096}))
+        site.balancer.apply(config | {"tracked_flows": 4096})
+        load.wait_round()
         config["services"][0]["flow_timeout"] = 0
         assert "flow_timeout" in refusal(site, "apply", file_of(site, config))
     assert load.failures == []

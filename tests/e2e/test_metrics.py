@@ -67,6 +67,7 @@ METRIC_OF = backend_metrics("backends") | backend_metrics("leaving") | {
     "pools.cluster.slots": "pool_cluster_slots",
     "flows.tracked.entries": "flow_table_entries", "flows.nat.entries": "flow_table_entries",
     "flows.tracked.size": "flow_table_capacity", "flows.nat.size": "flow_table_capacity",
+    "flows.tracked.bytes": "flow_table_bytes", "flows.nat.bytes": "flow_table_bytes",
     "ring_memory.bytes": "ring_memory_bytes", "ring_memory.in_arenas": "ring_arena_bytes",
     "ring_memory.arenas": "ring_arenas", "drops": "drops_total", "events": "events_total",
 }

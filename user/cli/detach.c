@@ -4,7 +4,7 @@
 #include "cli/remote.h"
 #include "controller/requests.h"
 #include "controller/saved.h"
-#include "dataplane/maps.h"
+#include "dataplane/instance.h"
 
 static json_t *detach_alone(GError **error)
 {

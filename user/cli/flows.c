@@ -211,8 +211,6 @@ static bool list(struct listing *listing, const struct names *names, GError **er
 	find_doors(listing, names->intent ? names->intent->config : NULL, labels);
 	if (opened)
 		list_tables(listing, tables);
-	for (enum table_kind kind = 0; kind < TABLE_KINDS; kind++)
-		table_close(&tables[kind]);
 	return opened;
 }
 

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "controller/saved.h"
+#include "dataplane/instance.h"
 
 struct names *names_open(const char *state_dir, GError **error)
 {

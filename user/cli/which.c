@@ -116,7 +116,6 @@ static json_t *answer_for_any_port(const struct names *names, const struct packe
 					  backend_json(names, service, walk.entry.state.backend),
 					  "port", ntohs(walk.entry.flow.source_port)));
 	}
-	table_close(&table);
 	return json_pack("{sn ss? so}", "backend", "service", service ? service->name : NULL,
 			 "flows", flows);
 }

@@ -14,6 +14,7 @@
 #include "controller/saved.h"
 #include "controller/sweep.h"
 #include "dataplane/fragmenter.h"
+#include "dataplane/instance.h"
 
 enum { REFRESH_DELAY_MICROSECONDS = 2000 };
 
@@ -76,6 +77,11 @@ static void network_changed(void *argument)
 	EACH_SERVER(server, &controller->servers)
 		server_start_check(server);
 	controller_notice(controller);
+}
+
+static void tables_are_due(void *controller)
+{
+	controller_refresh_soon(controller);
 }
 
 static bool adopt(struct controller *controller, GError **error)
@@ -141,6 +147,8 @@ static bool come_alive(struct controller *controller, GError **error)
 	controller->pacer = pacer_new(controller);
 	controller->network = network_new(controller->base, network_changed, controller, error);
 	if (!controller->network || !probes_start(controller, error) ||
+	    !(controller->resizer = resizer_new(controller->base, controller->dataplane,
+						tables_are_due, controller, error)) ||
 	    !(controller->fragmenter = fragmenter_new(controller->base, controller->dataplane,
 						      controller->sender, error)))
 		return false;
@@ -177,6 +185,7 @@ void controller_free(struct controller *controller)
 	changes_free(controller->changes);
 	metrics_prune(controller, NULL);
 	fragmenter_free(controller->fragmenter);
+	resizer_free(controller->resizer);
 	pacer_free(controller->pacer);
 	sweep_free(controller->sweep);
 	steering_free(controller->steering);
@@ -187,8 +196,6 @@ void controller_free(struct controller *controller)
 	g_clear_pointer(&controller->prober, prober_free);
 	g_clear_pointer(&controller->network, network_free);
 	g_clear_pointer(&controller->host_ports, ports_free);
-	for (enum table_kind kind = 0; kind < TABLE_KINDS; kind++)
-		table_close(&controller->tables[kind]);
 	store_free(controller->store);
 	dataplane_close(controller->dataplane);
 	intent_free(controller->intent);

@@ -3,7 +3,7 @@
 
 #include "controller/steering.h"
 #include "dataplane/attach.h"
-#include "dataplane/flows.h"
+#include "dataplane/resizer.h"
 #include "net/ports.h"
 
 /* An interface that has, or is getting, our program. Its index here is its number in the root. */
@@ -38,6 +38,7 @@ struct controller {
 
 	struct dataplane *dataplane;
 	struct store *store;
+	struct resizer *resizer;
 	struct flow_table tables[TABLE_KINDS];
 	uint64_t entries[TABLE_KINDS]; /* that the last sweep found live */
 	struct port ports[INTERFACE_SLOTS];

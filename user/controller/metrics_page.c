@@ -84,8 +84,9 @@ static const struct metric metrics[] = {
 	{ DROP, "ringlb_drops_total", "Packets dropped." },
 	{ EVENT, "ringlb_events_total", "Flows opened or evicted, and packets treated specially." },
 	{ TABLE, "ringlb_flow_table_entries", "Flows in the table.", { "entries" } },
-	{ TABLE, "ringlb_flow_table_capacity", "Flows that it is sized for; 0 if it is not needed.",
+	{ TABLE, "ringlb_flow_table_capacity", "Flows that it can grow to; 0 if it is not needed.",
 	  { "size" } },
+	{ TABLE, "ringlb_flow_table_bytes", "Kernel memory that it takes now.", { "bytes" } },
 
 	{ INTERFACE, "ringlb_interface_info", "Its XDP mode.", { 0 }, one, { "mode" } },
 	{ INTERFACE, "ringlb_interface_attached", "1 if it has the program.", { "mode" }, is_attached },

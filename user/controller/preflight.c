@@ -140,29 +140,8 @@ static void find_service_breaks(const struct controller *controller, const struc
 	}
 }
 
-static bool is_resized_in_use(const struct controller *controller, enum table_kind kind,
-			      uint32_t flows)
-{
-	const struct flow_table *table = &controller->tables[kind];
-
-	if (!table->place.flows || table->place.flows == flows)
-		return false;
-	for (struct table_walk walk = { table, 0, UINT32_MAX, tick_now() }; table_next(&walk);)
-		if (entry_is_open(&walk.entry, kind, walk.now))
-			return true;
-	return false;
-}
-
 void find_breaks(const struct controller *controller, const struct config *config, json_t *result)
 {
 	for (guint i = 0; i < config->services->len; i++)
 		find_service_breaks(controller, config->services->pdata[i], result);
-	if (is_resized_in_use(controller, TABLE_NAT, config->settings->nat_flows))
-		json_add_line(result, "breaks",
-			      "changing `nat: flows` empties the table, which breaks the open NAT "
-			      "connections");
-	if (is_resized_in_use(controller, TABLE_TRACKED, config->settings->tracked_flows))
-		json_add_line(result, "breaks",
-			      "changing `tracked_flows` empties the table, which breaks the "
-			      "connections that it holds");
 }

@@ -50,7 +50,8 @@ struct steering *prepare(struct controller *controller, const struct intent *int
 	return compile(controller, intent, COMPILE_LIVE, draft, error);
 }
 
-uint32_t flows_needed(const struct steering *steering, enum table_kind kind)
+/* The most flows that a table of that kind may hold; 0 if the steering needs none. */
+static uint32_t flows_needed(const struct steering *steering, enum table_kind kind)
 {
 	const struct settings *settings = steering->config->settings;
 
@@ -64,27 +65,24 @@ uint32_t flows_needed(const struct steering *steering, enum table_kind kind)
 	return 0;
 }
 
-static bool choose_tables(struct controller *controller, const struct steering *steering,
-			  struct flow_table *tables, GError **error)
+static bool place_tables(struct controller *controller, const struct steering *steering,
+			 struct root *root, GError **error)
 {
-	for (enum table_kind kind = 0; kind < TABLE_KINDS; kind++) {
-		uint32_t flows = flows_needed(steering, kind);
-
-		if (flows == controller->tables[kind].place.flows)
-			tables[kind] = controller->tables[kind];
-		else if (flows &&
-			 !table_create(controller->dataplane, kind, flows, &tables[kind], error))
-			return false;
-	}
-	return true;
+	return resizer_place(controller->resizer, TABLE_TRACKED,
+			     flows_needed(steering, TABLE_TRACKED), &root->tracked, error) &&
+	       resizer_place(controller->resizer, TABLE_NAT, flows_needed(steering, TABLE_NAT),
+			     &root->nat.table, error);
 }
 
-/* Closes those of `losers` that `winners` does not share. */
-static void drop_tables(struct flow_table *losers, const struct flow_table *winners)
+static void follow_tables(struct controller *controller)
 {
-	for (enum table_kind kind = 0; kind < TABLE_KINDS; kind++)
-		if (losers[kind].mapping.memory != winners[kind].mapping.memory)
-			table_close(&losers[kind]);
+	for (enum table_kind kind = 0; kind < TABLE_KINDS; kind++) {
+		if (!memcmp(&controller->tables[kind].place,
+			    table_live(controller->dataplane, kind), sizeof(struct table_place)))
+			continue;
+		table_open(controller->dataplane, kind, &controller->tables[kind], NULL);
+		sweep_restart(controller->sweep);
+	}
 }
 
 static bool has_local_backend(const struct controller *controller)
@@ -181,23 +179,20 @@ static bool save_and_swap(struct controller *controller, const struct intent *ne
 bool publish(struct controller *controller, struct steering *steering, struct intent **next,
 	     GError **error)
 {
-	struct flow_table tables[TABLE_KINDS] = { 0 };
 	struct root *root = steering ? dataplane_spare(controller->dataplane, error) : NULL;
 	bool restores = root && flows_needed(steering, TABLE_NAT) && has_local_backend(controller);
-	bool done = root && choose_tables(controller, steering, tables, error) &&
-		    write_root(controller, steering, tables, root, error) &&
+	bool done = root && place_tables(controller, steering, root, error) &&
+		    write_root(controller, steering, root, error) &&
 		    (!restores || interfaces_restore(controller, true, error)) &&
 		    save_and_swap(controller, next ? *next : NULL, error);
 
 	__atomic_store_n(&controller->dataplane->shared->settling_until, 0, __ATOMIC_SEQ_CST);
 	controller->untidy = true;
 	if (!done) {
-		drop_tables(tables, controller->tables);
 		steering_free(steering);
 		return false;
 	}
-	drop_tables(controller->tables, tables);
-	memcpy(controller->tables, tables, sizeof(tables));
+	follow_tables(controller);
 	if (next) {
 		intent_free(controller->intent);
 		controller->intent = g_steal_pointer(next);

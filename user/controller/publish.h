@@ -18,8 +18,6 @@ bool publish(struct controller *controller, struct steering *steering, struct in
 /* What a swap leaves to do, which a command need not wait for. It must follow publish() before the
  * event loop goes on. */
 void follow_up(struct controller *controller);
-/* Whether the steering needs a table of that kind, and for how many flows. */
-uint32_t flows_needed(const struct steering *steering, enum table_kind kind);
 /* Frees what no packet can reach any more. Older kernels make that slow, so it follows the reply.
  */
 void tidy_up(struct controller *controller);

@@ -296,15 +296,13 @@ static bool lay_out_rings(struct writer *writer, GError **error)
 	return store_lay_out(store, writer->root, error);
 }
 
-bool write_root(struct controller *controller, const struct steering *steering,
-		const struct flow_table *tables, struct root *root, GError **error)
+bool write_root(struct controller *controller, const struct steering *steering, struct root *root,
+		GError **error)
 {
 	struct writer writer = { controller, steering, controller->dataplane->root, root };
 
 	if (!lay_out_rings(&writer, error))
 		return false;
-	root->tracked = tables[TABLE_TRACKED].place;
-	root->nat.table = tables[TABLE_NAT].place;
 	root->source_count = writer.live ? writer.live->source_count : 0;
 	if (writer.live)
 		memcpy(root->nat.sources, writer.live->nat.sources, sizeof(root->nat.sources));
@@ -315,5 +313,6 @@ bool write_root(struct controller *controller, const struct steering *steering,
 	write_listeners(&writer);
 	choose_sources(&writer);
 	return draft_end(&writer.draft, error) &&
-	       (!root->nat.table.buckets || choose_ports(&writer, error));
+	       counters_reserve(controller->dataplane, root, error) &&
+	       (!root->nat.table.array_count || choose_ports(&writer, error));
 }

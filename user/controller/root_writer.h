@@ -3,9 +3,9 @@
 
 #include "controller/controller.h"
 
-/* `tables` are those that the root is to use. */
-bool write_root(struct controller *controller, const struct steering *steering,
-		const struct flow_table *tables, struct root *root, GError **error);
+/* The root has the places of its flow tables already. */
+bool write_root(struct controller *controller, const struct steering *steering, struct root *root,
+		GError **error);
 
 /* The counters of the service of that name in the live root, or SERVICE_SLOTS. Many look-ups should
  * share the table that service_slots() makes. */

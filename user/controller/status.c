@@ -328,8 +328,9 @@ static void report_counters(const struct controller *controller, json_t *report)
 		    count(count_events(controller->dataplane, event)));
 	for (enum table_kind kind = 0; kind < TABLE_KINDS; kind++)
 		set(flows, tables[kind],
-		    json_pack("{so so}", "entries", count(controller->entries[kind]), "size",
-			      count(controller->tables[kind].place.flows)));
+		    json_pack("{so so so}", "entries", count(controller->entries[kind]), "size",
+			      count(controller->tables[kind].place.limit), "bytes",
+			      count(table_bytes(&controller->tables[kind]))));
 	set(report, "drops", drops);
 	set(report, "events", events);
 	set(report, "flows", flows);
@@ -367,6 +368,8 @@ static void report_controller(const struct controller *controller, json_t *repor
 	if (controller->refresh_error)
 		json_add_line(report, "problems", "health and next hops are not taking effect: %s",
 			      controller->refresh_error);
+	if (controller->resizer && resizer_error(controller->resizer))
+		json_add_line(report, "problems", "%s", resizer_error(controller->resizer));
 	if (quiet_since(controller) && quiet_since(controller) + TICKS(10) > tick_now())
 		json_add_line(report, "problems",
 			      "the table of tracked flows is full, so changes cannot settle; raise "

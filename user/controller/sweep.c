@@ -172,7 +172,7 @@ static void slice(evutil_socket_t fd, short what, void *argument)
 	     table_next(&walk);)
 		visit(sweep, &walk);
 	sweep->bucket += SLICE_BUCKETS;
-	if (sweep->bucket >= table->place.buckets) {
+	if (sweep->bucket >= table_buckets(table)) {
 		sweep->bucket = 0;
 		sweep->kind++;
 	}
@@ -203,6 +203,15 @@ void sweep_now(struct sweep *sweep)
 {
 	sweep->again = true;
 	wake_after(sweep, 0);
+}
+
+void sweep_restart(struct sweep *sweep)
+{
+	if (!sweep->running)
+		return;
+	EACH_SERVER(server, &sweep->controller->servers)
+		server->flows_counted = 0;
+	sweep->running = false;
 }
 
 void sweep_soon(struct sweep *sweep)

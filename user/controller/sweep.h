@@ -9,6 +9,8 @@ struct sweep *sweep_new(struct controller *controller);
 void sweep_free(struct sweep *sweep);
 /* Starts one as soon as the one under way, if any, has ended. */
 void sweep_now(struct sweep *sweep);
+/* A table's buckets are numbered differently now, so the sweep under way starts over. */
+void sweep_restart(struct sweep *sweep);
 /* Somebody is waiting for fresh counts. */
 void sweep_soon(struct sweep *sweep);
 

@@ -9,55 +9,123 @@
 const struct counter_name drop_names[DROP_COUNT] = { DROP_REASONS(DROP_NAME) };
 const struct counter_name event_names[EVENT_COUNT] = { EVENTS(EVENT_NAME) };
 
-/* Of a counter in the first CPU's entry. */
-static uint64_t sum(const struct dataplane *dataplane, const __u64 *first)
+static uint64_t load(const __u64 *counter)
 {
-	uint64_t total = 0;
-
-	for (uint32_t cpu = 0; cpu < dataplane->cpu_count; cpu++)
-		total += __atomic_load_n(first + cpu * (sizeof(struct cpu) / sizeof(*first)),
-					 __ATOMIC_RELAXED);
-	return total;
-}
-
-static struct traffic sum_traffic(const struct dataplane *dataplane, const struct traffic *first)
-{
-	return (struct traffic){ sum(dataplane, &first->packets), sum(dataplane, &first->bytes) };
+	return __atomic_load_n(counter, __ATOMIC_RELAXED);
 }
 
 uint64_t count_drops(const struct dataplane *dataplane, enum drop_reason reason)
 {
-	return sum(dataplane, &dataplane->cpus->drops[reason]);
+	uint64_t total = 0;
+
+	for (uint32_t cpu = 0; cpu < dataplane->cpu_count; cpu++)
+		total += load(&dataplane->cpus[cpu].drops[reason]);
+	return total;
 }
 
 uint64_t count_events(const struct dataplane *dataplane, enum event_kind event)
 {
-	return sum(dataplane, &dataplane->cpus->events[event]);
+	uint64_t total = 0;
+
+	for (uint32_t cpu = 0; cpu < dataplane->cpu_count; cpu++)
+		total += load(&dataplane->cpus[cpu].events[event]);
+	return total;
+}
+
+enum { PLACES = 2 };
+
+/* Finds where a CPU keeps a counter: in struct cpu, in a page, or in both. Returns how many. */
+static int find_counter(const struct dataplane *dataplane, uint32_t cpu, uint32_t counter,
+			struct traffic *places[PLACES])
+{
+	struct counter_page *pages = dataplane->counter_pages[counter / PAGE_COUNTERS].memory;
+	int count = 0;
+
+	if (counter < SERVICE_COUNTER(INLINE_SERVICES, 0))
+		places[count++] = &dataplane->cpus[cpu].services[counter / 2][counter % 2];
+	else if (counter >= BACKEND_COUNTER(0) && counter < BACKEND_COUNTER(INLINE_BACKENDS))
+		places[count++] = &dataplane->cpus[cpu].backends[counter - BACKEND_COUNTER(0)];
+	if (pages)
+		places[count++] = &pages[cpu].counters[counter % PAGE_COUNTERS];
+	return count;
+}
+
+static struct traffic sum(const struct dataplane *dataplane, uint32_t counter)
+{
+	struct traffic total = { 0 }, *places[PLACES];
+
+	for (uint32_t cpu = 0; cpu < dataplane->cpu_count; cpu++) {
+		for (int i = find_counter(dataplane, cpu, counter, places); i--;) {
+			total.packets += load(&places[i]->packets);
+			total.bytes += load(&places[i]->bytes);
+		}
+	}
+	return total;
 }
 
 struct service_traffic count_service(const struct dataplane *dataplane, uint32_t service)
 {
-	const struct service_traffic *first = &dataplane->cpus->services[service];
-
-	return (struct service_traffic){ sum_traffic(dataplane, &first->requests),
-					 sum_traffic(dataplane, &first->replies) };
+	return (struct service_traffic){ sum(dataplane, SERVICE_COUNTER(service, REQUESTS)),
+					 sum(dataplane, SERVICE_COUNTER(service, REPLIES)) };
 }
 
 struct traffic count_backend(const struct dataplane *dataplane, uint32_t backend)
 {
-	return sum_traffic(dataplane, &dataplane->cpus->backends[backend]);
+	return sum(dataplane, BACKEND_COUNTER(backend));
+}
+
+void counter_set(struct dataplane *dataplane, uint32_t counter, struct traffic value)
+{
+	struct traffic *places[PLACES];
+
+	for (uint32_t cpu = 0; cpu < dataplane->cpu_count; cpu++) {
+		for (int i = find_counter(dataplane, cpu, counter, places); i--;) {
+			*places[i] = value;
+			value = (struct traffic){ 0 };
+		}
+	}
 }
 
 void clear_service_counters(struct dataplane *dataplane, uint32_t service)
 {
-	for (uint32_t cpu = 0; cpu < dataplane->cpu_count; cpu++)
-		dataplane->cpus[cpu].services[service] = (struct service_traffic){ 0 };
+	counter_set(dataplane, SERVICE_COUNTER(service, REQUESTS), (struct traffic){ 0 });
+	counter_set(dataplane, SERVICE_COUNTER(service, REPLIES), (struct traffic){ 0 });
 }
 
 void clear_backend_counters(struct dataplane *dataplane, uint32_t backend)
 {
-	for (uint32_t cpu = 0; cpu < dataplane->cpu_count; cpu++)
-		dataplane->cpus[cpu].backends[backend] = (struct traffic){ 0 };
+	counter_set(dataplane, BACKEND_COUNTER(backend), (struct traffic){ 0 });
+}
+
+static bool add_page(struct dataplane *dataplane, uint32_t counter, GError **error)
+{
+	uint32_t number = counter / PAGE_COUNTERS;
+	struct mapping *page = &dataplane->counter_pages[number];
+
+	if (page->memory ||
+	    (counter_page_create(page, error) &&
+	     mapping_install(page, dataplane->maps[MAP_COUNTER_PAGES], number, error)))
+		return true;
+	mapping_close(page);
+	return false;
+}
+
+bool counters_reserve(struct dataplane *dataplane, struct root *root, GError **error)
+{
+	bool paged = false;
+
+	for (struct rule *rule = root->rules + 1; rule < root->rules + root->rule_count; rule++) {
+		if (rule->service < INLINE_SERVICES && root->backend_count <= INLINE_BACKENDS)
+			continue;
+		rule->flags |= RULE_PAGED_COUNTERS;
+		paged = true;
+		if (!add_page(dataplane, SERVICE_COUNTER(rule->service, REQUESTS), error))
+			return false;
+	}
+	for (uint32_t backend = 0; paged && backend < root->backend_count; backend += PAGE_COUNTERS)
+		if (!add_page(dataplane, BACKEND_COUNTER(backend), error))
+			return false;
+	return true;
 }
 
 void hot_slots_each(const struct dataplane *dataplane,

@@ -14,6 +14,10 @@ uint64_t count_events(const struct dataplane *dataplane, enum event_kind event);
 struct service_traffic count_service(const struct dataplane *dataplane, uint32_t service);
 struct traffic count_backend(const struct dataplane *dataplane, uint32_t backend);
 
+/* Allocates the pages that a root which is not live yet needs, and has its rules use them. */
+bool counters_reserve(struct dataplane *dataplane, struct root *root, GError **error);
+/* For a SERVICE_COUNTER() or BACKEND_COUNTER() that no packet can reach. */
+void counter_set(struct dataplane *dataplane, uint32_t counter, struct traffic value);
 /* For a number that is about to be reused, and that no packet can reach. */
 void clear_service_counters(struct dataplane *dataplane, uint32_t service);
 void clear_backend_counters(struct dataplane *dataplane, uint32_t backend);

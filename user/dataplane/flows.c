@@ -4,73 +4,136 @@
 #include <netinet/in.h>
 #include <sys/random.h>
 
-static const struct table_place *place_of(const struct root *root, enum table_kind kind)
+const struct table_place *table_live(const struct dataplane *dataplane, enum table_kind kind)
 {
 	static const struct table_place none;
 
-	if (!root)
+	if (!dataplane->root)
 		return &none;
-	return kind == TABLE_NAT ? &root->nat.table : &root->tracked;
+	return kind == TABLE_NAT ? &dataplane->root->nat.table : &dataplane->root->tracked;
 }
 
-bool table_create(const struct dataplane *dataplane, enum table_kind kind, uint32_t flows,
-		  struct flow_table *table, GError **error)
-{
-	/* With eight words for each flow, the reply index costs a backend at most an eighth of its
-	 * ports. */
-	enum { REPLY_WORDS = 8, LEAST_REPLY_BUCKETS = 256 };
-	const struct table_place *live = place_of(dataplane->root, kind);
-	struct table_place place = {
-		.slot = 2 * kind + (live->buckets && live->slot == 2 * kind),
-		.buckets = (flows + FLOWS_PER_BUCKET - 1) / FLOWS_PER_BUCKET,
-		.reply_buckets = kind == TABLE_NAT ? MAX(flows / (REPLIES_PER_BUCKET / REPLY_WORDS),
-							 LEAST_REPLY_BUCKETS)
-						   : 0,
-		.flows = flows,
-	};
-
-	*table = (struct flow_table){ 0 };
-	if (getrandom(&place.seed, sizeof(place.seed), 0) != sizeof(place.seed))
-		return fail(error, "cannot get random bytes: %m");
-	if (!mapping_create(&table->mapping, kind == TABLE_NAT ? "ringlb_nat" : "ringlb_tracked",
-			    sizeof(union bucket), place.buckets + place.reply_buckets,
-			    BPF_F_INNER_MAP, error) ||
-	    !mapping_install(&table->mapping, dataplane->maps[MAP_TABLES], place.slot, error)) {
-		table_close(table);
-		return false;
-	}
-	table->place = place;
-	return true;
-}
-
-bool table_open(const struct dataplane *dataplane, enum table_kind kind, struct flow_table *table,
+bool table_open(struct dataplane *dataplane, enum table_kind kind, struct flow_table *table,
 		GError **error)
 {
-	const struct table_place *place = place_of(dataplane->root, kind);
+	*table = (struct flow_table){ *table_live(dataplane, kind) };
+	for (uint32_t i = 0; i < table->place.array_count; i++) {
+		const struct table_array *array = &table->place.arrays[i];
+		struct mapping *mapping = &dataplane->table_arrays[array->slot];
 
-	*table = (struct flow_table){ 0 };
-	if (place->buckets &&
-	    !mapping_open_inner(&table->mapping, dataplane->maps[MAP_TABLES], place->slot, error))
-		return false;
-	table->place = *place;
+		if (!mapping->memory &&
+		    !mapping_open_inner(mapping, dataplane->maps[MAP_TABLES], array->slot, error))
+			return false;
+		if (mapping->size < array->buckets * sizeof(union bucket))
+			return fail(error, "a flow table was resized just now; try again");
+		table->arrays[i] = mapping->memory;
+	}
 	return true;
 }
 
-void table_close(struct flow_table *table)
+static bool uses_slot(const struct table_place *place, uint32_t slot)
 {
-	mapping_close(&table->mapping);
-	*table = (struct flow_table){ 0 };
+	for (uint32_t i = 0; i < place->array_count; i++)
+		if (place->arrays[i].slot == slot)
+			return true;
+	return false;
 }
 
-void tables_collect(const struct dataplane *dataplane)
+/* With eight words for each flow, the reply index costs a backend at most an eighth of its ports.
+ */
+static uint32_t reply_buckets_for(uint32_t flows, const struct table_place *place)
 {
-	for (uint32_t slot = 0, id; slot < TABLE_SLOTS; slot++) {
-		const struct table_place *live = place_of(dataplane->root, slot / 2);
+	enum { REPLY_WORDS = 8, LEAST_REPLY_BUCKETS = 256 };
+	uint32_t step = place->array_count ? place->arrays[0].reply_buckets : 1;
+	uint32_t least = MAX(flows / (REPLIES_PER_BUCKET / REPLY_WORDS), LEAST_REPLY_BUCKETS);
 
-		if ((!live->buckets || live->slot != slot) &&
-		    !bpf_map_lookup_elem(dataplane->maps[MAP_TABLES], &slot, &id))
+	return (least + step - 1) / step * step;
+}
+
+bool table_add_array(struct dataplane *dataplane, enum table_kind kind, uint32_t flows,
+		     struct table_place *place, GError **error)
+{
+	struct table_array array = { table_first_slot(kind),
+				     (flows + FLOWS_PER_BUCKET - 1) / FLOWS_PER_BUCKET,
+				     kind == TABLE_NAT ? reply_buckets_for(flows, place) : 0,
+				     flows };
+
+	while (uses_slot(table_live(dataplane, kind), array.slot))
+		array.slot++;
+	if (!place->array_count &&
+	    getrandom(&place->seed, sizeof(place->seed), 0) != sizeof(place->seed))
+		return fail(error, "cannot get random bytes: %m");
+
+	struct mapping *mapping = &dataplane->table_arrays[array.slot];
+
+	mapping_close(mapping);
+	if (!mapping_create(mapping, kind == TABLE_NAT ? "ringlb_nat" : "ringlb_tracked",
+			    sizeof(union bucket), array.buckets + array.reply_buckets,
+			    BPF_F_INNER_MAP, error) ||
+	    !mapping_install(mapping, dataplane->maps[MAP_TABLES], array.slot, error)) {
+		mapping_close(mapping);
+		return false;
+	}
+	memmove(place->arrays + 1, place->arrays, place->array_count++ * sizeof(array));
+	place->arrays[0] = array;
+	return true;
+}
+
+void tables_collect(struct dataplane *dataplane)
+{
+	for (uint32_t slot = 0; slot < TABLE_SLOTS; slot++) {
+		if (uses_slot(table_live(dataplane, slot / SLOTS_PER_KIND), slot))
+			continue;
+		mapping_close(&dataplane->table_arrays[slot]);
+		if (inner_map_id(dataplane->maps[MAP_TABLES], slot))
 			bpf_map_delete_elem(dataplane->maps[MAP_TABLES], &slot);
 	}
+}
+
+uint32_t table_buckets(const struct flow_table *table)
+{
+	uint32_t count = 0;
+
+	for (uint32_t i = 0; i < table->place.array_count; i++)
+		count += table->place.arrays[i].buckets;
+	return count;
+}
+
+uint64_t table_bytes(const struct flow_table *table)
+{
+	uint64_t count = table_buckets(table);
+
+	for (uint32_t i = 0; i < table->place.array_count; i++)
+		count += table->place.arrays[i].reply_buckets;
+	return count * sizeof(union bucket);
+}
+
+uint64_t table_estimate(const struct flow_table *table)
+{
+	enum { SAMPLE = 32 };
+	uint32_t end = 0, now = tick_now();
+	uint64_t total = 0;
+
+	/* The sample is each array's last buckets, whose entries are moved last. */
+	for (uint32_t i = table->place.array_count; i--;) {
+		uint32_t buckets = table->place.arrays[i].buckets, sample = MIN(buckets, SAMPLE);
+		uint64_t count = 0;
+
+		end += buckets;
+		for (struct table_walk walk = { table, end - sample, end, now }; table_next(&walk);)
+			count++;
+		total += count * buckets / sample;
+	}
+	return total;
+}
+
+/* NULL past the last. */
+static union bucket *bucket_numbered(const struct flow_table *table, uint32_t number)
+{
+	for (uint32_t i = table->place.array_count; i--; number -= table->place.arrays[i].buckets)
+		if (number < table->place.arrays[i].buckets)
+			return &table->arrays[i][number];
+	return NULL;
 }
 
 static bool copy_if_live(struct table_walk *walk, struct entry *live)
@@ -89,12 +152,9 @@ static bool copy_if_live(struct table_walk *walk, struct entry *live)
 
 bool table_next(struct table_walk *walk)
 {
-	union bucket *buckets = walk->table->mapping.memory;
-
-	for (; walk->bucket < MIN(walk->end, walk->table->place.buckets);
+	for (union bucket *bucket;
+	     walk->bucket < walk->end && (bucket = bucket_numbered(walk->table, walk->bucket));
 	     walk->bucket++, walk->way = 0) {
-		union bucket *bucket = &buckets[walk->bucket];
-
 		while (walk->way < BUCKET_WAYS) {
 			uint32_t way = walk->way++;
 

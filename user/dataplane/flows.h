@@ -4,23 +4,38 @@
 #include "dataplane/maps.h"
 #include "table.h"
 
-enum table_kind { TABLE_TRACKED, TABLE_NAT, TABLE_KINDS };
-
-/* All zeroes is no table. */
+/* A view of one table. Its memory belongs to the dataplane. All zeroes is no table. */
 struct flow_table {
-	struct mapping mapping;
 	struct table_place place;
+	union bucket *arrays[TABLE_ARRAYS];
 };
 
-/* An empty table, in a slot that the live root does not use. */
-bool table_create(const struct dataplane *dataplane, enum table_kind kind, uint32_t flows,
-		  struct flow_table *table, GError **error);
-/* The live root's, which may be none. */
-bool table_open(const struct dataplane *dataplane, enum table_kind kind, struct flow_table *table,
+/* Each kind of table has slots of its own in the map of tables. */
+enum { SLOTS_PER_KIND = TABLE_SLOTS / TABLE_KINDS };
+
+static inline uint32_t table_first_slot(enum table_kind kind)
+{
+	return kind * SLOTS_PER_KIND;
+}
+
+/* The place of the live root's table, which may be none. */
+const struct table_place *table_live(const struct dataplane *dataplane, enum table_kind kind);
+/* A view of that table. */
+bool table_open(struct dataplane *dataplane, enum table_kind kind, struct flow_table *table,
 		GError **error);
-void table_close(struct flow_table *table);
-/* Frees the tables that the live root does not use. */
-void tables_collect(const struct dataplane *dataplane);
+/* Puts an empty array in front of those of `place`, which is for a root that is not live yet. */
+bool table_add_array(struct dataplane *dataplane, enum table_kind kind, uint32_t flows,
+		     struct table_place *place, GError **error);
+/* Frees the arrays that the live root does not use. */
+void tables_collect(struct dataplane *dataplane);
+
+/* Of all its arrays. Walks number them from the oldest array to the newest, so that they miss no
+ * entry that is moved meanwhile. They may meet such an entry twice. */
+uint32_t table_buckets(const struct flow_table *table);
+/* The number of live entries, from a sample of buckets. */
+uint64_t table_estimate(const struct flow_table *table);
+/* The kernel memory that it takes. */
+uint64_t table_bytes(const struct flow_table *table);
 
 /* Walks live entries: for (struct table_walk w = { table, from, to, now }; table_next(&w);) ... */
 struct table_walk {

@@ -1,8 +1,6 @@
 #include "dataplane/maps.h"
 
 #include <bpf/bpf.h>
-#include <errno.h>
-#include <net/if.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -11,13 +9,15 @@
 #include "table.h"
 
 const char *const map_names[MAP_COUNT] = {
-	[MAP_ROOTS] = "roots",	 [MAP_ARENAS] = "arenas",	[MAP_TABLES] = "tables",
-	[MAP_CPUS] = "cpus",	 [MAP_STATE] = "shared",	[MAP_HOT_SLOTS] = "hot_slots",
-	[MAP_TRACES] = "traces", [MAP_DATAGRAMS] = "datagrams", [MAP_OVERSIZED] = "oversized",
+	[MAP_ROOTS] = "roots",	       [MAP_ARENAS] = "arenas",
+	[MAP_TABLES] = "tables",       [MAP_CPUS] = "cpus",
+	[MAP_STATE] = "shared",	       [MAP_HOT_SLOTS] = "hot_slots",
+	[MAP_TRACES] = "traces",       [MAP_DATAGRAMS] = "datagrams",
+	[MAP_OVERSIZED] = "oversized", [MAP_COUNTER_PAGES] = "counter_pages",
+	[MAP_NEW_FLOWS] = "new_flows",
 };
 
-/* Takes the descriptor, also if it fails. */
-static bool mapping_open(struct mapping *mapping, int fd, GError **error)
+bool mapping_open(struct mapping *mapping, int fd, GError **error)
 {
 	struct bpf_map_info info = { 0 };
 	uint32_t info_size = sizeof(info);
@@ -50,13 +50,16 @@ bool mapping_create(struct mapping *mapping, const char *name, size_t value_size
 	return mapping_open(mapping, fd, error);
 }
 
-bool mapping_open_inner(struct mapping *mapping, int outer, uint32_t slot, GError **error)
+uint32_t inner_map_id(int outer, uint32_t slot)
 {
 	uint32_t id;
 
-	return mapping_open(mapping,
-			    bpf_map_lookup_elem(outer, &slot, &id) ? -1 : bpf_map_get_fd_by_id(id),
-			    error);
+	return bpf_map_lookup_elem(outer, &slot, &id) ? 0 : id;
+}
+
+bool mapping_open_inner(struct mapping *mapping, int outer, uint32_t slot, GError **error)
+{
+	return mapping_open(mapping, bpf_map_get_fd_by_id(inner_map_id(outer, slot)), error);
 }
 
 bool mapping_install(const struct mapping *mapping, int outer, uint32_t slot, GError **error)
@@ -74,28 +77,15 @@ void mapping_close(struct mapping *mapping)
 	*mapping = (struct mapping){ 0 };
 }
 
+bool counter_page_create(struct mapping *page, GError **error)
+{
+	return mapping_create(page, "ringlb_counters", sizeof(struct counter_page),
+			      libbpf_num_possible_cpus(), 0, error);
+}
+
 uint64_t name_hash(const char *name)
 {
 	return XXH64(name, strlen(name), 0) | 1;
-}
-
-uint64_t instance_of(const char *state_dir)
-{
-	g_autofree char *real = realpath(state_dir, NULL);
-	g_autofree char *absolute = g_canonicalize_filename(state_dir, NULL);
-
-	return name_hash(real ? real : absolute);
-}
-
-uint64_t instance_of_program(int program)
-{
-	struct mapping shared = { 0 };
-	uint64_t instance = 0;
-
-	if (mapping_open(&shared, attach_find_map(program, map_names[MAP_STATE]), NULL))
-		instance = ((const struct shared *)shared.memory)->instance;
-	mapping_close(&shared);
-	return instance;
 }
 
 void dataplane_close(struct dataplane *dataplane)
@@ -106,6 +96,10 @@ void dataplane_close(struct dataplane *dataplane)
 	mapping_close(&dataplane->shared_mapping);
 	mapping_close(&dataplane->live);
 	mapping_close(&dataplane->spare);
+	for (int i = 0; i < COUNTER_PAGES; i++)
+		mapping_close(&dataplane->counter_pages[i]);
+	for (int i = 0; i < TABLE_SLOTS; i++)
+		mapping_close(&dataplane->table_arrays[i]);
 	for (int i = 0; i < MAP_COUNT; i++)
 		if (dataplane->maps[i] >= 0)
 			close(dataplane->maps[i]);
@@ -135,7 +129,16 @@ struct dataplane *dataplane_create(uint64_t instance, GError **error)
 	bpf_object__for_each_program(program, skeleton->obj)
 		bpf_program__set_autoload(program, false);
 	bpf_map__set_max_entries(skeleton->maps.cpus, libbpf_num_possible_cpus() + 1);
-	if (!load_object(skeleton->obj, error))
+
+	/* libbpf 1.1 cannot resize the model of an inner map, so it gets a real one. */
+	struct mapping model = { 0 };
+	bool loaded = counter_page_create(&model, error) &&
+		      (!bpf_map__set_inner_map_fd(skeleton->maps.counter_pages, model.fd) ||
+		       fail(error, "cannot describe the counters' map: %m")) &&
+		      load_object(skeleton->obj, error);
+
+	mapping_close(&model);
+	if (!loaded)
 		return NULL;
 
 	g_autoptr(Dataplane) dataplane = g_new0(struct dataplane, 1);
@@ -150,106 +153,28 @@ struct dataplane *dataplane_create(uint64_t instance, GError **error)
 	return g_steal_pointer(&dataplane);
 }
 
-static struct dataplane *open_through(int program, GError **error)
+/* Leaves the mapping closed if the slot is empty. */
+static bool open_if_present(struct mapping *mapping, int outer, uint32_t slot, GError **error)
+{
+	return !inner_map_id(outer, slot) || mapping_open_inner(mapping, outer, slot, error);
+}
+
+struct dataplane *dataplane_of_program(int program, GError **error)
 {
 	g_autoptr(Dataplane) dataplane = g_new0(struct dataplane, 1);
-	uint32_t zero = 0, id;
 
 	for (int i = 0; i < MAP_COUNT; i++)
 		dataplane->maps[i] = attach_find_map(program, map_names[i]);
-	if (!map_memory(dataplane, error))
+	if (!map_memory(dataplane, error) ||
+	    !open_if_present(&dataplane->live, dataplane->maps[MAP_ROOTS], 0, error))
 		return NULL;
-	if (dataplane->shared->version != LAYOUT_VERSION) {
-		fail(error,
-		     "the attached program has map layout %llu and this binary reads layout %d; "
-		     "use the "
-		     "ringlb that attached it, or run `ringlb detach`",
-		     dataplane->shared->version, LAYOUT_VERSION);
-		return NULL;
-	}
+	for (uint32_t page = 0; page < COUNTER_PAGES; page++)
+		if (!open_if_present(&dataplane->counter_pages[page],
+				     dataplane->maps[MAP_COUNTER_PAGES], page, error))
+			return NULL;
 	dataplane->instance = dataplane->shared->instance;
-	if (!bpf_map_lookup_elem(dataplane->maps[MAP_ROOTS], &zero, &id) &&
-	    !mapping_open_inner(&dataplane->live, dataplane->maps[MAP_ROOTS], 0, error))
-		return NULL;
 	dataplane->root = dataplane->live.memory;
 	return g_steal_pointer(&dataplane);
-}
-
-/* Returns the program if it is the instance's, and closes it if not. */
-static int keep_if_ours(int program, uint64_t instance)
-{
-	if (program < 0 || instance_of_program(program) == instance)
-		return program;
-	close(program);
-	return -1;
-}
-
-static int find_on_interfaces(uint64_t instance)
-{
-	struct if_nameindex *links = if_nameindex();
-	int program = -1;
-
-	for (struct if_nameindex *link = links; link && link->if_index && program < 0; link++)
-		program = keep_if_ours(attach_query(BALANCER_PROGRAM, (int)link->if_index, NULL),
-				       instance);
-	if (links)
-		if_freenameindex(links);
-	return program;
-}
-
-/* The newest, since a program outlives its interface by a moment. */
-static int find_anywhere(uint64_t instance)
-{
-	int newest = -1;
-
-	for (uint32_t id = 0; !bpf_prog_get_next_id(id, &id);) {
-		struct bpf_prog_info info = { 0 };
-		uint32_t size = sizeof(info);
-		int program = bpf_prog_get_fd_by_id(id);
-		bool balancer = program >= 0 && !bpf_obj_get_info_by_fd(program, &info, &size) &&
-				!strcmp(info.name, BALANCER_PROGRAM);
-
-		if (!balancer && program >= 0)
-			close(program);
-		if (balancer && keep_if_ours(program, instance) >= 0) {
-			if (newest >= 0)
-				close(newest);
-			newest = program;
-		}
-	}
-	return newest;
-}
-
-bool dataplane_find(uint64_t instance, bool anywhere, struct dataplane **found, GError **error)
-{
-	uint32_t id;
-
-	*found = NULL;
-	if (bpf_prog_get_next_id(0, &id) && errno != ENOENT)
-		return fail(error, "the kernel refuses BPF: %m; run this as root");
-
-	int program = find_on_interfaces(instance);
-
-	if (program < 0 && anywhere)
-		program = find_anywhere(instance);
-	if (program < 0)
-		return true;
-	*found = open_through(program, error);
-	close(program);
-	return *found;
-}
-
-struct dataplane *dataplane_open(const char *state_dir, GError **error)
-{
-	struct dataplane *dataplane;
-
-	if (!dataplane_find(instance_of(state_dir), true, &dataplane, error))
-		return NULL;
-	if (dataplane && dataplane->root)
-		return dataplane;
-	dataplane_close(dataplane);
-	fail(error, "nothing is forwarding for %s; start it with `ringlb run CONFIG`", state_dir);
-	return NULL;
 }
 
 struct root *dataplane_spare(struct dataplane *dataplane, GError **error)

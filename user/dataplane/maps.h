@@ -17,6 +17,8 @@ enum map_id {
 	MAP_TRACES,
 	MAP_DATAGRAMS,
 	MAP_OVERSIZED,
+	MAP_COUNTER_PAGES,
+	MAP_NEW_FLOWS,
 	MAP_COUNT,
 };
 
@@ -31,11 +33,17 @@ struct mapping {
 
 bool mapping_create(struct mapping *mapping, const char *name, size_t value_size, uint32_t entries,
 		    uint32_t flags, GError **error);
+/* Takes the descriptor, also if it fails. */
+bool mapping_open(struct mapping *mapping, int fd, GError **error);
+/* The ID of the map in a slot of a map of maps, or 0. */
+uint32_t inner_map_id(int outer, uint32_t slot);
 /* The map in a slot of a map of maps. */
 bool mapping_open_inner(struct mapping *mapping, int outer, uint32_t slot, GError **error);
 /* Returns once no packet can be using what was in the slot before. */
 bool mapping_install(const struct mapping *mapping, int outer, uint32_t slot, GError **error);
 void mapping_close(struct mapping *mapping);
+/* A struct counter_page for each CPU. */
+bool counter_page_create(struct mapping *page, GError **error);
 
 struct dataplane {
 	uint64_t instance;
@@ -44,20 +52,14 @@ struct dataplane {
 	uint32_t cpu_count; /* not counting the controller's own entry */
 	struct shared *shared;
 	const struct root *root; /* the live one; NULL before the first swap */
+	bool converted; /* from an earlier release's maps, which packets may still be using */
 	struct mapping cpus_mapping, shared_mapping, live, spare;
+	struct mapping counter_pages[COUNTER_PAGES], table_arrays[TABLE_SLOTS];
 };
 
-/* An instance is known by the path of its state folder. */
-uint64_t instance_of(const char *state_dir);
-/* The instance of an attached balancer program, or 0. */
-uint64_t instance_of_program(int program);
-
 struct dataplane *dataplane_create(uint64_t instance, GError **error);
-/* The instance's maps, if it has a program on one of this namespace's interfaces or, with
- * `anywhere`, at all. Sets *found to NULL if it has none. */
-bool dataplane_find(uint64_t instance, bool anywhere, struct dataplane **found, GError **error);
-/* For commands that only look: an error unless the instance is forwarding. */
-struct dataplane *dataplane_open(const char *state_dir, GError **error);
+/* The maps of an attached program, which must have this binary's layout. */
+struct dataplane *dataplane_of_program(int program, GError **error);
 void dataplane_close(struct dataplane *dataplane);
 typedef struct dataplane Dataplane;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Dataplane, dataplane_close)

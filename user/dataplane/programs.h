@@ -2,7 +2,7 @@
 #pragma once
 
 #include "dataplane/attach.h"
-#include "dataplane/maps.h"
+#include "dataplane/instance.h"
 
 /* The instance whose program is on that interface, or 0. */
 uint64_t instance_on(int ifindex);

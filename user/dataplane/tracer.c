@@ -7,6 +7,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include "dataplane/instance.h"
 #include "table.h"
 
 enum { LEASE_TICKS = TICKS(2), CHECK_TICKS = TICKS(1), WAIT_MILLISECONDS = 50 };
@@ -63,6 +64,11 @@ struct tracer *tracer_new(const char *state_dir, trace_visitor *visit, void *use
 				   .visit = visit, .user = user };
 	if (!tracer->dataplane || !take_lock(tracer, error))
 		return NULL;
+	if (tracer->dataplane->converted) {
+		fail(error, "an earlier release's program is forwarding; restart the controller "
+			    "first");
+		return NULL;
+	}
 	tracer->events =
 		ring_buffer__new(tracer->dataplane->maps[MAP_TRACES], on_event, tracer, NULL);
 	if (!tracer->events) {

@@ -5,6 +5,7 @@
 #include "controller/compile.h"
 #include "controller/probes.h"
 #include "controller/publish.h"
+#include "dataplane/instance.h"
 
 enum { CLUSTER_SECONDS = 5, PROBE_SECONDS = 30, POLL_MICROSECONDS = 20000 };
 

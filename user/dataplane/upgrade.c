@@ -1,0 +1,182 @@
+#include "dataplane/upgrade.h"
+
+#include <unistd.h>
+
+#include "dataplane/attach.h"
+#include "dataplane/counters.h"
+#include "dataplane/flows.h"
+
+/* The released layout. What is given as bytes is the same today, and is copied as it is. */
+struct released_table {
+	struct table_array array; /* its only one; none if it has no buckets */
+	__u64 seed;
+};
+
+struct released_root {
+	__u32 listener_mask, source_count;
+	struct released_table tracked;
+	__u32 rule_count, backend_count, near_count, pad[5];
+	__u8 rules[1179648], listeners[2097152], backends[4194304], paths[131072], near[1048640];
+	__u8 interfaces[1024], macs[2048], ranges[262144], edges[1048576], services[65536];
+	struct {
+		struct released_table table;
+		__u32 port_count;
+		__u8 source_count[2], pad[2], source_choices[128], sources[4096], ports[131072];
+	} nat;
+};
+_Static_assert(sizeof(struct released_root) == 10165536, "as released");
+
+struct released_cpu {
+	__u8 scratch[296];
+	__u64 drops[32], events[32];
+	__u8 more_scratch[4504];
+	struct traffic counters[2 * 8192 + 131072]; /* numbered as today's are */
+};
+_Static_assert(sizeof(struct released_cpu) == 2364608, "as released");
+
+struct released_shared {
+	__u64 instance, version;
+	__u32 fragmenting_until, last_untracked;
+	__u8 tracing[56], cursors[16384];
+};
+
+#define COPY(to, from, member)                                                                     \
+	do {                                                                                       \
+		_Static_assert(sizeof((to)->member) == sizeof((from)->member),                     \
+			       "convert " #member);                                                \
+		memcpy(&(to)->member, &(from)->member, sizeof((to)->member));                      \
+	} while (0)
+
+/* The old program's maps. */
+typedef struct released {
+	int roots, tables;
+	struct mapping shared, cpus, root;
+} released;
+
+static void released_close(struct released *old)
+{
+	close(old->roots);
+	close(old->tables);
+	mapping_close(&old->shared);
+	mapping_close(&old->cpus);
+	mapping_close(&old->root);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(released, released_close)
+
+static bool share_map(struct dataplane *dataplane, int program, enum map_id map, GError **error)
+{
+	close(dataplane->maps[map]);
+	dataplane->maps[map] = attach_find_map(program, map_names[map]);
+	return dataplane->maps[map] >= 0 ||
+	       fail(error, "cannot open the attached program's map \"%s\"", map_names[map]);
+}
+
+static bool share_table(struct dataplane *dataplane, const struct released *old,
+			enum table_kind kind, struct root *root, GError **error)
+{
+	const struct released_root *old_root = old->root.memory;
+	struct released_table from = kind == TABLE_NAT ? old_root->nat.table : old_root->tracked;
+	uint32_t slot = table_first_slot(kind);
+	struct mapping *array = &dataplane->table_arrays[slot];
+
+	if (!from.array.buckets)
+		return true;
+	if (!mapping_open_inner(array, old->tables, from.array.slot, error))
+		return false;
+	from.array.slot = slot;
+	*(kind == TABLE_NAT ? &root->nat.table : &root->tracked) =
+		(struct table_place){ from.seed, 1, from.array.flows, { from.array } };
+	return mapping_install(array, dataplane->maps[MAP_TABLES], slot, error);
+}
+
+static void copy_root(struct root *root, const struct released_root *old)
+{
+	COPY(root, old, listener_mask);
+	COPY(root, old, source_count);
+	COPY(root, old, rule_count);
+	COPY(root, old, backend_count);
+	COPY(root, old, near_count);
+	COPY(root, old, rules);
+	COPY(root, old, listeners);
+	COPY(root, old, backends);
+	COPY(root, old, paths);
+	COPY(root, old, near);
+	COPY(root, old, interfaces);
+	COPY(root, old, macs);
+	COPY(root, old, ranges);
+	COPY(root, old, edges);
+	COPY(root, old, services);
+	COPY(root, old, nat.port_count);
+	COPY(root, old, nat.source_count);
+	COPY(root, old, nat.source_choices);
+	COPY(root, old, nat.sources);
+	COPY(root, old, nat.ports);
+}
+
+static void copy_counter(struct dataplane *dataplane, const struct released_cpu *cpus,
+			 uint32_t counter)
+{
+	struct traffic total = { 0 };
+
+	for (uint32_t cpu = 0; cpu < dataplane->cpu_count; cpu++) {
+		total.packets += cpus[cpu].counters[counter].packets;
+		total.bytes += cpus[cpu].counters[counter].bytes;
+	}
+	counter_set(dataplane, counter, total);
+}
+
+/* What the old program counts from now until it is replaced is lost. */
+static void copy_counters(struct dataplane *dataplane, const struct root *root,
+			  const struct released_cpu *cpus)
+{
+	for (uint32_t cpu = 0; cpu < dataplane->cpu_count; cpu++) {
+		COPY(&dataplane->cpus[cpu], &cpus[cpu], drops);
+		COPY(&dataplane->cpus[cpu], &cpus[cpu], events);
+	}
+	for (uint32_t service = 0; service < SERVICE_SLOTS; service++) {
+		if (!root->services[service])
+			continue;
+		copy_counter(dataplane, cpus, SERVICE_COUNTER(service, REQUESTS));
+		copy_counter(dataplane, cpus, SERVICE_COUNTER(service, REPLIES));
+	}
+	for (uint32_t backend = 0; backend < root->backend_count; backend++)
+		copy_counter(dataplane, cpus, BACKEND_COUNTER(backend));
+}
+
+static bool convert_root(struct dataplane *dataplane, struct released *old, GError **error)
+{
+	struct root *root = dataplane_spare(dataplane, error);
+
+	if (!root || !mapping_open_inner(&old->root, old->roots, 0, error))
+		return false;
+	copy_root(root, old->root.memory);
+	if (!share_table(dataplane, old, TABLE_TRACKED, root, error) ||
+	    !share_table(dataplane, old, TABLE_NAT, root, error) ||
+	    !counters_reserve(dataplane, root, error))
+		return false;
+	copy_counters(dataplane, root, old->cpus.memory);
+	return dataplane_swap(dataplane, error);
+}
+
+struct dataplane *dataplane_upgrade(int program, GError **error)
+{
+	g_auto(released) old = { attach_find_map(program, map_names[MAP_ROOTS]),
+				 attach_find_map(program, map_names[MAP_TABLES]) };
+
+	if (!mapping_open(&old.shared, attach_find_map(program, map_names[MAP_STATE]), error) ||
+	    !mapping_open(&old.cpus, attach_find_map(program, map_names[MAP_CPUS]), error))
+		return NULL;
+
+	const struct released_shared *shared = old.shared.memory;
+	g_autoptr(Dataplane) dataplane = dataplane_create(shared->instance, error);
+
+	if (!dataplane || !share_map(dataplane, program, MAP_ARENAS, error) ||
+	    !share_map(dataplane, program, MAP_HOT_SLOTS, error) ||
+	    !share_map(dataplane, program, MAP_DATAGRAMS, error) ||
+	    (inner_map_id(old.roots, 0) && !convert_root(dataplane, &old, error)))
+		return NULL;
+	COPY(dataplane->shared, shared, last_untracked);
+	COPY(dataplane->shared, shared, cursors);
+	dataplane->converted = true;
+	return g_steal_pointer(&dataplane);
+}
