@@ -19,8 +19,13 @@ INCLUDES = -D_GNU_SOURCE -DRINGLB_VERSION='"$(VERSION)"' -Iinclude -Iuser -isyst
 	$(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(LIBRARIES)))
 COMPILE = $(CC) -std=gnu11 -pthread $(WARNINGS) $(INCLUDES) $(CPPFLAGS) $(CFLAGS) -MMD -MP
 LDLIBS = -Wl,--as-needed $(shell pkg-config --libs $(LIBRARIES)) -pthread -lm
+# The machine that $(CC) compiles for, such as x86_64-linux-gnu, and the kernel's name for its CPU.
+TRIPLET = $(subst -pc-,-,$(subst -unknown-,-,$(shell $(CC) -dumpmachine)))
+CPU = $(firstword $(subst -, ,$(TRIPLET)))
+KERNEL_ARCH = $(patsubst x86_64,x86,$(patsubst aarch64,arm64,$(CPU)))
+# BPF programs see the kernel's and libbpf's headers, and none of the C library's.
 BPF_FLAGS = -target bpf -mcpu=v3 -O2 -g -ffreestanding $(WARNINGS) -Iinclude \
-	-isystem /usr/include/$(shell $(CLANG) -print-multiarch) -D__$(shell uname -m)__
+	-isystem bpf/libc -idirafter /usr/include/$(TRIPLET) -D__TARGET_ARCH_$(KERNEL_ARCH)
 
 SOURCES := $(wildcard user/*/*.c user/*/*/*.c)
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)

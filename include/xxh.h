@@ -7,12 +7,9 @@
 #ifdef __bpf__
 /* Inlined all the way down, a hash of a fixed length has no loop, branch or call left in it. */
 #include <stdlib.h>
-#include <string.h>
 #define XXH_NO_XXH3
 #pragma clang attribute push(__attribute__((always_inline)), apply_to = function)
-#define memcpy __builtin_memcpy
 #include <xxhash.h>
-#undef memcpy
 #pragma clang attribute pop
 #else
 #include <xxhash.h>
