@@ -8,6 +8,7 @@ and mount namespaces go with them.
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import os
 import resource
 import shutil
@@ -147,7 +148,7 @@ class Switch:
                     f"02:00:00:{net:02x}:00:{n:02x}", f"10.{net}.0.{n}", f"fd00:{net}::{n}")
         model = next(self.lab.nics.get(host.name, iter(())), None)
         if model:
-            self._add_nic(host, link, model)
+            link = self._add_nic(host, link, model)
         else:
             self._add_veth(host, link, 1000 * net + n)
         finished = [] if self.lab.offload else ["tx", "off"]
@@ -171,14 +172,17 @@ class Switch:
             _ip(f"link add {link.port} index {index} mtu {self.mtu} master {self.name} up type veth"
                 f" peer name {link.name} address {link.mac} mtu {self.mtu} netns {host.pid}")
 
-    def _add_nic(self, host: Host, link: Link, model: str) -> None:
+    def _add_nic(self, host: Host, link: Link, model: str) -> Link:
+        """Returns the link with the NIC's own MAC address, which QEMU's vmxnet3 cannot change."""
         fabric = self.lab.fabric
         nic, port = self.lab.cleanup.enter_context(free_cable(model))
-        _ip(f"link set {nic} netns {host.pid} name {link.name} address {link.mac} mtu {self.mtu}")
+        mac = Path("/sys/class/net", nic, "address").read_text().strip()
+        _ip(f"link set {nic} netns {host.pid} name {link.name} mtu {self.mtu}")
         _ip(f"link set {port} netns {fabric.pid} name {link.port} mtu {self.mtu}")
         # A switch merges no packets.
         fabric.run("ethtool", "-K", link.port, "gro", "off")
         fabric.ip(f"link set {link.port} master {self.name} up")
+        return dataclasses.replace(link, mac=mac)
 
 
 def _ip(command: str) -> None:
