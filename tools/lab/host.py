@@ -101,7 +101,7 @@ class Host:
               stdin: int = subprocess.DEVNULL, stdout: int = subprocess.PIPE,
               stderr: int = subprocess.PIPE) -> subprocess.Popen[str]:
         """The process is the command itself, with no wrapper left to take its signals."""
-        enter = ["nsenter", f"--target={self.pid}", "--net", "--mount", "-W", os.getcwd()]
+        enter = ["nsenter", f"--target={self.pid}", "--net", "--mount", f"--wdns={os.getcwd()}"]
         environment = {**self.environment, **(env or {})}
         return self.lab.popen([*enter, *command], environment, stdin, stdout, stderr)
 
