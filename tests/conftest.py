@@ -50,12 +50,24 @@ def site(make_site):
     return make_site()
 
 
+def folder_of(item):
+    return item.path.relative_to(ROOT / "tests").parts[0]
+
+
+def shares_a_fixture_with_its_module(item):
+    return any(definitions[-1].scope == "module"
+               for definitions in item._fixtureinfo.name2fixturedefs.values())
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    # The quickest go last, so that all workers end together.
+    items.sort(key=lambda item: folder_of(item) in ("cli", "packet"))
     for item in items:
-        folder = item.path.relative_to(ROOT / "tests").parts[0]
-        for marker in IMPLIED_MARKERS.get(folder, []):
+        for marker in IMPLIED_MARKERS.get(folder_of(item), []):
             item.add_marker(marker)
+        if shares_a_fixture_with_its_module(item):
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
         if item.get_closest_marker("bpf") and why_no_lab():
             item.add_marker(pytest.mark.skip(reason=why_no_lab()))
         if IN_VM:

@@ -22,6 +22,7 @@ def start(ringlb, tmp_path_factory):
     assert list(scratch.glob("ringlb-lab-*")) == []
 
 
+@pytest.mark.long
 def test_the_demo_shows_what_it_claims(start):
     with start("-m", "lab.demo") as demo:
         shown = demo.communicate()[0]
@@ -35,6 +36,7 @@ def test_the_demo_shows_what_it_claims(start):
     assert "    gold\n" in shown
 
 
+@pytest.mark.long
 def test_ctrl_c_cleans_up(start):
     with start("-m", "lab.demo") as demo:
         assert any("2. The ring changes" in line for line in demo.stdout)
@@ -50,6 +52,7 @@ def test_the_lab_takes_commands(start):
     assert re.search(r"^web[123]\n10\.1\.0\.\d", shown, re.M), shown
 
 
+@pytest.mark.long
 def test_the_packet_benchmark_can_drive_each_kind_of_case(start, ringlb):
     cases = ["flows-1k", "syn", "ipv6", "l2", "moving-100k", "services-16", "nat-out-1k",
              "nat-out-ipv6", "steer-slot-long", "steer-key-short"]

@@ -47,6 +47,7 @@ def load(site):
 
 @pytest.mark.parametrize("call, error", [("bpf", "ENOMEM"), ("mmap", "ENOMEM"), ("fsync", "EIO"),
                                          ("rename", "ENOSPC")])
+@pytest.mark.long
 def test_each_failing_system_call_leaves_a_whole_config(site, load, call, error):
     old, path, refusals = fingerprint(site), file_of(site, large(site, site.backends[1])), 0
     for nth in itertools.count(1):
@@ -65,6 +66,7 @@ def test_each_failing_system_call_leaves_a_whole_config(site, load, call, error)
 
 
 @pytest.mark.parametrize("call", ["bpf", "fsync", "rename", "writev"])
+@pytest.mark.long
 def test_a_kill_at_each_step_of_a_change(site, load, call):
     path = file_of(site, large(site, site.backends[1]))
     for nth in itertools.count(1):

@@ -161,6 +161,7 @@ def lose_a_balancer_in_mid_migration(site, forward):
     return [failure for load in loads for failure in load.failures]
 
 
+@pytest.mark.long
 def test_the_second_hop_keeps_connections_when_a_balancer_dies_in_mid_migration(make_fleet):
     site = make_fleet(balancers=4, backends=4)
     assert lose_a_balancer_in_mid_migration(site, "gue") == []
@@ -169,6 +170,7 @@ def test_the_second_hop_keeps_connections_when_a_balancer_dies_in_mid_migration(
     assert all(report["interfaces"][0]["packets"]["handed_on"]["gue"] for report in reports[:2])
 
 
+@pytest.mark.long
 def test_without_the_second_hop_the_same_events_break_connections(make_fleet):
     broken = lose_a_balancer_in_mid_migration(make_fleet(balancers=4, backends=4), "ipip")
     assert any("a connection to web4: ConnectionResetError" in failure for failure in broken)
@@ -217,6 +219,7 @@ def test_ready_answers_for_each_vip_and_says_why_not(site):
     assert "interface" in refusal(VIP4)
 
 
+@pytest.mark.long
 def test_a_standby_takes_over_under_keepalived(make_site):
     site = make_site(balancers=2, routed=True)
     vip = floating_address(site)

@@ -131,6 +131,7 @@ def test_when_all_are_down_all_are_used_loudly(site):
     assert set(owners(site, 30)) == {"web3"}
 
 
+@pytest.mark.long
 def test_commands_work_while_ten_thousand_backends_are_checked(make_site):
     site = make_site(backends=1)
     server = site.backends[0]

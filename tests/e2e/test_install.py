@@ -26,8 +26,10 @@ def files_under(folder):
 
 def assert_does_the_main_job(site, binary, monkeypatch):
     monkeypatch.chdir("/")
+    compilers = {os.path.realpath(found) for folder in os.get_exec_path() for name in COMPILERS
+                 if (found := shutil.which(name, path=folder))}
     for host in site.balancer, *site.backends:
-        for compiler in filter(None, map(shutil.which, COMPILERS)):
+        for compiler in compilers:
             host.run("mount", "--bind", "/dev/null", compiler)
         host.run("mount", "-t", "tmpfs", "hidden", ROOT)
     assert site.balancer.run("clang", "--version", check=False).returncode != 0
@@ -56,6 +58,7 @@ def test_the_package(ringlb, site, tmp_path, monkeypatch):
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.long
 def test_an_install_from_a_clone(site, tmp_path, monkeypatch):
     origin, clone, prefix = tmp_path / "origin.git", tmp_path / "clone", tmp_path / "prefix"
     # A repository of the files as they are now, whether or not they are committed.

@@ -62,7 +62,8 @@ def test_a_change_leaves_other_rings_where_they_are(site):
     assert untouched < arenas(site).keys() and len(replaced) == 1
 
 
-@pytest.mark.parametrize("backends, points", [(1000, 64), (1000, 300), (2000, 10000)])
+@pytest.mark.parametrize("backends, points", [
+    (1000, 64), (1000, 300), pytest.param(2000, 10000, marks=pytest.mark.long)])
 def test_a_ring_takes_five_bytes_a_point_and_steers(make_site, backends, points):
     site = make_site(backends=1)
     site.backends[0].ip("route add local 10.200.0.0/16 dev lo")

@@ -299,6 +299,7 @@ def test_more_checks_of_one_backend_than_ports(prober, web):
     assert set(prober.results()) == {"up"}
 
 
+@pytest.mark.long
 def test_ten_thousand_backends_among_dead_ones(prober, web):
     count = 10000 // PATIENCE**2
     web[0].ip("route replace local 10.9.0.0/16 dev lo")

@@ -330,6 +330,7 @@ def test_racing_cpus_give_a_flow_one_port_and_a_port_one_flow(rig):
         assert rig.send(reply) == (TX, returning(packet.reversed().hopped()))
 
 
+@pytest.mark.long
 def test_a_million_flows_are_kept_across_a_restart(lab):
     """UDP needs no checksum, so its frames can be made quickly enough."""
     rig = Rig(lab, nat={"flows": 1 << 20})

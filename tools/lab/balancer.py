@@ -48,8 +48,9 @@ class Balancer(Host):
         if config is not None:
             self.write_config(config)
         self.controller = self.spawn(self.binary, "run", self.config_path)
-        self.controller.wait_until(lambda: self.ringlb("status", check=False).returncode == 0,
-                                   "the controller is up", timeout)
+        self.controller.wait_until(
+            lambda: "is forwarding" in self.controller.output() and
+            self.ringlb("status", check=False).returncode == 0, "the controller is up", timeout)
         return self.controller
 
     def stop(self) -> int:

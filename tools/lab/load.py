@@ -51,7 +51,7 @@ class Load:
         wait_until(lambda: self.rounds >= target or self.failures, "a round of requests", 30)
 
     def _run(self) -> None:
-        while not self._stopping.wait(0.001):
+        while not self._stopping.wait(0.02):
             for connection, owner in list(self.owners.items()):
                 if self._stopping.is_set():
                     return

@@ -8,6 +8,7 @@ $REDIS_SERVER selects another server binary, such as valkey-server.
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import itertools
 import os
@@ -41,14 +42,19 @@ def wait_until(condition: Callable[[], object], what: str, timeout: float = 20) 
 
 
 _candidate_ports = itertools.cycle(random.sample(range(12000, 22000), 10000))
+# A port is claimed against other processes for the time until its server binds it.
+_claims: collections.deque[socket.socket] = collections.deque(maxlen=200)
 
 
 def free_port() -> int:
     """A loopback port that is free along with its bus port, both below the ephemeral range."""
     for port in itertools.islice(_candidate_ports, 1000):
         with socket.socket() as data, socket.socket() as bus, contextlib.suppress(OSError):
+            claim = socket.socket(socket.AF_UNIX)
+            claim.bind(f"\0ringlb-lab-port-{port}")
             data.bind(("127.0.0.1", port))
             bus.bind(("127.0.0.1", port + BUS_OFFSET))
+            _claims.append(claim)
             return port
     raise OSError("no free port on loopback")
 

@@ -2,55 +2,65 @@
 UNIT ?= $(patsubst tests/unit/%_test.c,%,$(wildcard tests/unit/*_test.c))
 FUZZ ?= $(patsubst tests/fuzz/%_fuzz.c,%,$(wildcard tests/fuzz/*_fuzz.c))
 FUZZ_FLAGS ?= -seed=1 -runs=20000 -max_total_time=5
-SANITIZE := -O1 -g -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
+# Tests that run side by side. They wait for more than half of their time, so a core takes several.
+WORKERS ?= $(shell cores=$$(nproc); echo $$((cores < 4 ? 3 * cores : 12)))
 
-UNIT_PROGRAMS = $(UNIT:%=$(BUILD)/tests/unit/%_test)
-FUZZ_PROGRAMS = $(FUZZ:%=$(BUILD)/tests/fuzz/%_fuzz)
+# Unit tests and fuzzers share one build. It is not optimised, which halves the time to compile.
+SANITIZE := -gline-tables-only -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all
+SANITIZED = $(SUBMAKE) -s -k --output-sync=target BUILD=$(BUILD)/sanitize CC=$(CLANG) \
+	CFLAGS='$(SANITIZE)'
+TESTED_CODE = $(BUILD)/tested.a
+RUN_PYTEST = $(RUN_PYTHON) -m pytest --dist loadgroup
 
-.PHONY: test test-unit test-fuzz test-python test-long binary run-unit run-fuzz
+.PHONY: test test-unit test-fuzz test-python test-long binary
 
 test: packages-test
-	+@$(SUBMAKE) test-unit
-	+@$(SUBMAKE) test-fuzz
+	+@$(SANITIZED) $(UNIT:%=run-unit-%) $(FUZZ:%=run-fuzz-%)
 	+@$(SUBMAKE) test-python
 
 test-unit: packages-test
-	+@$(SUBMAKE) -s BUILD=$(BUILD)/sanitize CFLAGS='$(SANITIZE)' run-unit
+	+@$(SANITIZED) $(UNIT:%=run-unit-%)
 
 test-fuzz: packages-test
-	+@$(SUBMAKE) -s BUILD=$(BUILD)/fuzz CC=$(CLANG) \
-		CFLAGS='$(SANITIZE) -fsanitize=fuzzer-no-link' run-fuzz
+	+@$(SANITIZED) $(FUZZ:%=run-fuzz-%)
 
 test-python: packages-test binary meter
-	$(RUN_PYTHON) -m pytest $(or $(PYTEST),-m 'not long')
+	$(RUN_PYTEST) $(or $(PYTEST),-n $(WORKERS) -m 'not long')
 
 test-long: packages-test binary meter health-driver
-	$(RUN_PYTHON) -m pytest -m long $(PYTEST)
+	$(RUN_PYTEST) -n $(WORKERS) -m long $(PYTEST)
 
 # The same as `all`, on every core.
 binary: packages-build
 	+@$(SUBMAKE) -s all
 
-$(BUILD)/tests/unit/%_test: $(BUILD)/tests/unit/%_test.o $(LIBRARY_OBJECTS)
+# The tests of rings compute much, and no fuzzer aims at rings.
+ifeq ($(notdir $(BUILD)),sanitize)
+$(BUILD)/user/ring/%.o $(BUILD)/tests/unit/place_test.o: COMPILE += -O2 -fno-sanitize=fuzzer-no-link
+endif
+
+$(TESTED_CODE): $(filter-out $(BUILD)/user/cli/%,$(OBJECTS))
+	rm -f $@
+	$(AR) rcs --thin $@ $^
+
+$(BUILD)/tests/unit/%_test: $(BUILD)/tests/unit/%_test.o $(TESTED_CODE)
 	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LDLIBS) -lcmocka -o $@
 
-$(BUILD)/tests/fuzz/%_fuzz: $(BUILD)/tests/fuzz/%_fuzz.o $(LIBRARY_OBJECTS)
+$(BUILD)/tests/fuzz/%_fuzz: $(BUILD)/tests/fuzz/%_fuzz.o $(TESTED_CODE)
 	$(CC) $(CFLAGS) -fsanitize=fuzzer $(LDFLAGS) $^ $(LDLIBS) -o $@
 
 # GLib's own allocator would hide leaks and overruns from the sanitizers.
-run-unit run-fuzz: export G_SLICE = always-malloc
+run-%: export G_SLICE = always-malloc
 
-run-unit: $(UNIT_PROGRAMS)
-	@status=0; for program in $^; do timeout 300 $$program || status=1; done; exit $$status
+run-unit-%: $(BUILD)/tests/unit/%_test
+	@timeout 300 $<
 
 # New inputs go to a scratch folder, so that every round starts from the committed seeds.
-run-fuzz: $(FUZZ_PROGRAMS)
-	@for name in $(FUZZ); do \
-		work=$(BUILD)/work/$$name; rm -rf $$work; mkdir -p $$work/corpus; \
-		$(BUILD)/tests/fuzz/$${name}_fuzz -timeout=20 $(FUZZ_FLAGS) -artifact_prefix=$$work/ \
-			$$work/corpus $$(ls -d tests/fuzz/corpus/$$name 2>/dev/null) >$$work/log 2>&1 || \
-			{ tail -n 60 $$work/log; exit 1; }; \
-		echo "fuzz $$name: $$(grep '^Done' $$work/log)"; \
-	done
+run-fuzz-%: WORK = $(BUILD)/work/$*
+run-fuzz-%: $(BUILD)/tests/fuzz/%_fuzz
+	@rm -rf $(WORK) && mkdir -p $(WORK)/corpus
+	@$< -timeout=20 $(FUZZ_FLAGS) -artifact_prefix=$(WORK)/ $(WORK)/corpus \
+		$(wildcard tests/fuzz/corpus/$*) >$(WORK)/log 2>&1 || { tail -n 60 $(WORK)/log; exit 1; }
+	@echo "fuzz $*: $$(grep '^Done' $(WORK)/log)"
 
 -include $(wildcard $(BUILD)/tests/*/*.d)
