@@ -23,9 +23,9 @@ static void contact_free(void *contact)
 	g_free(contact);
 }
 
-static void lose(struct contact *contact, bool is_reply, const char *reason)
+static void lose(struct contact *contact, enum loss loss, const char *reason)
 {
-	contact->contacts->on_lost(contact, is_reply, reason, contact->contacts->context);
+	contact->contacts->on_lost(contact, loss, reason, contact->contacts->context);
 	contact->reach = REACH_SILENT;
 	hang_up(contact);
 }
@@ -39,18 +39,21 @@ static void on_closed(const redisAsyncContext *redis, int status)
 		return;
 	contact->redis->data = NULL;
 	contact->redis = NULL;
-	lose(contact, false, redis->err ? redis->c.errstr : "the connection closed");
+	lose(contact, LOSS_SILENCE, redis->err ? redis->c.errstr : "the connection closed");
 }
 
-static const char *explain(const char *refusal)
+/* The fix for an error reply that will not pass by itself, or NULL. */
+static const char *explain(const char *error)
 {
-	if (g_str_has_prefix(refusal, "NOAUTH"))
+	if (g_str_has_prefix(error, "NOAUTH"))
 		return "it wants a password; give a password file";
-	if (g_str_has_prefix(refusal, "NOPERM"))
+	if (g_str_has_prefix(error, "NOPERM"))
 		return "the user may not ask; grant it +cluster|nodes +cluster|slots";
-	if (strstr(refusal, "cluster support disabled"))
+	if (g_str_has_prefix(error, "DENIED"))
+		return "it is in protected mode; give it a password";
+	if (strstr(error, "cluster support disabled"))
 		return "it is not in a cluster; set `cluster-enabled yes`, or name a node that is";
-	return refusal;
+	return NULL;
 }
 
 /* The contact, if the reply is one to go on with. */
@@ -58,8 +61,10 @@ static struct contact *accept_reply(redisAsyncContext *redis, const redisReply *
 {
 	if (!reply)
 		on_closed(redis, REDIS_ERR);
+	else if (redis->data && reply->type == REDIS_REPLY_ERROR && explain(reply->str))
+		lose(redis->data, LOSS_REFUSAL, explain(reply->str));
 	else if (redis->data && reply->type == REDIS_REPLY_ERROR)
-		lose(redis->data, true, explain(reply->str));
+		lose(redis->data, LOSS_NOT_READY, reply->str);
 	return redis->data;
 }
 
@@ -68,12 +73,14 @@ static void on_auth(redisAsyncContext *redis, void *data, void *unused)
 {
 	const redisReply *reply = data;
 
-	if (!reply || !redis->data || reply->type != REDIS_REPLY_ERROR)
+	if (!reply || !redis->data || reply->type != REDIS_REPLY_ERROR ||
+	    g_str_has_prefix(reply->str, "DENIED") ||
+	    g_str_has_prefix(reply->str, "ERR max number of clients"))
 		accept_reply(redis, reply);
 	else if (strstr(reply->str, "without any password"))
-		lose(redis->data, true, "it has no password; leave the password file out");
+		lose(redis->data, LOSS_REFUSAL, "it has no password; leave the password file out");
 	else
-		lose(redis->data, true,
+		lose(redis->data, LOSS_REFUSAL,
 		     "it refused the password; check the user, and the file for stray spaces");
 }
 
@@ -106,7 +113,7 @@ static void on_nodes(redisAsyncContext *redis, void *data, void *unused)
 						    contact->contacts->context, &error);
 
 	if (!id) {
-		lose(contact, true, error->message);
+		lose(contact, LOSS_NOT_READY, error->message);
 		return;
 	}
 	contact->waiting = false;
@@ -120,13 +127,14 @@ static bool dial(struct contact *contact)
 	g_autoptr(GBytes) auth = credentials_command(&contact->contacts->credentials, &error);
 
 	if (!auth) {
-		lose(contact, true, error->message);
+		lose(contact, LOSS_NOT_READY, error->message);
 		return false;
 	}
 	contact->redis =
 		redisAsyncConnect(show_address(&contact->at.address).text, contact->at.port);
 	if (!contact->redis || contact->redis->err) {
-		lose(contact, false, contact->redis ? contact->redis->c.errstr : "out of memory");
+		lose(contact, LOSS_SILENCE,
+		     contact->redis ? contact->redis->c.errstr : "out of memory");
 		return false;
 	}
 	contact->redis->data = contact;
@@ -197,7 +205,7 @@ static gboolean review(void *key, void *value, void *now)
 	bool wanted = contact->wanted;
 
 	if (contact->waiting && *(int64_t *)now - contact->asked_at > ANSWER_TIMEOUT)
-		lose(contact, false, "it does not answer");
+		lose(contact, LOSS_SILENCE, "it does not answer");
 	contact->wanted = false;
 	return !wanted;
 }

@@ -7,6 +7,10 @@
 #include "redis/census.h"
 #include "redis/credentials.h"
 
+/* Why a contact was lost: no reply, a reply that time may mend, or one that only an operator can.
+ */
+enum loss { LOSS_SILENCE, LOSS_NOT_READY, LOSS_REFUSAL };
+
 struct contact {
 	struct endpoint at;
 	enum reach reach;
@@ -25,8 +29,7 @@ struct contacts {
 	/* Takes a reply to CLUSTER NODES, and returns the ID of its sender. */
 	const char *(*on_view)(const struct contact *contact, const char *view, void *context,
 			       GError **error);
-	/* `is_reply` tells a refusal from silence. */
-	void (*on_lost)(const struct contact *contact, bool is_reply, const char *reason,
+	void (*on_lost)(const struct contact *contact, enum loss loss, const char *reason,
 			void *context);
 	void *context;
 	GHashTable *by_endpoint;

@@ -20,7 +20,7 @@ struct follower {
 	bool searching; /* a seed's or a member's address is not known yet */
 	bool stranded;	/* the search has ended, and no member has an address */
 	char *error;
-	bool error_is_reply; /* what a node said explains more than another's silence */
+	enum loss loss; /* of that error */
 };
 
 static int64_t now_ms(void)
@@ -28,20 +28,21 @@ static int64_t now_ms(void)
 	return g_get_monotonic_time() / 1000;
 }
 
-static void note_error(struct follower *follower, bool is_reply, char *message)
+/* What a node said explains more than another's silence. */
+static void note_error(struct follower *follower, enum loss loss, char *message)
 {
-	if (is_reply || !follower->error_is_reply) {
+	if (loss != LOSS_SILENCE || follower->loss == LOSS_SILENCE) {
 		g_free(follower->error);
 		follower->error = g_steal_pointer(&message);
-		follower->error_is_reply = is_reply;
+		follower->loss = loss;
 	}
 	g_free(message);
 }
 
-static void on_lost(const struct contact *contact, bool is_reply, const char *reason,
+static void on_lost(const struct contact *contact, enum loss loss, const char *reason,
 		    void *follower)
 {
-	note_error(follower, is_reply,
+	note_error(follower, loss,
 		   g_strdup_printf("cannot read the Redis Cluster at %s: %s",
 				   show_endpoint(&contact->at).text, reason));
 }
@@ -56,7 +57,7 @@ static const char *on_view(const struct contact *contact, const char *view, void
 
 	if (!speaker)
 		return NULL;
-	follower->error_is_reply = false;
+	follower->loss = LOSS_SILENCE;
 	if (census->changed)
 		event_active(follower->publish, 0, 0);
 	return speaker->node.id;
@@ -76,7 +77,7 @@ static bool visit_members(struct follower *follower, uint32_t quota)
 
 		follower->searching |= !locate(&follower->locator, member, ask, &error);
 		if (error)
-			note_error(follower, false, g_strdup(error->message));
+			note_error(follower, LOSS_SILENCE, g_strdup(error->message));
 		member->doubted &= !ask;
 		answering |= member->answering;
 		located |= node_has_address(&member->node);
@@ -94,7 +95,7 @@ static void ask_seeds(struct follower *follower)
 
 		follower->searching |= !locate_seed(&follower->locator, seed, &error);
 		if (error)
-			note_error(follower, false, g_strdup(error->message));
+			note_error(follower, LOSS_SILENCE, g_strdup(error->message));
 	}
 }
 
@@ -205,6 +206,11 @@ const char *follower_error(const struct follower *follower)
 	return contacts_any(follower->locator.contacts, REACH_ANSWERING) && !follower->stranded
 		       ? NULL
 		       : follower->error;
+}
+
+bool follower_refused(const struct follower *follower)
+{
+	return follower_error(follower) && follower->loss == LOSS_REFUSAL;
 }
 
 void follower_poke(struct follower *follower)

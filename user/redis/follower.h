@@ -33,6 +33,8 @@ void follower_use_hostnames(struct follower *follower, bool use);
 struct topology *follower_topology(const struct follower *follower);
 /* Why no node answers, with the fix; NULL while one does, or none has been tried. */
 const char *follower_error(const struct follower *follower);
+/* Whether that error is one that waiting will not mend, such as a wrong password. */
+bool follower_refused(const struct follower *follower);
 /* Asks the cluster now. It is cheap to call often. */
 void follower_poke(struct follower *follower);
 
