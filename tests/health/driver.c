@@ -34,10 +34,10 @@ static int64_t number_of(const json_t *object, const char *key)
 	return json_integer_value(json_object_get(object, key));
 }
 
-static bool source(void *target, const struct probe_path *path, struct address *address,
+static bool source(void *target, const struct probe_path *path, struct probe_source *chosen,
 		   GError **error)
 {
-	*address = from;
+	chosen->address = from;
 	return from.halves[1] || fail(error, "no route");
 }
 

@@ -2,7 +2,7 @@
 #include "net/announce.h"
 
 #define ROUTES "{ ip -4 route show table 1000; ip -6 route show table 1000; } | "
-#define OURS ROUTES "awk '/proto 114/ { print $1, $2 }'"
+#define OURS ROUTES "awk '/proto 114/ { print $1, $3 }'"
 
 static void holds_exactly_the_set(void **state)
 {
@@ -15,9 +15,9 @@ static void holds_exactly_the_set(void **state)
 	shell("ip route add blackhole 192.0.2.1 table 1000\n"
 	      "ip route add blackhole 2001:db8::1 table 1000");
 	assert_true(announce_set(1000, vips, 3, NULL));
-	assert_string_equal(shell(OURS), "blackhole 192.0.2.1\nblackhole 2001:db8::1\n");
+	assert_string_equal(shell(OURS), "192.0.2.1 lo\n2001:db8::1 lo\n");
 	assert_true(announce_set(1000, vips + 2, 2, NULL));
-	assert_string_equal(shell(OURS), "blackhole 192.0.2.1\nblackhole 192.0.2.2\n");
+	assert_string_equal(shell(OURS), "192.0.2.1 lo\n192.0.2.2 lo\n");
 	assert_true(announce_set(1000, NULL, 0, NULL));
 	assert_string_equal(shell(OURS), "");
 	assert_string_equal(shell(ROUTES "wc -l"), "2\n");
@@ -32,9 +32,20 @@ static void leaves_alone_a_route_that_stays(void **state)
 
 	assert_true(announce_set(1000, vips, 1, NULL));
 	/* The mark would not survive the route being made again. */
-	shell("ip route change blackhole 192.0.2.1 table 1000 proto 114 metric 2114 mtu 1234");
+	shell("ip route change 192.0.2.1 dev lo table 1000 proto 114 metric 2114 mtu 1234");
 	assert_true(announce_set(1000, vips, 2, NULL));
 	assert_mentions(shell(ROUTES "cat"), "mtu 1234");
+}
+
+static void takes_over_the_blackhole_routes_of_the_first_release(void **state)
+{
+	enter_namespace();
+	struct address vips[] = { address_of("192.0.2.1"), address_of("2001:db8::1") };
+
+	shell("for vip in 192.0.2.1 192.0.2.2 2001:db8::1 2001:db8::2; do\n"
+	      "ip route add blackhole $vip table 1000 proto 114 metric 2114; done");
+	assert_true(announce_set(1000, vips, 2, NULL));
+	assert_string_equal(shell(OURS), "192.0.2.1 lo\n2001:db8::1 lo\n");
 }
 
 int main(void)
@@ -42,6 +53,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(holds_exactly_the_set),
 		cmocka_unit_test(leaves_alone_a_route_that_stays),
+		cmocka_unit_test(takes_over_the_blackhole_routes_of_the_first_release),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

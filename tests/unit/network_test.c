@@ -46,11 +46,21 @@ static int stop(void **state)
 	return 0;
 }
 
+static bool is_nothing(const struct address *address, const void *unused)
+{
+	return false;
+}
+
+static const struct hop *hold_address(struct address address)
+{
+	g_autoptr(GBytes) vrfs = g_bytes_new(NULL, 0);
+
+	return network_hold(net, &address, &(struct origin){ vrfs, .vips = { is_nothing } });
+}
+
 static const struct hop *hold(const char *text)
 {
-	struct address address = address_of(text);
-
-	return network_hold(net, &address);
+	return hold_address(address_of(text));
 }
 
 static bool goes_via(const struct hop *hop, const char *text)
@@ -62,8 +72,7 @@ static bool goes_via(const struct hop *hop, const char *text)
 
 static void assert_explained(const char *text, const char *part)
 {
-	struct address address = address_of(text);
-	g_autofree char *why = network_explain(net, &address);
+	g_autofree char *why = network_explain(net, hold(text));
 
 	assert_mentions(why, part);
 }
@@ -138,8 +147,8 @@ static void lists_primary_addresses_first(void **state)
 {
 	start("ip address add 10.0.0.9/24 dev near; ip address add 10.7.0.1/32 dev lo scope host");
 	struct address hidden = address_of("10.7.0.1"), added = address_of("10.8.0.1");
-	size_t count;
-	const struct host_address *all = network_addresses(net, &count);
+	size_t count = network_host(net)->usable;
+	const struct host_address *all = (void *)network_host(net)->addresses->data;
 
 	assert_int_equal(count, 3);
 	assert_string_equal(show_address(&all[0].address).text, "10.0.0.1");
@@ -250,14 +259,15 @@ static void learns_the_path_mtu(void **state)
 static void counts_holds(void **state)
 {
 	start("ip route add 10.1.0.0/16 via 10.0.0.2");
-	struct address address = address_of("10.1.0.1");
 	const struct hop *hop = hold("10.1.0.1");
 
 	assert_ptr_equal(hold("10.1.0.1"), hop);
-	network_release(net, &address);
+	network_release(net, hop);
 	EVENTUALLY(hop->state == HOP_READY);
-	network_release(net, &address);
-	assert_explained("10.1.0.1", "not been looked up");
+	network_release(net, hop);
+	/* A hold that remained would not have heard of this yet. */
+	shell("ip route del 10.1.0.0/16");
+	assert_int_equal(hold("10.1.0.1")->state, HOP_NO_ROUTE);
 }
 
 static void keeps_many_holds_through_an_overrun(void **state)
@@ -265,11 +275,8 @@ static void keeps_many_holds_through_an_overrun(void **state)
 	start("ip route add 10.1.0.0/16 via 10.0.0.2");
 	g_autofree const struct hop **hops = g_new(const struct hop *, MANY);
 
-	for (uint32_t i = 0; i < MANY; i++) {
-		struct address address = address_from_ipv4(htonl(0x0a010000 + i));
-
-		hops[i] = network_hold(net, &address);
-	}
+	for (uint32_t i = 0; i < MANY; i++)
+		hops[i] = hold_address(address_from_ipv4(htonl(0x0a010000 + i)));
 	EVENTUALLY(goes_via(hops[0], "10.0.0.2"));
 	/* These overflow the socket, so the event that matters is lost. */
 	shell("seq -f 'route add blackhole fd02::%g' 9999 | sed 'p; s/add/del/' | ip -batch -\n"

@@ -29,7 +29,8 @@ def test_the_controller_and_receive(site):
     (ETC / "receive-eth0.env").write_text(f"OPTIONS=--from {site.inside.net4} {VIP4}\n")
     on_backend = Systemd(first)
     on_backend.ctl("start", "ringlb-receive@eth0")
-    assert VIP4 in first.ip("address show")
+    first.ip(f"address del {VIP4}/32 dev lo")
+    wait_until(lambda: VIP4 in first.ip("address show"), "the watching unit to put the VIP back")
 
     config = ETC / "ringlb.yaml"
     config.write_text(json.dumps(site.config([first], forward="ipip", health={"http": "/healthz"})))

@@ -3,6 +3,7 @@
 
 #include "cli/command.h"
 #include "dataplane/receive_program.h"
+#include "dataplane/receive_watch.h"
 #include "dataplane/receiver.h"
 #include "modes.h"
 #include "receive.h"
@@ -10,7 +11,7 @@
 static struct {
 	char **interfaces, **sources;
 	char *gue_port, *xdp;
-	gboolean undo, status;
+	gboolean undo, status, watch;
 } given;
 
 static const GOptionEntry options[] = {
@@ -26,6 +27,8 @@ static const GOptionEntry options[] = {
 	  "Revert what was done for the interface, or for all of them", NULL },
 	{ "status", 0, 0, G_OPTION_ARG_NONE, &given.status,
 	  "Show what is set up, and packets by outcome", NULL },
+	{ "watch", 0, 0, G_OPTION_ARG_NONE, &given.watch,
+	  "Keep running, and put back what something else removes", NULL },
 	{ 0 },
 };
 
@@ -103,10 +106,14 @@ static bool parse_request(char **vips, struct receive_request *request, GError *
 {
 	if (given.undo && given.status)
 		return fail(error, "give either --undo or --status");
+	if (given.watch && (given.undo || given.status || given.interfaces || given.sources ||
+			    given.gue_port || given.xdp || vips[0]))
+		return fail(error, "--watch covers every interface and sets none up; give it "
+				   "alone, after the `ringlb receive` that does");
 	if (given.interfaces && given.interfaces[1])
 		return fail(error,
 			    "give one --interface, and run the command again for each other");
-	if (!given.undo && !given.status && (!given.interfaces || !vips[0]))
+	if (!given.undo && !given.status && !given.watch && (!given.interfaces || !vips[0]))
 		return fail(error, "usage: ringlb receive --interface IF [--from CIDR]... VIP...");
 	request->interface = given.interfaces ? given.interfaces[0] : NULL;
 	return parse_vips(vips, request->vips, error) &&
@@ -134,31 +141,41 @@ static void print_counts(json_t *groups)
 			       json_integer_value(count), receive_counter_meaning(group, name));
 }
 
-/* Whether the interface lacks a program that it should have. */
-static bool is_broken(const json_t *report)
+static void print_problems(const json_t *problems)
 {
-	return json_array_size(json_object_get(report, "from")) &&
-	       json_is_null(json_object_get(report, "mode"));
+	const json_t *problem;
+	size_t i;
+
+	json_array_foreach(problems, i, problem) {
+		g_autofree char *text = printable(json_string_value(problem), -1);
+
+		printf("  problem: %s\n", text);
+	}
+	if (json_array_size(problems))
+		puts("  Run `ringlb receive` again; `ringlb receive --watch` does so by itself.");
 }
 
 static void print_report(const json_t *report)
 {
 	g_autofree char *name =
 		printable(json_string_value(json_object_get(report, "interface")), -1);
-	const json_t *sources = json_object_get(report, "from");
+	const json_t *sources = json_object_get(report, "from"),
+		     *vips = json_object_get(report, "vips");
+	const char *mode = json_string_value(json_object_get(report, "mode"));
 
-	printf("%s: holds ", name);
-	print_list(json_object_get(report, "vips"));
-	if (is_broken(report)) {
-		puts("; its XDP program is gone, so run `ringlb receive` again");
-	} else if (json_array_size(sources)) {
+	printf("%s: holds %s", name, json_array_size(vips) ? "" : "no VIP");
+	print_list(vips);
+	if (!json_array_size(sources)) {
+		puts("; unwraps no tunnels, as there is no --from");
+	} else if (!mode) {
+		puts("; unwraps no tunnels");
+	} else {
 		printf("; unwraps IPIP, and GUE on port %" JSON_INTEGER_FORMAT ", from ",
 		       json_integer_value(json_object_get(report, "gue_port")));
 		print_list(sources);
-		printf(" (%s XDP)\n", json_string_value(json_object_get(report, "mode")));
-	} else {
-		puts("; unwraps no tunnels, as there is no --from");
+		printf(" (%s XDP)\n", mode);
 	}
+	print_problems(json_object_get(report, "problems"));
 	if (given.status)
 		print_counts(json_object_get(report, "packets"));
 }
@@ -180,7 +197,7 @@ static int report(const char *interface)
 	json_array_foreach(reports, i, one) {
 		if (!common.json)
 			print_report(one);
-		working &= !is_broken(one);
+		working &= !json_array_size(json_object_get(one, "problems"));
 	}
 	return working || given.undo ? EXIT_DONE : EXIT_FAILED;
 }
@@ -194,6 +211,10 @@ static int run(char **arguments)
 
 	if (!parse_request(arguments, &request, &error))
 		return report_usage("%s", error->message);
+	if (given.watch) {
+		receive_watch(common.state_dir, &error);
+		return report_error(error);
+	}
 	if (given.undo ? !receive_undo(common.state_dir, request.interface, vips, &error)
 		       : !given.status && !receive_apply(common.state_dir, &request, &error))
 		return report_error(error);

@@ -34,9 +34,13 @@ static void print_header(const json_t *report)
 	    json_get_text(report, "fingerprint"));
 	json_array_foreach(json_object_get(report, "interfaces"), i, interface) {
 		const char *why = json_get_text(interface, "why_generic");
+		const char *name = json_get_text(interface, "name");
+		const char *device = json_get_text(interface, "device");
+		g_autofree char *title = device && strcmp(device, name) != 0
+						 ? g_strdup_printf("%s (%s)", name, device)
+						 : g_strdup(name);
 
-		say("Interface %s: %s%s%s%s", json_get_text(interface, "name"),
-		    json_get_text(interface, "mode"),
+		say("Interface %s: %s%s%s%s", title, json_get_text(interface, "mode"),
 		    json_get_flag(interface, "dispatcher") ? ", under libxdp's dispatcher" : "",
 		    why ? "; " : "", why ? why : "");
 	}

@@ -1,11 +1,11 @@
 /* The keys whose values are interfaces, addresses and ports. */
-#include <net/if.h>
+#include <linux/if.h>
 
 #include "config/schema.h"
 
 static char *copy_interface(const char *text, GError **error)
 {
-	if (*text && strlen(text) < IF_NAMESIZE && !strpbrk(text, "/: \t\r\n"))
+	if (*text && strlen(text) < ALTIFNAMSIZ && !strpbrk(text, "/: \t\r\n"))
 		return g_strdup(text);
 	fail(error,
 	     "\"%.80s\" is not an interface name; list names that `ip link` shows, as in [eth0, "

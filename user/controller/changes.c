@@ -9,6 +9,7 @@
 #include "controller/plan.h"
 #include "controller/preflight.h"
 #include "controller/publish.h"
+#include "controller/routing.h"
 #include "controller/trial.h"
 #include "controller/ways.h"
 
@@ -76,6 +77,7 @@ static bool stage(struct changes *changes, GError **error)
 	changes->draft = draft;
 	changes->stale = false;
 	attend(controller, draft, false);
+	routing_stage(controller, draft);
 	if (!changes->active->force && controller->swaps)
 		changes->trial = trial_start(controller, draft);
 	return true;
@@ -119,6 +121,8 @@ static bool begin(struct changes *changes, GError **error)
 
 static bool awaits(const struct server *server, int64_t waited)
 {
+	if (server->other_hop && server->other_hop->state == HOP_RESOLVING)
+		return waited < HOP_WAIT_MILLISECONDS;
 	if ((server->configured && server->controller->swaps) || !server_is_pending(server))
 		return false;
 	if (server->hop->state == HOP_RESOLVING)
@@ -249,7 +253,8 @@ static bool commit(struct changes *changes, GError **error)
 	if (!trial_passed(changes->trial, error) ||
 	    !metrics_open(controller, change->next->config, error) ||
 	    !interfaces_attach(controller, change->next->config, error) ||
-	    (new_config && !ways_check(controller, changes->draft, error)))
+	    (new_config && (!ways_check(controller, changes->draft, error) ||
+			    !routing_check_sources(controller, changes->draft, error))))
 		return false;
 
 	g_autoptr(Steering) steering = prepare(controller, change->next, changes->draft, error);
@@ -278,6 +283,8 @@ static void end(struct changes *changes, const GError *error)
 	if (changes->draft) {
 		interfaces_prune(controller, controller->swaps ? controller->intent->config : NULL);
 		metrics_prune(controller, controller->intent->config);
+		routing_unstage(controller);
+		network_vips_changed(controller->network);
 	}
 	if (controller->swaps)
 		clusters_prune(controller, controller->intent->config);
@@ -312,8 +319,11 @@ static void take_turn(evutil_socket_t fd, short what, void *argument)
 		wake_after(changes, POLL_MILLISECONDS);
 		return;
 	}
-	if (going)
-		commit(changes, &error);
+	if (going) {
+		routing_switch(changes->controller);
+		if (!commit(changes, &error))
+			routing_switch(changes->controller);
+	}
 	end(changes, error);
 }
 

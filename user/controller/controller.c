@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "controller/announcer.h"
 #include "controller/changes.h"
 #include "controller/clusters.h"
 #include "controller/control.h"
@@ -11,6 +12,7 @@
 #include "controller/pacer.h"
 #include "controller/probes.h"
 #include "controller/publish.h"
+#include "controller/routing.h"
 #include "controller/saved.h"
 #include "controller/sweep.h"
 #include "dataplane/fragmenter.h"
@@ -25,6 +27,7 @@ static void refresh(evutil_socket_t fd, short what, void *argument)
 	g_autoptr(GError) error = NULL, unattached = NULL;
 
 	interfaces_attach(controller, controller->intent->config, &unattached);
+	interfaces_prune(controller, controller->intent->config);
 	publish(controller, prepare(controller, controller->intent, NULL, &error), NULL, &error);
 	follow_up(controller);
 
@@ -84,6 +87,17 @@ static void tables_are_due(void *controller)
 	controller_refresh_soon(controller);
 }
 
+static void put_back(void *argument)
+{
+	struct controller *controller = argument;
+
+	if (!controller->swaps || controller->detached)
+		return;
+	announce(controller);
+	if (interfaces_find_lost(controller))
+		controller_refresh_soon(controller);
+}
+
 static bool adopt(struct controller *controller, GError **error)
 {
 	struct dataplane *dataplane = controller->dataplane;
@@ -91,7 +105,8 @@ static bool adopt(struct controller *controller, GError **error)
 	controller->store = store_new(dataplane);
 	if (dataplane->root)
 		servers_adopt(&controller->servers, dataplane->root);
-	interfaces_adopt(controller);
+	if (!interfaces_adopt(controller, error))
+		return false;
 	for (enum table_kind kind = 0; kind < TABLE_KINDS; kind++)
 		if (!table_open(dataplane, kind, &controller->tables[kind], error))
 			return false;
@@ -152,8 +167,8 @@ static bool come_alive(struct controller *controller, GError **error)
 	    !(controller->fragmenter = fragmenter_new(controller->base, controller->dataplane,
 						      controller->sender, error)))
 		return false;
-	EACH_SERVER(server, &controller->servers)
-		server_activate(server);
+	network_on_removal(controller->network, put_back);
+	routing_adopt(controller);
 	if (controller->intent->config)
 		controller->announced_table = controller->intent->config->settings->announce_table;
 	return true;

@@ -10,6 +10,7 @@
 struct port {
 	int ifindex; /* 0: the slot is free */
 	char name[IF_NAMESIZE];
+	char listed_as[LINK_NAME_SIZE]; /* in `interfaces`; it outlasts a renaming of the link */
 	struct attachment attachment;
 	uint32_t outermost; /* the ID of the program or dispatcher, when it last had ours */
 	bool adopted;	    /* it was forwarding before this controller started */

@@ -15,10 +15,44 @@ uint32_t interface_slot(const struct controller *controller, int ifindex)
 	return slot;
 }
 
-void interfaces_adopt(struct controller *controller)
+static uint32_t slot_listed_as(const struct controller *controller, const char *name)
+{
+	uint32_t slot = 0;
+
+	while (slot < INTERFACE_SLOTS && (!controller->ports[slot].ifindex ||
+					  strcmp(controller->ports[slot].listed_as, name) != 0))
+		slot++;
+	return slot;
+}
+
+static void list_as(struct controller *controller, uint32_t slot, const char *name)
+{
+	if (slot < INTERFACE_SLOTS)
+		g_strlcpy(controller->ports[slot].listed_as, name, LINK_NAME_SIZE);
+}
+
+/* Each adopted interface was attached for some name in the saved config. Those that no longer have
+ * any of the names were renamed, and take the ones that are left over. */
+static void match_names(struct controller *controller, const struct host *host, char **names)
+{
+	for (char **name = names; *name; name++) {
+		const struct link *link = host_link_named(host, *name);
+
+		if (link)
+			list_as(controller, interface_slot(controller, link->index), *name);
+	}
+	for (char **name = names; *name; name++)
+		if (slot_listed_as(controller, *name) == INTERFACE_SLOTS)
+			list_as(controller, slot_listed_as(controller, ""), *name);
+}
+
+bool interfaces_adopt(struct controller *controller, GError **error)
 {
 	const struct root *root = controller->dataplane->root;
+	g_auto(host_snapshot) host = { 0 };
 
+	if (!host_read(&host, error))
+		return false;
 	for (uint32_t slot = 0; root && slot < INTERFACE_SLOTS; slot++) {
 		struct port port = { (int)root->interfaces[slot].ifindex, .adopted = true };
 
@@ -28,6 +62,21 @@ void interfaces_adopt(struct controller *controller)
 		close(attach_query(BALANCER_PROGRAM, port.ifindex, &port.attachment));
 		controller->ports[slot] = port;
 	}
+	if (controller->intent->config)
+		match_names(controller, &host, controller->intent->config->settings->interfaces);
+	return true;
+}
+
+const struct link *interfaces_link(const struct controller *controller, const char *name)
+{
+	const struct link *named = network_link_named(controller->network, name);
+	uint32_t slot = slot_listed_as(controller, name);
+	const struct link *held =
+		slot < INTERFACE_SLOTS
+			? network_link(controller->network, controller->ports[slot].ifindex)
+			: NULL;
+
+	return !held || (named && named->up) ? named : held;
 }
 
 static bool has_program(const struct controller *controller, int ifindex)
@@ -53,6 +102,17 @@ static bool no_such_interface(const struct controller *controller, const char *n
 		name, names->len ? names->str : "it has no Ethernet interface");
 }
 
+static bool is_listed_twice(const struct controller *controller, const struct config *config,
+			    char **name)
+{
+	const struct link *link = interfaces_link(controller, *name);
+
+	for (char **other = config->settings->interfaces; *other; other++)
+		if (other != name && interfaces_link(controller, *other) == link)
+			return true;
+	return false;
+}
+
 bool interfaces_check(const struct controller *controller, const struct config *config,
 		      GError **error)
 {
@@ -60,13 +120,16 @@ bool interfaces_check(const struct controller *controller, const struct config *
 	enum xdp_choice choice = config->settings->xdp;
 
 	for (char **name = config->settings->interfaces; *name; name++) {
-		const struct link *link = network_link_named(controller->network, *name);
+		const struct link *link = interfaces_link(controller, *name);
 		bool listed_before =
 			controller->swaps &&
 			g_strv_contains((const char **)old->settings->interfaces, *name);
 
 		if (!link && !listed_before)
 			return no_such_interface(controller, *name, error);
+		if (link && !listed_before && is_listed_twice(controller, config, name))
+			return fail(error, "`interfaces` has %s under two names; remove \"%s\"",
+				    link->name, *name);
 		if (!link ||
 		    (has_program(controller, link->index) && old && old->settings->xdp == choice))
 			continue;
@@ -75,6 +138,11 @@ bool interfaces_check(const struct controller *controller, const struct config *
 				    "%s is not an Ethernet interface; list the one that clients' "
 				    "packets arrive on",
 				    *name);
+		if (link->index == host_vrf(network_host(controller->network), link->index))
+			return fail(error,
+				    "%s is a VRF, where XDP sees no packets; list the interfaces "
+				    "that `ip link show vrf %s` shows",
+				    *name, *name);
 		if (!balancer_can_attach(controller->dataplane->instance, link->index, choice,
 					 error))
 			return false;
@@ -107,8 +175,11 @@ static bool attach_to(struct controller *controller, const struct link *link,
 	if (!balancer_attach(controller->dataplane, link->index, slot, !strcmp(link->kind, "veth"),
 			     choice, &attachment, error))
 		return false;
-	*port = (struct port){ link->index, .attachment = attachment, .adopted = port->adopted,
-			       .outermost = outermost_program(link->index), .current = true };
+	port->ifindex = link->index;
+	port->attachment = attachment;
+	port->outermost = outermost_program(link->index);
+	port->current = true;
+	port->lost = port->restores = false;
 	g_strlcpy(port->name, link->name, sizeof(port->name));
 	log_info("%s %s in %s mode%s%s", port->adopted ? "replaced the program on" : "attached to",
 		 link->name, attachment.mode == XDP_CHOICE_GENERIC ? "generic" : "native",
@@ -127,7 +198,7 @@ bool interfaces_attach(struct controller *controller, const struct config *confi
 		}
 	}
 	for (char **name = config->settings->interfaces; *name; name++) {
-		const struct link *link = network_link_named(controller->network, *name);
+		const struct link *link = interfaces_link(controller, *name);
 
 		if (link && !has_program(controller, link->index) &&
 		    !attach_to(controller, link, config->settings->xdp, error))
@@ -152,6 +223,14 @@ bool interfaces_find_lost(struct controller *controller)
 
 	for (struct port *port = controller->ports; port < controller->ports + INTERFACE_SLOTS;
 	     port++) {
+		if (!network_link(controller->network, port->ifindex))
+			continue;
+		if (port->restores && !restorer_is_attached(port->ifindex)) {
+			log_error("%s no longer has the tc program, so it is attached again",
+				  port->name);
+			port->restores = false;
+			found = true;
+		}
 		if (!port->current || still_has_program(controller, port))
 			continue;
 		log_error("%s no longer has the program, so it is attached again; to stop "
@@ -178,22 +257,36 @@ bool interfaces_restore(struct controller *controller, bool needed, GError **err
 	return true;
 }
 
-static bool is_listed(const struct controller *controller, const struct config *config,
-		      const struct port *port)
+/* Gives each interface the name by which the config lists it, or none. */
+static void relist(struct controller *controller, const struct config *config)
 {
-	const struct link *link = network_link(controller->network, port->ifindex);
+	const char *names[INTERFACE_SLOTS + 1] = { 0 };
 
-	return link && g_strv_contains((const char **)config->settings->interfaces, link->name);
+	for (char **name = config->settings->interfaces; *name; name++) {
+		const struct link *link = interfaces_link(controller, *name);
+		uint32_t slot = link ? interface_slot(controller, link->index) : INTERFACE_SLOTS;
+
+		/* The link that had the name goes on until the new one has the program. */
+		names[slot < INTERFACE_SLOTS ? slot : slot_listed_as(controller, *name)] = *name;
+	}
+	for (uint32_t slot = 0; slot < INTERFACE_SLOTS; slot++)
+		list_as(controller, slot, names[slot] ? names[slot] : "");
 }
 
 void interfaces_prune(struct controller *controller, const struct config *config)
 {
+	if (config)
+		relist(controller, config);
 	for (struct port *port = controller->ports; port < controller->ports + INTERFACE_SLOTS;
 	     port++) {
+		const struct link *link = network_link(controller->network, port->ifindex);
 		g_autoptr(GError) error = NULL;
 
-		if (!port->ifindex ||
-		    (config ? is_listed(controller, config, port) : port->adopted))
+		if (link && strcmp(link->name, port->name) != 0) {
+			log_info("%s is now called %s", port->name, link->name);
+			g_strlcpy(port->name, link->name, sizeof(port->name));
+		}
+		if (!port->ifindex || (config ? port->listed_as[0] : port->adopted))
 			continue;
 		if (balancer_detach(port->ifindex, &error))
 			log_info("detached from %s", port->name);

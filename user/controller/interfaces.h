@@ -3,13 +3,16 @@
 
 #include "controller/controller.h"
 
-void interfaces_adopt(struct controller *controller);
+bool interfaces_adopt(struct controller *controller, GError **error);
+/* The link that a name in `interfaces` stands for, or NULL. A link that is renamed keeps its place
+ * until another has the name and is up. */
+const struct link *interfaces_link(const struct controller *controller, const char *name);
 /* Refuses interfaces that are missing, unsuitable or taken. It changes nothing. */
 bool interfaces_check(const struct controller *controller, const struct config *config,
 		      GError **error);
 /* Attaches to each listed interface that exists and lacks this binary's program. */
 bool interfaces_attach(struct controller *controller, const struct config *config, GError **error);
-/* Returns whether an interface has newly lost the program. */
+/* Returns whether an interface has newly lost the XDP or the tc program. */
 bool interfaces_find_lost(struct controller *controller);
 /* Attaches or detaches the tc program that NAT needs for backends on this host. */
 bool interfaces_restore(struct controller *controller, bool needed, GError **error);

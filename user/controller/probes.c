@@ -15,22 +15,41 @@ struct probes {
 	GHashTable *plans; /* by signature */
 };
 
-static bool probe_source(void *target, const struct probe_path *path, struct address *source,
-			 GError **error)
+/* A direct probe comes from NAT's source where it can, to be routed as the traffic is. */
+static bool choose_source(const struct server *server, const struct probe_path *path,
+			  struct address *source, GError **error)
 {
-	const struct server *server = target;
 	const struct controller *controller = server->controller;
+	const struct origin *origin = network_origin(server->hop);
 	const struct address *to = path->direct ? &server->at.address : &path->to.address;
 
-	if (server->hop->state != HOP_READY && server->hop->state != HOP_LOCAL) {
-		g_autofree char *why = network_explain(controller->network, &server->at.address);
-
-		return fail(error, "%s", why);
+	if (path->direct && origin->kind == SOURCE_FIXED &&
+	    network_is_local(controller->network, &origin->source)) {
+		*source = origin->source;
+		return true;
 	}
 	return way_source(controller, changes_steering(controller), server->hop, address_family(to),
 			  source) ||
 	       fail(error, "this host has no address from which to probe %s",
 		    show_address(to).text);
+}
+
+static bool probe_source(void *target, const struct probe_path *path, struct probe_source *source,
+			 GError **error)
+{
+	const struct server *server = target;
+	const struct controller *controller = server->controller;
+	g_autofree char *why = network_explain(controller->network, server->hop);
+
+	if (why)
+		return fail(error, "%s", why);
+	source->vrf = server->hop->vrf;
+	/* The two differ where a route leads out of its VRF. */
+	return prober_enter_vrf(controller->prober, source->vrf, error) &&
+	       prober_enter_vrf(controller->prober,
+				host_vrf(network_host(controller->network), server->hop->link),
+				error) &&
+	       choose_source(server, path, &source->address, error);
 }
 
 static bool probe_send(void *target, const struct probe_path *path, const void *packet, size_t size,
@@ -42,7 +61,7 @@ static bool probe_send(void *target, const struct probe_path *path, const void *
 
 	if (server->hop->state == HOP_LOCAL)
 		return network_is_local(controller->network, &path->to.address)
-			       ? prober_send(controller->prober, &path->to.address, packet, size,
+			       ? prober_send(controller->prober, server->hop->vrf, packet, size,
 					     error)
 			       : fail(error,
 				      "this host is the backend and does not hold %s; add it to lo",
@@ -115,8 +134,7 @@ static void add_path(struct questions *questions, const struct probe_path *path,
 static bool host_has_family(const struct controller *controller, const struct steering *steering,
 			    int family)
 {
-	struct hop nowhere = { .source = family == AF_INET ? (struct address){ .halves = { 0 } }
-							   : address_from_ipv4(0) };
+	struct hop nowhere = { .source = no_source(family) };
 	struct address source;
 
 	return way_source(controller, steering, &nowhere, family, &source);

@@ -7,11 +7,13 @@
 #include "controller/interfaces.h"
 #include "controller/probes.h"
 #include "controller/root_writer.h"
+#include "controller/routing.h"
 #include "controller/saved.h"
 #include "controller/sweep.h"
 
 void attend(struct controller *controller, const struct steering *steering, bool live)
 {
+	routing_assign(controller, steering, live);
 	if (live)
 		EACH_SERVER(server, &controller->servers)
 			server->configured = false;
@@ -24,7 +26,6 @@ void attend(struct controller *controller, const struct steering *steering, bool
 		for (uint32_t i = 0; i < lineup->count; i++) {
 			struct server *server = controller->servers.by_id[lineup->ids[i]];
 
-			server_activate(server);
 			server->configured |= live;
 			if (live || !server->configured)
 				server->slow_start = (pool ? pool : lineup->pool)->slow_start;

@@ -35,8 +35,8 @@ void servers_init(struct servers *servers, struct controller *controller)
 static void remove_server(struct servers *servers, struct server *server)
 {
 	server_set_plan(server, NULL);
-	if (server->hop)
-		network_release(servers->controller->network, &server->at.address);
+	network_release(servers->controller->network, server->hop);
+	network_release(servers->controller->network, server->other_hop);
 	g_hash_table_remove(servers->by_address, server);
 	servers->by_id[server->id] = NULL;
 	servers->lowest_free = MIN(servers->lowest_free, server->id);
@@ -154,12 +154,6 @@ uint32_t servers_reap(struct servers *servers)
 	return count;
 }
 
-void server_activate(struct server *server)
-{
-	if (!server->hop)
-		server->hop = network_hold(server->controller->network, &server->at.address);
-}
-
 void server_start_check(struct server *server)
 {
 	if (server->plan && !server->check && server->hop && server->hop->state != HOP_RESOLVING)
@@ -228,7 +222,7 @@ bool server_is_dead(const struct server *server)
 char *server_trouble(const struct server *server)
 {
 	if (server->hop && !is_reachable(server->hop))
-		return network_explain(server->controller->network, &server->at.address);
+		return network_explain(server->controller->network, server->hop);
 	if (server->failed)
 		return g_strdup("its cluster agrees that it has failed");
 	if (server->check && check_report(server->check)->error[0])

@@ -13,7 +13,8 @@ struct server {
 	struct controller *controller;
 	const char *pool_name; /* interned; NULL if it came from the kernel and no config has it */
 
-	const struct hop *hop;	       /* NULL until it is activated */
+	const struct hop *hop;	       /* NULL until routing_assign() */
+	const struct hop *other_hop;   /* see routing_stage() */
 	const struct probe_plan *plan; /* NULL if it is not checked */
 	struct check *check;
 	enum verdict verdict; /* while it has no check */
@@ -65,8 +66,6 @@ bool servers_judge(struct servers *servers);
 /* Frees those that nothing has named since the sweep began. Returns how many. */
 uint32_t servers_reap(struct servers *servers);
 
-/* Starts following its next hop. */
-void server_activate(struct server *server);
 /* Takes a reference to the plan, which may be NULL. Probing starts once the next hop is known. */
 void server_set_plan(struct server *server, const struct probe_plan *plan);
 void server_start_check(struct server *server);

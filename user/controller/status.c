@@ -52,7 +52,7 @@ static json_t *interfaces_report(const struct reporter *reporter)
 		const struct port *port = controller->ports;
 
 		while (port < controller->ports + INTERFACE_SLOTS &&
-		       (!port->ifindex || port->lost || strcmp(port->name, *name) != 0))
+		       (!port->ifindex || port->lost || strcmp(port->listed_as, *name) != 0))
 			port++;
 		if (port == controller->ports + INTERFACE_SLOTS) {
 			json_array_append_new(interfaces, json_pack("{ss ss}", "name", *name,
@@ -63,7 +63,8 @@ static json_t *interfaces_report(const struct reporter *reporter)
 		}
 		json_array_append_new(
 			interfaces,
-			json_pack("{ss ss sb sI ss*}", "name", *name, "mode",
+			json_pack("{ss so ss sb sI ss*}", "name", *name, "device",
+				  json_text(port->name), "mode",
 				  port->attachment.mode == XDP_CHOICE_GENERIC ? "generic"
 									      : "native",
 				  "dispatcher", port->attachment.dispatcher, "program",

@@ -68,7 +68,7 @@ static void reset_silent(struct controller *controller, const struct entry *entr
 						frame + header),
 			  NULL);
 	if (server->hop && server->hop->state == HOP_READY)
-		prober_send(controller->prober, &server->at.address, frame,
+		prober_send(controller->prober, server->hop->vrf, frame,
 			    packet_build(&stray, frame), NULL);
 }
 

@@ -6,29 +6,17 @@
 #include "controller/interfaces.h"
 #include "net/device.h"
 
+static bool is_vip(const struct address *address, const void *steering)
+{
+	return steering_has_vip(steering, address);
+}
+
 bool way_source(const struct controller *controller, const struct steering *steering,
 		const struct hop *hop, int family, struct address *source)
 {
-	bool found = address_family(&hop->source) == family;
-	size_t count;
-	const struct host_address *addresses = network_addresses(controller->network, &count);
-
 	*source = hop->source;
-	if (found && !steering_has_vip(steering, source))
-		return true;
-	for (size_t i = 0; i < count; i++) {
-		bool on_the_link = addresses[i].link == hop->link;
-
-		if (address_family(&addresses[i].address) != family ||
-		    steering_has_vip(steering, &addresses[i].address))
-			continue;
-		if (on_the_link || !found)
-			*source = addresses[i].address;
-		if (on_the_link)
-			return true;
-		found = true;
-	}
-	return found;
+	return host_source(network_host(controller->network), hop->link, family,
+			   &(struct address_filter){ is_vip, steering }, source);
 }
 
 /* The device that frames are handed to. XDP adds a VLAN's tag itself, unless it runs on the VLAN.

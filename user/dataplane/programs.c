@@ -152,14 +152,26 @@ bool restorer_attach(const struct dataplane *dataplane, int ifindex, GError **er
 	return done;
 }
 
-void restorer_detach(int ifindex)
+/* Runs bpf_tc_query() or bpf_tc_detach() on the filter, without libbpf's complaints. */
+static int on_restorer(int ifindex, bool detach)
 {
 	LIBBPF_OPTS(bpf_tc_hook, hook, .ifindex = ifindex, .attach_point = BPF_TC_EGRESS);
 	LIBBPF_OPTS(bpf_tc_opts, options, .handle = RESTORER_HANDLE, .priority = RESTORER_PRIORITY);
 	libbpf_print_fn_t printer = libbpf_set_print(NULL);
+	int result = detach ? bpf_tc_detach(&hook, &options) : bpf_tc_query(&hook, &options);
 
-	bpf_tc_detach(&hook, &options);
 	libbpf_set_print(printer);
+	return result;
+}
+
+bool restorer_is_attached(int ifindex)
+{
+	return !on_restorer(ifindex, false);
+}
+
+void restorer_detach(int ifindex)
+{
+	on_restorer(ifindex, true);
 }
 
 bool dataplane_ask(const struct dataplane *dataplane, struct packet *packet, GError **error)

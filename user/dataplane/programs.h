@@ -20,6 +20,7 @@ bool balancer_detach_all(uint64_t instance, GPtrArray *names, GError **error);
 
 /* The tc program that NAT needs for a backend on this host. */
 bool restorer_attach(const struct dataplane *dataplane, int ifindex, GError **error);
+bool restorer_is_attached(int ifindex);
 void restorer_detach(int ifindex);
 
 /* Fills in what the live root would do with the packet's flow. */

@@ -1,5 +1,6 @@
 #include "dataplane/receive_host.h"
 
+#include "base/json.h"
 #include "base/log.h"
 #include "net/loopback.h"
 #include "net/sysctl.h"
@@ -10,11 +11,6 @@
 enum { IGNORE_OTHER_LINKS = 1, IGNORE_OTHER_SUBNETS = 2, IGNORE_HOST_SCOPE = 3, IGNORE_ALL = 8 };
 enum { ANNOUNCE_OWN_ADDRESS = 2 };
 enum { FILTER_STRICT = 1, FILTER_LOOSE = 2 };
-
-static char *setting_of(const char *device, const char *name)
-{
-	return g_strdup_printf("net/ipv4/conf/%s/%s", device, name);
-}
 
 /* -1 if there is no such setting, as when its device has gone. */
 static int read_number(const char *setting)
@@ -42,8 +38,6 @@ static bool change_setting(receive_record *record, const char *setting, int valu
 	const json_t *earlier = json_object_get(record->settings, setting);
 	json_int_t was = read_number(setting);
 
-	if (was == value)
-		return true;
 	if (earlier && was == noted(earlier, "set"))
 		was = noted(earlier, "was");
 	json_object_set_new(record->settings, setting,
@@ -52,12 +46,12 @@ static bool change_setting(receive_record *record, const char *setting, int valu
 }
 
 /* The union of one list over the requests; with `ipv4`, over those that have an IPv4 VIP. */
-static json_t *gather(const receive_record *record, const char *list, bool ipv4)
+static json_t *gather(json_t *requests, const char *list, bool ipv4)
 {
 	json_t *all = json_object(), *request, *unused;
 	const char *interface, *vip;
 
-	json_object_foreach(record->requests, interface, request) {
+	json_object_foreach(requests, interface, request) {
 		bool wanted = !ipv4;
 
 		json_object_foreach(json_object_get(request, "vips"), vip, unused)
@@ -85,7 +79,8 @@ static bool must_ignore_other_links(const struct host *host, const json_t *vips)
 	}
 	for (guint i = 0; i < host->links->len; i++) {
 		g_autofree char *setting =
-			setting_of(g_array_index(host->links, struct link, i).name, "arp_ignore");
+			g_strdup_printf("net/ipv4/conf/%s/arp_ignore",
+					g_array_index(host->links, struct link, i).name);
 		int value = read_number(setting);
 
 		if (value == IGNORE_OTHER_LINKS || value == IGNORE_OTHER_SUBNETS)
@@ -94,37 +89,101 @@ static bool must_ignore_other_links(const struct host *host, const json_t *vips)
 	return false;
 }
 
-static bool silence_arp(receive_record *record, const struct host *host, const json_t *vips,
-			GError **error)
+static void want(json_t *settings, const char *setting, int value)
 {
+	if (read_number(setting) != value)
+		json_object_set_new(settings, setting, json_integer(value));
+}
+
+/* Each setting that will not do for the requests as it is, with the value that would. */
+static json_t *wrong_settings(json_t *requests, const struct host *host)
+{
+	json_auto_t *vips = gather(requests, "vips", false);
+	json_auto_t *devices = gather(requests, "devices", true);
+	json_t *settings = json_object(), *unused;
 	int ignore = read_number(ARP_IGNORE);
+	const char *device;
 
-	if (ignore != IGNORE_OTHER_LINKS && ignore != IGNORE_OTHER_SUBNETS &&
-	    ignore != IGNORE_ALL &&
-	    !change_setting(record, ARP_IGNORE,
-			    must_ignore_other_links(host, vips) ? IGNORE_OTHER_LINKS
-								: IGNORE_HOST_SCOPE,
-			    error))
-		return false;
-	return change_setting(record, ARP_ANNOUNCE, ANNOUNCE_OWN_ADDRESS, error);
+	if (!json_object_size(devices))
+		return settings;
+	if (ignore != IGNORE_OTHER_LINKS && ignore != IGNORE_OTHER_SUBNETS && ignore != IGNORE_ALL)
+		want(settings, ARP_IGNORE,
+		     must_ignore_other_links(host, vips) ? IGNORE_OTHER_LINKS : IGNORE_HOST_SCOPE);
+	want(settings, ARP_ANNOUNCE, ANNOUNCE_OWN_ADDRESS);
+	/* A client's packets come from the balancer's side, whichever way the replies go. */
+	json_object_foreach(devices, device, unused) {
+		g_autofree char *setting = g_strdup_printf(RP_FILTER_OF, device);
+		int own = read_number(setting), global = read_number("net/ipv4/conf/all/rp_filter");
+
+		if (own >= 0 && MAX(own, global) == FILTER_STRICT)
+			want(settings, setting, FILTER_LOOSE);
+	}
+	return settings;
 }
 
-/* A client's packets come from the balancer's side, whichever way the replies go. */
-static bool loosen_filter(receive_record *record, const char *device, GError **error)
+/* An address on a link, as the record names it. */
+static char *place_of(const char *vip, int link)
 {
-	g_autofree char *setting = setting_of(device, "rp_filter");
-	int own = read_number(setting), global = read_number("net/ipv4/conf/all/rp_filter");
-
-	return own < 0 || MAX(own, global) != FILTER_STRICT ||
-	       change_setting(record, setting, FILTER_LOOSE, error);
+	return link == LOOPBACK_INDEX ? g_strdup(vip) : g_strdup_printf("%s%%%d", vip, link);
 }
 
-static bool hold_vips(receive_record *record, const struct host *host, json_t *vips, GError **error)
+static bool parse_place(const char *place, struct address *vip, int *link, GError **error)
 {
-	json_auto_t *missing = json_copy(vips);
-	struct address address;
+	g_auto(GStrv) parts = g_strsplit(place, "%", 2);
+	uint64_t index = LOOPBACK_INDEX;
+	bool valid = address_parse(parts[0] ? parts[0] : "", vip, error) &&
+		     (!parts[1] || parse_number(parts[1], 1, G_MAXINT, &index, error));
+
+	*link = (int)index;
+	return valid;
+}
+
+/* Where a request's VIPs belong. One that lists no loopbacks has them on lo. */
+static void add_places(json_t *places, json_t *request)
+{
+	const json_t *loopbacks = json_object_get(request, "loopbacks");
 	const char *vip;
 	json_t *unused;
+
+	for (size_t i = 0; i < MAX(json_array_size(loopbacks), 1); i++) {
+		int link = loopbacks ? (int)json_integer_value(json_array_get(loopbacks, i))
+				     : LOOPBACK_INDEX;
+
+		json_object_foreach(json_object_get(request, "vips"), vip, unused) {
+			g_autofree char *place = place_of(vip, link);
+
+			json_object_set_new(places, place, json_true());
+		}
+	}
+}
+
+static json_t *places_of(json_t *requests)
+{
+	json_t *places = json_object(), *request;
+	const char *interface;
+
+	json_object_foreach(requests, interface, request)
+		add_places(places, request);
+	return places;
+}
+
+static json_t *empty_places(json_t *requests, const struct host *host)
+{
+	json_t *places = places_of(requests);
+
+	for (guint i = 0; i < host->addresses->len; i++) {
+		const struct host_address *own =
+			&g_array_index(host->addresses, struct host_address, i);
+		g_autofree char *place = place_of(show_address(&own->address).text, own->link);
+
+		json_object_del(places, place);
+	}
+	return places;
+}
+
+static void warn_of_answering(json_t *requests, const struct host *host)
+{
+	json_auto_t *vips = gather(requests, "vips", false);
 
 	for (guint i = 0; i < host->addresses->len; i++) {
 		const struct host_address *own =
@@ -132,51 +191,78 @@ static bool hold_vips(receive_record *record, const struct host *host, json_t *v
 		struct shown text = show_address(&own->address);
 		const struct link *link = host_link(host, own->link);
 
-		if (own->link == LOOPBACK_INDEX)
-			json_object_del(missing, text.text);
-		else if (link && json_object_get(vips, text.text))
+		if (link && own->link != LOOPBACK_INDEX && own->link != host_vrf(host, own->link) &&
+		    json_object_get(vips, text.text))
 			log_warning("%s is also an address of %s, where this host answers for it; "
 				    "unless it is the balancer, remove it with `ip address del`",
 				    text.text, link->name);
 	}
-	json_object_update(record->addresses, missing);
-	if (!receive_record_save(record, error))
-		return false;
-	json_object_foreach(missing, vip, unused)
-		if (!address_parse(vip, &address, error) || !loopback_hold(&address, error))
-			return false;
-	return true;
 }
 
 bool receive_host_claim(receive_record *record, const struct host *host, GError **error)
 {
-	json_auto_t *vips = gather(record, "vips", false);
-	json_auto_t *devices = gather(record, "devices", true);
-	const char *device;
-	json_t *unused;
+	json_auto_t *settings = wrong_settings(record->requests, host);
+	json_auto_t *places = empty_places(record->requests, host);
+	struct address vip;
+	const char *key;
+	json_t *value;
+	int link;
 
-	if (json_object_size(devices) && !silence_arp(record, host, vips, error))
-		return false;
-	json_object_foreach(devices, device, unused)
-		if (!loosen_filter(record, device, error))
+	json_object_foreach(settings, key, value)
+		if (!change_setting(record, key, (int)json_integer_value(value), error))
 			return false;
-	return hold_vips(record, host, vips, error);
+	warn_of_answering(record->requests, host);
+	json_object_update(record->addresses, places);
+	if (!receive_record_save(record, error))
+		return false;
+	json_object_foreach(places, key, value)
+		if (!parse_place(key, &vip, &link, error) || !loopback_hold(link, &vip, error))
+			return false;
+	return true;
+}
+
+void receive_host_report(const struct host *host, json_t *request, json_t *report)
+{
+	json_auto_t *requests = json_pack("{sO}", "", request);
+	json_auto_t *settings = wrong_settings(requests, host);
+	json_auto_t *places = empty_places(requests, host);
+	json_auto_t *held = json_copy(json_object_get(request, "vips"));
+	struct address vip;
+	const char *key;
+	json_t *value;
+	int index;
+
+	json_object_foreach(places, key, value) {
+		if (!parse_place(key, &vip, &index, NULL))
+			continue;
+		const struct link *link = host_link(host, index);
+
+		json_object_del(held, show_address(&vip).text);
+		json_add_line(report, "problems", "%s is missing from %s", show_address(&vip).text,
+			      link ? link->name : "a VRF that is gone");
+	}
+	json_object_foreach(held, key, value)
+		json_add_line(report, "vips", "%s", key);
+	json_object_foreach(settings, key, value)
+		json_add_line(report, "problems", "/proc/sys/%s is %d, and should be %d", key,
+			      read_number(key), (int)json_integer_value(value));
 }
 
 static bool release_vips(receive_record *record, GError **error)
 {
-	json_auto_t *vips = gather(record, "vips", false);
-	struct address address;
-	const char *vip;
+	json_auto_t *wanted = places_of(record->requests);
+	struct address vip;
+	const char *place;
 	json_t *unused;
 	void *next;
+	int link;
 
-	json_object_foreach_safe(record->addresses, next, vip, unused) {
-		if (json_object_get(vips, vip))
+	json_object_foreach_safe(record->addresses, next, place, unused) {
+		if (json_object_get(wanted, place))
 			continue;
-		if (!address_parse(vip, &address, error) || !loopback_release(&address, error))
+		if (!parse_place(place, &vip, &link, error) || !loopback_release(link, &vip, error))
 			return false;
-		json_object_del(record->addresses, vip);
+		json_object_del(record->addresses, place);
 	}
 	return true;
 }
@@ -193,7 +279,7 @@ static bool is_needed(const char *setting, json_t *devices)
 /* A setting that somebody has changed since is theirs now. */
 static bool restore_settings(receive_record *record, GError **error)
 {
-	json_auto_t *devices = gather(record, "devices", true);
+	json_auto_t *devices = gather(record->requests, "devices", true);
 	const char *setting;
 	json_t *change;
 	void *next;

@@ -7,6 +7,7 @@
 #include <linux/rtnetlink.h>
 #include <unistd.h>
 
+#include "base/json.h"
 #include "base/log.h"
 #include "dataplane/attach.h"
 #include "dataplane/refusal.h"
@@ -114,17 +115,17 @@ static struct bpf_tc_hook hook_on(const char *device)
 	return hook;
 }
 
-/* The members of a bond each have a filter on it, told apart by a hash of their names. */
-static uint32_t handle_for(const char *interface)
+/* The members of a bond each have a filter on it, told apart by a hash of their first names. */
+static uint32_t handle_for(const char *first_name)
 {
-	return g_str_hash(interface) | 1U << 31;
+	return g_str_hash(first_name) | 1U << 31;
 }
 
-static bool attach_filter(receive_record *record, const char *interface, const char *device,
+static bool attach_filter(receive_record *record, const char *first_name, const char *device,
 			  int program, GError **error)
 {
 	LIBBPF_OPTS(bpf_tc_opts, filter, .prog_fd = program, .flags = BPF_TC_F_REPLACE,
-		    .handle = handle_for(interface), .priority = FILTER_PRIORITY);
+		    .handle = handle_for(first_name), .priority = FILTER_PRIORITY);
 	struct bpf_tc_hook hook = hook_on(device);
 
 	if (!hook.ifindex)
@@ -184,7 +185,7 @@ bool receive_program_attach(receive_record *record, const char *interface, const
 	    !attach_xdp(skeleton, request, interface, error))
 		return false;
 	json_object_foreach(json_object_get(request, "devices"), device, unused)
-		if (!attach_filter(record, interface, device,
+		if (!attach_filter(record, receive_first_name(request, interface), device,
 				   bpf_program__fd(skeleton->progs.ringlb_hand_on), error))
 			return false;
 	return true;
@@ -214,10 +215,10 @@ static bool has_filters(int ifindex, uint32_t direction)
 	return !filters || filters->len;
 }
 
-bool receive_filter_detach(receive_record *record, const char *interface, const char *device,
+bool receive_filter_detach(receive_record *record, const char *first_name, const char *device,
 			   GError **error)
 {
-	LIBBPF_OPTS(bpf_tc_opts, filter, .handle = handle_for(interface),
+	LIBBPF_OPTS(bpf_tc_opts, filter, .handle = handle_for(first_name),
 		    .priority = FILTER_PRIORITY);
 	struct bpf_tc_hook hook = hook_on(device);
 
@@ -255,8 +256,20 @@ static json_t *read_counts(int map)
 	return groups;
 }
 
-void receive_program_report(const char *interface, json_t *report)
+static bool has_filter(const char *first_name, const char *device)
 {
+	LIBBPF_OPTS(bpf_tc_opts, filter, .handle = handle_for(first_name),
+		    .priority = FILTER_PRIORITY);
+	struct bpf_tc_hook hook = hook_on(device);
+
+	refusal_listen();
+	return !bpf_tc_query(&hook, &filter);
+}
+
+void receive_program_report(const char *interface, json_t *request, json_t *report)
+{
+	const char *device;
+	json_t *unused;
 	struct attachment attachment = { 0 };
 	int map = open_counts((int)if_nametoindex(interface), &attachment);
 	const char *mode = attachment.mode == XDP_CHOICE_NATIVE ? "native" : "generic";
@@ -265,6 +278,15 @@ void receive_program_report(const char *interface, json_t *report)
 	json_object_set_new(report, "packets", map < 0 ? json_null() : read_counts(map));
 	if (map >= 0)
 		close(map);
+	if (!receive_unwraps(request))
+		return;
+	if (map < 0)
+		json_add_line(report, "problems", "its XDP program is gone");
+	json_object_foreach(json_object_get(request, "devices"), device, unused)
+		if (if_nametoindex(device) &&
+		    !has_filter(receive_first_name(request, interface), device))
+			json_add_line(report, "problems",
+				      "%s lacks the tc filter for the second hop", device);
 }
 
 const char *receive_counter_meaning(const char *group, const char *name)

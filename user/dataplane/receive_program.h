@@ -12,10 +12,11 @@ bool receive_program_attach(receive_record *record, const char *interface, const
 /* Removes the XDP program. */
 bool receive_program_detach(const char *interface, GError **error);
 /* Removes the interface's tc filter from one of its devices, and a qdisc of ours that is empty. */
-bool receive_filter_detach(receive_record *record, const char *interface, const char *device,
+bool receive_filter_detach(receive_record *record, const char *first_name, const char *device,
 			   GError **error);
 
-/* Adds `mode` and `packets`, which are null unless a program is attached. */
-void receive_program_report(const char *interface, json_t *report);
+/* Adds `mode` and `packets`, which are null unless a program is attached, and to `problems` each
+ * program that the request needs and lacks. */
+void receive_program_report(const char *interface, json_t *request, json_t *report);
 /* The meaning of a counter in that report. */
 const char *receive_counter_meaning(const char *group, const char *name);

@@ -2,12 +2,15 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <net/if.h>
 #include <stdint.h>
 #include <sys/file.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "net/sysctl.h"
+
+#define FOLDER "receive"
 
 enum { FORMAT = 1, LOCK_SECONDS = 60, LOCK_TRIES_PER_SECOND = 100 };
 
@@ -67,18 +70,88 @@ static bool load(receive_record *record, GError **error)
 		record->path, record->root ? "not a record of this version" : why.text);
 }
 
+/* `names` maps old keys to new ones. Keys may trade places, so all leave before any returns. */
+static void rename_keys(json_t *object, json_t *names)
+{
+	json_auto_t *renamed = json_object();
+	const char *old;
+	json_t *new;
+
+	json_object_foreach(names, old, new)
+		if (!json_object_set(renamed, json_string_value(new), json_object_get(object, old)))
+			json_object_del(object, old);
+	json_object_update(object, renamed);
+}
+
+static void follow_renames(receive_record *record)
+{
+	json_auto_t *names = json_object(), *settings = json_object();
+	char new[IF_NAMESIZE];
+	const char *old;
+	json_t *index, *request;
+
+	json_object_foreach(json_object_get(record->root, "indexes"), old, index) {
+		if (!if_indextoname(json_integer_value(index), new) || !strcmp(old, new))
+			continue;
+		g_autofree char *setting = g_strdup_printf(RP_FILTER_OF, old);
+
+		json_object_set_new(names, old, json_string(new));
+		json_object_set_new(settings, setting, json_sprintf(RP_FILTER_OF, new));
+	}
+	json_object_foreach(record->requests, old, request) {
+		json_object_set_new(request, "first_name",
+				    json_string(receive_first_name(request, old)));
+		rename_keys(json_object_get(request, "devices"), names);
+	}
+	rename_keys(record->requests, names);
+	rename_keys(record->qdiscs, names);
+	rename_keys(record->settings, settings);
+}
+
+static void note_indexes(json_t *indexes, json_t *by_name)
+{
+	const char *name;
+	json_t *unused;
+
+	json_object_foreach(by_name, name, unused)
+		json_object_set_new(indexes, name, json_integer(if_nametoindex(name)));
+}
+
+/* The index of each link that the record names, by which follow_renames() finds it again. */
+static json_t *indexes_of(const receive_record *record)
+{
+	json_t *indexes = json_object(), *request;
+	const char *interface;
+
+	note_indexes(indexes, record->requests);
+	note_indexes(indexes, record->qdiscs);
+	json_object_foreach(record->requests, interface, request)
+		note_indexes(indexes, json_object_get(request, "devices"));
+	return indexes;
+}
+
+bool receive_record_has_folder(const char *state_dir)
+{
+	g_autofree char *folder = g_build_filename(state_dir, FOLDER, NULL);
+
+	return g_file_test(folder, G_FILE_TEST_IS_DIR);
+}
+
 bool receive_record_open(receive_record *record, const char *state_dir, GError **error)
 {
 	uint64_t cookie = 0;
 
 	record->lock = -1;
-	record->folder = g_build_filename(state_dir, "receive", NULL);
+	record->folder = g_build_filename(state_dir, FOLDER, NULL);
 	record->boot = sysctl_read("kernel/random/boot_id", error);
 	if (!record->boot || !read_namespace(&cookie, error))
 		return false;
 	record->path = g_strdup_printf("%s/%s.%" G_GUINT64_FORMAT ".json", record->folder,
 				       record->boot, cookie);
-	return lock_folder(record, error) && load(record, error);
+	if (!lock_folder(record, error) || !load(record, error))
+		return false;
+	follow_renames(record);
+	return true;
 }
 
 static void forget_earlier_boots(const receive_record *record)
@@ -98,6 +171,7 @@ bool receive_record_save(const receive_record *record, GError **error)
 	    !json_object_size(record->settings) && !json_object_size(record->qdiscs))
 		return !unlink(record->path) || errno == ENOENT ||
 		       fail(error, "cannot remove %s: %m", record->path);
+	json_object_set_new(record->root, "indexes", indexes_of(record));
 	g_autofree char *text = json_dumps(record->root, JSON_INDENT(1));
 
 	return g_file_set_contents_full(record->path, text, -1, G_FILE_SET_CONTENTS_CONSISTENT,

@@ -2,40 +2,34 @@
 
 #include <unistd.h>
 
+#include "base/json.h"
+#include "base/log.h"
 #include "dataplane/attach.h"
 #include "dataplane/receive_host.h"
 #include "dataplane/receive_program.h"
 #include "net/loopback.h"
 
-enum { MOST_STACKED = 8 }; /* the kernel's limit */
-
-typedef struct host host_snapshot;
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(host_snapshot, host_clear)
-
-/* The devices on which the link's packets reach IP: itself or its bond or bridge, and VLANs. */
-static json_t *devices_above(const struct host *host, const struct link *lowest)
+/* A copy of the request, with the devices that are above its link now, and their loopbacks. */
+static json_t *locate(json_t *request, const struct host *host, const struct link *link)
 {
-	g_autoptr(GHashTable) stack = g_hash_table_new(NULL, NULL);
-	json_t *devices = json_object();
+	g_autoptr(GPtrArray) above = host_links_above(host, link);
+	g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
+	json_t *located = json_copy(request), *devices = json_object(), *loopbacks = json_array();
 
-	g_hash_table_add(stack, (void *)lowest);
-	for (guint i = 0; i < MOST_STACKED * host->links->len; i++) {
-		struct link *link = &g_array_index(host->links, struct link, i % host->links->len);
-		const struct link *master = host_link(host, link->master);
+	for (guint i = 0; i < above->len; i++) {
+		const struct link *device = above->pdata[i];
+		int vrf = host_vrf(host, device->index);
 
-		if (g_hash_table_contains(stack, host_link(host, link->parent)))
-			g_hash_table_add(stack, link);
-		if (!g_hash_table_contains(stack, link))
-			continue;
-		if (master && strcmp(master->kind, "vrf") != 0)
-			g_hash_table_add(stack, (void *)master);
-		else
-			json_object_set_new(devices, link->name, json_true());
+		json_object_set_new(devices, device->name, json_true());
+		if (g_hash_table_add(seen, GINT_TO_POINTER(vrf)))
+			json_array_append_new(loopbacks, json_integer(vrf ? vrf : LOOPBACK_INDEX));
 	}
-	return devices;
+	json_object_set_new(located, "devices", devices);
+	json_object_set_new(located, "loopbacks", loopbacks);
+	return located;
 }
 
-static json_t *describe(const struct receive_request *request, json_t *devices)
+static json_t *describe(const struct receive_request *request, const char *first_name)
 {
 	json_t *vips = json_object(), *sources = json_object();
 
@@ -48,30 +42,26 @@ static json_t *describe(const struct receive_request *request, json_t *devices)
 			sources,
 			show_prefix(&g_array_index(request->sources, struct prefix, i)).text,
 			json_true());
-	return json_pack("{so so si si so}", "vips", vips, "from", sources, "gue_port",
-			 request->gue_port, "xdp", request->xdp, "devices", devices);
-}
-
-static bool unwraps(const json_t *request)
-{
-	return json_object_size(json_object_get(request, "from"));
+	return json_pack("{so so si si ss}", "vips", vips, "from", sources, "gue_port",
+			 request->gue_port, "xdp", request->xdp, "first_name", first_name);
 }
 
 /* Removes the programs that `old` had and the recorded request has not. */
 static bool retire(receive_record *record, const char *interface, const json_t *old, GError **error)
 {
-	bool stays = unwraps(json_object_get(record->requests, interface));
+	bool stays = receive_unwraps(json_object_get(record->requests, interface));
 	const char *device;
 	json_t *unused;
 
-	if (!unwraps(old))
+	if (!receive_unwraps(old))
 		return true;
 	if (!stays && !receive_program_detach(interface, error))
 		return false;
 	json_object_foreach(json_object_get(old, "devices"), device, unused)
 		if (!(stays &&
 		      json_object_get(receive_recorded(record, interface, "devices"), device)) &&
-		    !receive_filter_detach(record, interface, device, error))
+		    !receive_filter_detach(record, receive_first_name(old, interface), device,
+					   error))
 			return false;
 	return true;
 }
@@ -99,7 +89,7 @@ static bool move(receive_record *record, const char *interface, const json_t *fr
 		json_object_del(record->requests, interface);
 	else if (json_object_set(record->requests, interface, to) || !host_read(&host, error) ||
 		 !receive_host_claim(record, &host, error) ||
-		 (unwraps(to) && !receive_program_attach(record, interface, &host, error)))
+		 (receive_unwraps(to) && !receive_program_attach(record, interface, &host, error)))
 		return false;
 	if (!retire(record, interface, from, error) || !receive_host_revert(record, error))
 		return false;
@@ -108,10 +98,29 @@ static bool move(receive_record *record, const char *interface, const json_t *fr
 	return receive_record_save(record, error);
 }
 
-static const struct link *find_link(const struct host *host, const struct receive_request *request,
-				    GError **error)
+/* The key of the request for an interface, which may be given by an alternative name, have gone,
+ * or have been renamed. With no such request, its name. */
+static const char *recorded_name(const receive_record *record, const struct host *host,
+				 const char *given)
 {
-	const struct link *link = host_link(host, (int)if_nametoindex(request->interface));
+	const struct link *link = host_link_named(host, given);
+	const char *name;
+	json_t *request;
+
+	if (link)
+		return link->name;
+	json_object_foreach(record->requests, name, request)
+		if (!json_object_get(record->requests, given) &&
+		    !strcmp(receive_first_name(request, name), given))
+			return name;
+	return given;
+}
+
+static const struct link *find_link(const receive_record *record, const struct host *host,
+				    const struct receive_request *request, GError **error)
+{
+	const struct link *link =
+		host_link_named(host, recorded_name(record, host, request->interface));
 	const struct link *loopback = host_link(host, LOOPBACK_INDEX);
 
 	if (!link)
@@ -120,6 +129,9 @@ static const struct link *find_link(const struct host *host, const struct receiv
 	else if (!link->ethernet)
 		fail(error,
 		     "%s is not an Ethernet interface; give the one that faces the balancers",
+		     link->name);
+	else if (link->index == host_vrf(host, link->index))
+		fail(error, "%s is a VRF; give the interface in it that faces the balancers",
 		     link->name);
 	else if (!g_utf8_validate(link->name, -1, NULL))
 		fail(error, "the interface's name is not UTF-8; rename it with `ip link set`");
@@ -131,45 +143,47 @@ static const struct link *find_link(const struct host *host, const struct receiv
 	return NULL;
 }
 
+/* The host is read under the record's lock, so that the two agree. */
+static bool open_both(receive_record *record, struct host *host, const char *state_dir,
+		      GError **error)
+{
+	return receive_record_open(record, state_dir, error) && host_read(host, error);
+}
+
 bool receive_apply(const char *state_dir, const struct receive_request *request, GError **error)
 {
 	g_auto(receive_record) record = { 0 };
 	g_auto(host_snapshot) host = { 0 };
+	bool has_folder = receive_record_has_folder(state_dir);
 
-	if (!host_read(&host, error))
+	/* Opening makes the folder, and a refusal should leave none behind. */
+	if (!host_read(&host, error) ||
+	    (has_folder && !receive_record_open(&record, state_dir, error)))
 		return false;
-	const struct link *link = find_link(&host, request, error);
+	const struct link *link = find_link(&record, &host, request, error);
 
-	if (!link || !receive_record_open(&record, state_dir, error))
+	if (!link || (!has_folder && !receive_record_open(&record, state_dir, error)))
 		return false;
 	json_auto_t *before = json_incref(json_object_get(record.requests, link->name));
-	json_auto_t *after = describe(request, devices_above(&host, link));
+	json_auto_t *asked = describe(request, receive_first_name(before, link->name));
+	json_auto_t *after = locate(asked, &host, link);
 
 	if (move(&record, link->name, before, after, error))
-		return unwraps(after) || remove_unrecorded(&record, link->name, error);
+		return receive_unwraps(after) || remove_unrecorded(&record, link->name, error);
 	move(&record, link->name, after, before, NULL);
 	return false;
 }
 
-/* The interface may have gone, or be given by an alternative name. */
-static struct shown recorded_name(const char *interface)
-{
-	struct shown name;
-
-	if (!if_indextoname(if_nametoindex(interface), name.text))
-		g_strlcpy(name.text, interface, sizeof(name.text));
-	return name;
-}
-
 /* The recorded requests for one interface, or with NULL for all. */
-static json_t *select_requests(const receive_record *record, const char *interface)
+static json_t *select_requests(const receive_record *record, const struct host *host,
+			       const char *interface)
 {
 	if (!interface)
 		return json_copy(record->requests);
-	struct shown name = recorded_name(interface);
+	const char *name = recorded_name(record, host, interface);
 	json_t *chosen = json_object();
 
-	json_object_set(chosen, name.text, json_object_get(record->requests, name.text));
+	json_object_set(chosen, name, json_object_get(record->requests, name));
 	return chosen;
 }
 
@@ -190,18 +204,21 @@ static bool lists_all(const GArray *vips, const char *interface, json_t *request
 bool receive_undo(const char *state_dir, const char *interface, const GArray *vips, GError **error)
 {
 	g_auto(receive_record) record = { 0 };
+	g_auto(host_snapshot) host = { 0 };
 	const char *name;
 	json_t *request;
 
-	if (!receive_record_open(&record, state_dir, error))
+	if (!open_both(&record, &host, state_dir, error))
 		return false;
-	json_auto_t *chosen = select_requests(&record, interface);
+	json_auto_t *chosen = select_requests(&record, &host, interface);
 
 	if (interface && !json_object_size(chosen)) {
-		if (!if_nametoindex(interface))
+		const struct link *link = host_link_named(&host, interface);
+
+		if (!link)
 			return fail(error, "there is no interface \"%s\"; `ip link` lists them",
 				    interface);
-		return remove_unrecorded(&record, recorded_name(interface).text, error);
+		return remove_unrecorded(&record, link->name, error);
 	}
 	json_object_foreach(chosen, name, request)
 		if (!lists_all(vips, name, request, error))
@@ -223,25 +240,73 @@ static json_t *keys_of(json_t *object)
 	return keys;
 }
 
+/* Judges by the devices that are there now, so a VLAN or a VRF that came later counts. */
+static json_t *inspect(const struct host *host, const char *name, json_t *request)
+{
+	const struct link *link = host_link_named(host, name);
+	const struct link *loopback = host_link(host, LOOPBACK_INDEX);
+	json_auto_t *wanted = link ? locate(request, host, link) : json_incref(request);
+	json_t *report = json_pack("{ss s[] so sO? s[]}", "interface", name, "vips", "from",
+				   keys_of(json_object_get(request, "from")), "gue_port",
+				   json_object_get(request, "gue_port"), "problems");
+
+	if (!link)
+		json_add_line(report, "problems", "the interface is gone");
+	if (!loopback || !loopback->up)
+		json_add_line(report, "problems", "lo is down");
+	receive_host_report(host, wanted, report);
+	receive_program_report(name, wanted, report);
+	return report;
+}
+
 json_t *receive_status(const char *state_dir, const char *interface, GError **error)
 {
 	g_auto(receive_record) record = { 0 };
+	g_auto(host_snapshot) host = { 0 };
 	const char *name;
 	json_t *request;
 
-	if (!receive_record_open(&record, state_dir, error))
+	if (!open_both(&record, &host, state_dir, error))
 		return NULL;
-	json_auto_t *chosen = select_requests(&record, interface);
+	json_auto_t *chosen = select_requests(&record, &host, interface);
 	json_t *reports = json_array();
 
-	json_object_foreach(chosen, name, request) {
-		json_t *report = json_pack("{ss so so sO?}", "interface", name, "vips",
-					   keys_of(json_object_get(request, "vips")), "from",
-					   keys_of(json_object_get(request, "from")), "gue_port",
-					   json_object_get(request, "gue_port"));
-
-		receive_program_report(name, report);
-		json_array_append_new(reports, report);
-	}
+	json_object_foreach(chosen, name, request)
+		json_array_append_new(reports, inspect(&host, name, request));
 	return reports;
+}
+
+static bool repair(receive_record *record, const struct host *host, const char *name,
+		   json_t *request, GError **error)
+{
+	const struct link *link = host_link_named(host, name),
+			  *loopback = host_link(host, LOOPBACK_INDEX);
+
+	if (!link || !loopback || !loopback->up) /* an event will tell when that changes */
+		return true;
+	json_auto_t *report = inspect(host, name, request), *wanted = locate(request, host, link);
+	const json_t *problems = json_object_get(report, "problems");
+
+	if (!json_array_size(problems))
+		return true;
+	log_warning("%s: %s, so it is set up again", name,
+		    json_string_value(json_array_get(problems, 0)));
+	return move(record, link->name, request, wanted, error);
+}
+
+bool receive_repair(const char *state_dir, GError **error)
+{
+	g_auto(receive_record) record = { 0 };
+	g_auto(host_snapshot) host = { 0 };
+	bool fine = true; /* one failure does not stop the rest */
+	const char *name;
+	json_t *request;
+
+	if (!open_both(&record, &host, state_dir, error))
+		return false;
+	json_auto_t *all = json_copy(record.requests);
+
+	json_object_foreach(all, name, request)
+		fine &= repair(&record, &host, name, request, fine ? error : NULL);
+	return fine;
 }

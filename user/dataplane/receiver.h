@@ -21,5 +21,9 @@ bool receive_apply(const char *state_dir, const struct receive_request *request,
  * must list all that are in force, lest a caller who means to drop one drops them all. */
 bool receive_undo(const char *state_dir, const char *interface, const GArray *vips, GError **error);
 
-/* An array with an object for the interface, or with NULL for each one that is set up. */
+/* An array with an object for the interface, or with NULL for each one that is set up. It
+ * tells what is in force now, and under `problems` what was asked for and is not. */
 json_t *receive_status(const char *state_dir, const char *interface, GError **error);
+
+/* Sets up again each interface that has problems. */
+bool receive_repair(const char *state_dir, GError **error);

@@ -136,7 +136,7 @@ static void check_server(const struct round *round, const struct server *server,
 			 struct tally *tally)
 {
 	enum level level = round->idle[server->id] ? LEVEL_WARNING : LEVEL_FAULT;
-	g_autofree char *no_way = network_explain(round->controller->network, &server->at.address);
+	g_autofree char *no_way = network_explain(round->controller->network, server->hop);
 
 	if (no_way) {
 		g_autofree char *message =

@@ -4,6 +4,7 @@
 #include <netinet/udp.h>
 
 #include "controller/interfaces.h"
+#include "controller/routing.h"
 #include "controller/ways.h"
 #include "doctor/checks.h"
 #include "gue.h"
@@ -149,6 +150,7 @@ void check_paths(json_t *findings, const struct controller *controller)
 	g_autoptr(GHashTable) refusals =
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
+	g_autoptr(GError) error = NULL;
 	struct survey survey = { findings, controller, demands, refusals,
 				 largest_packet(controller) };
 
@@ -162,5 +164,7 @@ void check_paths(json_t *findings, const struct controller *controller)
 			add_demand(&survey, binding, controller->servers.by_id[lineup->ids[i]]);
 		}
 	}
+	if (!routing_check_sources(controller, controller->steering, &error))
+		find_refusal(findings, LEVEL_FAULT, "path", error->message);
 	g_tree_foreach(demands, check_demand, &survey);
 }

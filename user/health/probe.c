@@ -89,7 +89,7 @@ static bool send_segment(struct probe *probe, uint8_t flags, uint32_t offset, si
 	size_t length = packet_build(&segment, packet);
 
 	if (probe->path->direct)
-		return wire_send(probe->probes->wire, &segment.to.address, packet, length, error);
+		return wire_send(probe->probes->wire, probe->vrf, packet, length, error);
 	return probe->probes->hooks.send(probe->target, probe->path, packet, length, error);
 }
 
@@ -170,6 +170,7 @@ static bool aim(struct probe *probe)
 	const struct health *health = &probe->dialog.plan->health;
 	const struct probe_path *path = probe->path;
 	struct endpoint *to = &probe->dialog.to;
+	struct probe_source source = { 0 };
 
 	*to = path->to;
 	if (path->direct)
@@ -180,8 +181,11 @@ static bool aim(struct probe *probe)
 	probe->dialog.stream = health->kind != HEALTH_DNS || path->protocol != IPPROTO_UDP;
 	if (!to->port)
 		return fail(&probe->error, "there is no port to probe; set `port` under `health`");
-	return probe->probes->hooks.source(probe->target, path, &probe->from.address,
-					   &probe->error);
+	if (!probe->probes->hooks.source(probe->target, path, &source, &probe->error))
+		return false;
+	probe->from.address = source.address;
+	probe->vrf = source.vrf;
+	return true;
 }
 
 static bool take_port(struct probe *probe)

@@ -34,6 +34,7 @@ struct probe {
 	GError *error;
 
 	struct endpoint from;
+	int vrf;
 	uint64_t token;
 	bool connected, reprieved;
 	uint32_t first;	   /* our first sequence number */

@@ -261,8 +261,12 @@ const struct probe_report *check_report(const struct check *check)
 	return &check->report;
 }
 
-bool prober_send(struct prober *prober, const struct address *to, const void *packet, size_t size,
-		 GError **error)
+bool prober_enter_vrf(struct prober *prober, int vrf, GError **error)
 {
-	return wire_send(prober->probes.wire, to, packet, size, error);
+	return wire_enter_vrf(prober->probes.wire, vrf, error);
+}
+
+bool prober_send(struct prober *prober, int vrf, const void *packet, size_t size, GError **error)
+{
+	return wire_send(prober->probes.wire, vrf, packet, size, error);
 }

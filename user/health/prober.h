@@ -38,10 +38,15 @@ struct probe_report {
 	uint64_t probes, failures;
 };
 
+struct probe_source {
+	struct address address;
+	int vrf; /* the device of the VRF whose routes a direct probe takes, or 0 */
+};
+
 /* Hooks run from the event loop alone, never from inside a function declared here. */
 struct prober_hooks {
 	/* The host address to probe from. False, with the cause, fails the probe. */
-	bool (*source)(void *target, const struct probe_path *path, struct address *source,
+	bool (*source)(void *target, const struct probe_path *path, struct probe_source *source,
 		       GError **error);
 	/* Sends an IP packet of a path that is not direct to the backend, as XDP would.
 	 * After false the packet is sent again until the timeout, and the cause is then reported.
@@ -62,9 +67,11 @@ void prober_free(struct prober *prober);
 /* Whether the prober sends from that port, which NAT then leaves alone. */
 bool prober_owns_port(const struct prober *prober, uint16_t port);
 
-/* Sends any IP packet by the host's routes. */
-bool prober_send(struct prober *prober, const struct address *to, const void *packet, size_t size,
-		 GError **error);
+/* Prepares for answers that arrive in the VRF with that device. Repeating it costs nothing. */
+bool prober_enter_vrf(struct prober *prober, int vrf, GError **error);
+
+/* Sends any IP packet by the host's routes for its source, in that VRF or with 0 in the default. */
+bool prober_send(struct prober *prober, int vrf, const void *packet, size_t size, GError **error);
 
 /* A deep copy, counted by reference and shared by the checks that follow it. */
 const struct probe_plan *probe_plan_copy(const struct probe_plan *plan);

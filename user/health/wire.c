@@ -4,6 +4,7 @@
 #include <linux/filter.h>
 #include <linux/if_ether.h>
 #include <linux/if_packet.h>
+#include <net/if.h>
 #include <unistd.h>
 
 enum { BATCH = 32, CAPTURED_BYTES = 2304, LOWEST_PORT = 1024, RECEIVE_BUFFER = 16 << 20 };
@@ -17,30 +18,43 @@ struct wire {
 	wire_receiver *receive;
 	void *user;
 	uint16_t ports[WIRE_PORTS]; /* falling */
-	GArray *sockets;	    /* all of them */
+	int listeners[WIRE_PORTS];  /* the TCP socket that holds each */
+	GArray *sockets;	    /* all of them, but for the VRFs' */
+	GHashTable *vrfs;	    /* for each VRF's device, an array of its sockets */
 	bool has_ipv6;
 	int senders[2];
 	struct event *readers[2];
 	uint8_t packets[BATCH][CAPTURED_BYTES];
 };
 
-static int open_socket(struct wire *wire, int family, int type, int protocol)
+static int open_socket(GArray *sockets, int family, int type, int protocol)
 {
 	int fd = socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, protocol);
 
 	if (fd >= 0)
-		g_array_append_val(wire->sockets, fd);
+		g_array_append_val(sockets, fd);
 	return fd;
 }
 
-static void close_from(struct wire *wire, guint first)
+static void close_from(GArray *sockets, guint first)
 {
 	int code = errno;
 
-	for (guint i = first; i < wire->sockets->len; i++)
-		close(g_array_index(wire->sockets, int, i));
-	g_array_set_size(wire->sockets, first);
+	for (guint i = first; i < sockets->len; i++)
+		close(g_array_index(sockets, int, i));
+	g_array_set_size(sockets, first);
 	errno = code;
+}
+
+static void close_all(void *sockets)
+{
+	close_from(sockets, 0);
+	g_array_unref(sockets);
+}
+
+static bool set_option(int fd, int level, int option, int value)
+{
+	return !setsockopt(fd, level, option, &value, sizeof(value));
 }
 
 static bool set_filter(int fd, struct sock_filter *code, size_t length)
@@ -53,22 +67,24 @@ static bool set_filter(int fd, struct sock_filter *code, size_t length)
 /* Without CAP_NET_ADMIN the size is capped by a sysctl. */
 static void set_buffer(int fd, int forced, int capped, int size)
 {
-	if (setsockopt(fd, SOL_SOCKET, forced, &size, sizeof(size)))
-		setsockopt(fd, SOL_SOCKET, capped, &size, sizeof(size));
+	if (!set_option(fd, SOL_SOCKET, forced, size))
+		set_option(fd, SOL_SOCKET, capped, size);
 }
 
 /* A socket that drops everything keeps the host from answering for the port with RST or ICMP. */
-static bool hold_port(struct wire *wire, int type, uint16_t port)
+static bool hold_port(const struct wire *wire, GArray *sockets, int type, uint16_t port, int vrf)
 {
 	struct endpoint any = { .address.words[2] = wire->has_ipv6 ? 0 : IPV4_MAPPED,
 				.port = port };
 	struct sock_filter drop = BPF_STMT(BPF_RET, 0);
 	struct sockaddr_storage address;
 	socklen_t size = endpoint_to_socket(&any, &address);
-	int fd = open_socket(wire, address.ss_family, type, 0), off = 0;
+	int fd = open_socket(sockets, address.ss_family, type, 0);
 
 	return fd >= 0 && set_filter(fd, &drop, 1) &&
-	       (!wire->has_ipv6 || !setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof(off))) &&
+	       (!wire->has_ipv6 || set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, false)) &&
+	       (!vrf || (set_option(fd, SOL_SOCKET, SO_BINDTOIFINDEX, vrf) &&
+			 set_option(fd, SOL_SOCKET, SO_REUSEPORT, true))) &&
 	       !bind(fd, (struct sockaddr *)&address, size) &&
 	       (type != SOCK_STREAM || !listen(fd, 0));
 }
@@ -86,11 +102,13 @@ static bool hold_ports(struct wire *wire, GError **error)
 	     port >= LOWEST_PORT && held < WIRE_PORTS; port--) {
 		guint before = wire->sockets->len;
 
-		if (hold_port(wire, SOCK_STREAM, port) && hold_port(wire, SOCK_DGRAM, port)) {
+		if (hold_port(wire, wire->sockets, SOCK_STREAM, port, 0) &&
+		    hold_port(wire, wire->sockets, SOCK_DGRAM, port, 0)) {
+			wire->listeners[held] = g_array_index(wire->sockets, int, before);
 			wire->ports[held++] = port;
 			continue;
 		}
-		close_from(wire, before);
+		close_from(wire->sockets, before);
 		if (errno != EADDRINUSE)
 			return fail(error, "cannot reserve a port for health probes: %m%s",
 				    errno == EMFILE ? "; raise `ulimit -n`" : "");
@@ -98,6 +116,38 @@ static bool hold_ports(struct wire *wire, GError **error)
 	return held == WIRE_PORTS ||
 	       fail(error, "health probes need %d free ports; widen net.ipv4.ip_local_port_range",
 		    WIRE_PORTS);
+}
+
+static gboolean is_gone(void *vrf, void *sockets, void *unused)
+{
+	char name[IF_NAMESIZE];
+
+	return !if_indextoname(GPOINTER_TO_INT(vrf), name);
+}
+
+/* A socket of no VRF takes its port in all of them, yet hears only the default one. So it shares
+ * the port for a moment. UDP needs nothing: the host's ICMP error does not spoil an answer. */
+bool wire_enter_vrf(struct wire *wire, int vrf, GError **error)
+{
+	if (!vrf || g_hash_table_contains(wire->vrfs, GINT_TO_POINTER(vrf)))
+		return true;
+
+	GArray *sockets = g_array_new(false, false, sizeof(int));
+	bool held = true;
+
+	g_hash_table_foreach_remove(wire->vrfs, is_gone, NULL);
+	for (unsigned i = 0; held && i < WIRE_PORTS; i++) {
+		held = (set_option(wire->listeners[i], SOL_SOCKET, SO_REUSEPORT, true) &&
+			hold_port(wire, sockets, SOCK_STREAM, wire->ports[i], vrf)) ||
+		       fail(error, "cannot reserve a port for health probes in a VRF: %m%s",
+			    errno == EMFILE ? "; raise `ulimit -n`" : "");
+		set_option(wire->listeners[i], SOL_SOCKET, SO_REUSEPORT, false);
+	}
+	if (held)
+		g_hash_table_insert(wire->vrfs, GINT_TO_POINTER(vrf), sockets);
+	else
+		close_all(sockets);
+	return held;
 }
 
 /* Passes packets to our ports, and ICMP errors that quote a packet from one. */
@@ -155,7 +205,7 @@ static bool fail_socket(GError **error)
 static bool open_reader(struct wire *wire, struct event_base *base, bool ipv6, GError **error)
 {
 	struct sockaddr_ll everywhere = { AF_PACKET, htons(ipv6 ? ETH_P_IPV6 : ETH_P_IP) };
-	int fd = open_socket(wire, AF_PACKET, SOCK_DGRAM, 0);
+	int fd = open_socket(wire->sockets, AF_PACKET, SOCK_DGRAM, 0);
 
 	if (fd < 0 || !filter_answers(wire, fd, ipv6) ||
 	    bind(fd, (struct sockaddr *)&everywhere, sizeof(everywhere)))
@@ -168,10 +218,15 @@ static bool open_reader(struct wire *wire, struct event_base *base, bool ipv6, G
 static bool open_senders(struct wire *wire, GError **error)
 {
 	for (int ipv6 = 0; ipv6 < 2; ipv6++) {
-		int fd = open_socket(wire, ipv6 ? AF_INET6 : AF_INET, SOCK_RAW, IPPROTO_RAW);
+		int fd = open_socket(wire->sockets, ipv6 ? AF_INET6 : AF_INET, SOCK_RAW,
+				     IPPROTO_RAW);
 
 		if (fd < 0)
 			return (ipv6 && errno == EAFNOSUPPORT) || fail_socket(error);
+		/* A NAT source need not be an address of the host. */
+		if (!set_option(fd, ipv6 ? SOL_IPV6 : SOL_IP,
+				ipv6 ? IPV6_TRANSPARENT : IP_TRANSPARENT, true))
+			return fail_socket(error);
 		set_buffer(fd, SO_SNDBUFFORCE, SO_SNDBUF, SEND_BUFFER);
 		wire->senders[ipv6] = fd;
 		wire->has_ipv6 = ipv6;
@@ -186,6 +241,7 @@ struct wire *wire_new(struct event_base *base, wire_receiver *receive, void *use
 	wire->receive = receive;
 	wire->user = user;
 	wire->sockets = g_array_new(false, false, sizeof(int));
+	wire->vrfs = g_hash_table_new_full(NULL, NULL, NULL, close_all);
 	if (open_senders(wire, error) && hold_ports(wire, error) &&
 	    open_reader(wire, base, false, error) && open_reader(wire, base, true, error))
 		return wire;
@@ -197,8 +253,8 @@ void wire_free(struct wire *wire)
 {
 	g_clear_pointer(&wire->readers[0], event_free);
 	g_clear_pointer(&wire->readers[1], event_free);
-	close_from(wire, 0);
-	g_array_unref(wire->sockets);
+	close_all(wire->sockets);
+	g_hash_table_unref(wire->vrfs);
 	g_free(wire);
 }
 
@@ -215,16 +271,41 @@ bool wire_owns_port(const struct wire *wire, uint16_t port)
 	return false;
 }
 
-bool wire_send(struct wire *wire, const struct address *to, const void *packet, size_t size,
-	       GError **error)
+/* The kernel routes a raw packet by its control message, and not by its header. */
+static void name_source(struct msghdr *message, const struct address *source, int vrf)
 {
+	struct in_pktinfo ipv4 = { vrf, { source->words[3] } };
+	struct in6_pktinfo ipv6 = { .ipi6_ifindex = vrf };
+	struct cmsghdr *header = message->msg_control;
+	bool is_ipv6 = address_is_ipv6(source);
+	size_t size = is_ipv6 ? sizeof(ipv6) : sizeof(ipv4);
+
+	memcpy(&ipv6.ipi6_addr, source->bytes, sizeof(ipv6.ipi6_addr));
+	if (IN6_IS_ADDR_LINKLOCAL(&ipv6.ipi6_addr)) /* the kernel would want its link too */
+		ipv6.ipi6_addr = in6addr_any;
+	*header = (struct cmsghdr){ CMSG_LEN(size), is_ipv6 ? SOL_IPV6 : SOL_IP,
+				    is_ipv6 ? IPV6_PKTINFO : IP_PKTINFO };
+	memcpy(CMSG_DATA(header), is_ipv6 ? (void *)&ipv6 : &ipv4, size);
+	message->msg_controllen = CMSG_SPACE(size);
+}
+
+bool wire_send(struct wire *wire, int vrf, const void *packet, size_t size, GError **error)
+{
+	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(struct in6_pktinfo))] = { 0 };
 	struct sockaddr_storage address;
-	socklen_t length = endpoint_to_socket(&(struct endpoint){ *to }, &address);
+	struct segment segment;
+
+	if (!packet_parse(packet, size, &segment))
+		return fail(error, "cannot send a packet that is neither TCP nor UDP");
+
+	const struct address *to = &segment.to.address;
 	bool ipv6 = address_is_ipv6(to);
+	struct msghdr message = { &address, endpoint_to_socket(&(struct endpoint){ *to }, &address),
+				  &(struct iovec){ (void *)packet, size }, 1, control };
 
 	if (ipv6 && !wire->has_ipv6)
 		return fail(error, "this host has IPv6 turned off");
-	return sendto(wire->senders[ipv6], packet, size, 0, (struct sockaddr *)&address, length) >=
-		       0 ||
+	name_source(&message, &segment.from.address, vrf);
+	return sendmsg(wire->senders[ipv6], &message, 0) >= 0 ||
 	       fail(error, "cannot send to %s: %m", show_address(to).text);
 }

@@ -1,7 +1,11 @@
-/* Offers VIPs to a routing daemon, as blackhole routes in a table that it learns from. */
+/*
+ * Offers VIPs to a routing daemon, as routes in a table that it learns from. They point at lo,
+ * because systemd-networkd deletes others' routes that have no device, such as blackholes, whenever
+ * it configures any link. It spares those of protocol `kernel` too, but BIRD ignores them.
+ */
 #pragma once
 
-#include "base/endpoint.h"
+#include "net/netlink.h"
 
 /* Marks our routes: `ip route show table all proto 114`. */
 #define ANNOUNCE_PROTOCOL 114
@@ -11,5 +15,5 @@
  */
 bool announce_set(uint32_t table, const struct address *vips, size_t count, GError **error);
 
-/* The VIPs that the table announces now: an array of struct address. */
-GArray *announce_list(uint32_t table, GError **error);
+/* Whether a message about a route is about one of these. */
+bool announce_is_ours(const struct nlmsghdr *message);

@@ -1,12 +1,19 @@
 #include "net/host.h"
 
 #include <arpa/inet.h>
+#include <errno.h>
+#include <linux/fib_rules.h>
 #include <linux/if.h>
 #include <linux/if_ether.h>
 #include <linux/rtnetlink.h>
 #include <net/if_arp.h>
 
 #include "net/netlink.h"
+
+struct alt_name {
+	int link;
+	char name[LINK_NAME_SIZE];
+};
 
 enum rank { RANK_PRIMARY, RANK_SECONDARY, RANK_UNUSABLE };
 
@@ -51,6 +58,34 @@ static int read_link(const struct nlmsghdr *message, void *links)
 			  sizeof(link->kind));
 	if (!strcmp(link->kind, "vlan"))
 		read_vlan(link, &all, info.of[IFLA_INFO_DATA]);
+	return MNL_CB_OK;
+}
+
+static int read_alt_names(const struct nlmsghdr *message, void *data)
+{
+	const struct ifinfomsg *fixed = mnl_nlmsg_get_payload(message);
+	const struct nlattr *list = attributes_of(message, sizeof(*fixed)).of[IFLA_PROP_LIST], *one;
+
+	if (!list)
+		return MNL_CB_OK;
+	mnl_attr_for_each_nested(one, list)
+	{
+		struct alt_name name = { fixed->ifi_index };
+
+		if (mnl_attr_get_type(one) != IFLA_ALT_IFNAME)
+			continue;
+		g_strlcpy(name.name, mnl_attr_get_str(one), sizeof(name.name));
+		g_array_append_val(data, name);
+	}
+	return MNL_CB_OK;
+}
+
+static int read_source_rule(const struct nlmsghdr *message, void *lengths)
+{
+	const struct fib_rule_hdr *fixed = mnl_nlmsg_get_payload(message);
+
+	if (fixed->src_len)
+		g_array_append_val(lengths, fixed->src_len);
 	return MNL_CB_OK;
 }
 
@@ -115,9 +150,18 @@ bool host_read(struct host *host, GError **error)
 	mnl_attr_put_u32(&request.header, IFLA_EXT_MASK, RTEXT_FILTER_SKIP_STATS);
 	g_autoptr(GArray) links =
 		netlink_list(NETLINK_ROUTE, &request, read_link, sizeof(struct link));
+	g_autoptr(GArray) alt_names = links ? netlink_list(NETLINK_ROUTE, &request, read_alt_names,
+							   sizeof(struct alt_name))
+					    : NULL;
 
-	if (!links)
+	if (!alt_names)
 		return fail(error, "cannot list the network interfaces through netlink: %m");
+	request_start(&request, RTM_GETRULE, 0, sizeof(struct fib_rule_hdr));
+	g_autoptr(GArray) source_rules =
+		netlink_list(NETLINK_ROUTE, &request, read_source_rule, sizeof(uint8_t));
+
+	if (!source_rules && errno != EOPNOTSUPP) /* a kernel can be built without rules */
+		return fail(error, "cannot list the routing rules through netlink: %m");
 	request_start(&request, RTM_GETADDR, 0, sizeof(struct ifaddrmsg));
 	g_autoptr(GArray) ranked =
 		netlink_list(NETLINK_ROUTE, &request, read_address, sizeof(struct ranked_address));
@@ -125,7 +169,8 @@ bool host_read(struct host *host, GError **error)
 	if (!ranked)
 		return fail(error, "cannot list the host's addresses through netlink: %m");
 	g_array_sort(links, compare_indexes);
-	*host = (struct host){ .links = g_steal_pointer(&links) };
+	*host = (struct host){ g_steal_pointer(&links), g_steal_pointer(&alt_names),
+			       .has_source_rules = source_rules && source_rules->len };
 	keep_addresses(host, ranked);
 	return true;
 }
@@ -133,6 +178,7 @@ bool host_read(struct host *host, GError **error)
 void host_clear(struct host *host)
 {
 	g_clear_pointer(&host->links, g_array_unref);
+	g_clear_pointer(&host->alt_names, g_array_unref);
 	g_clear_pointer(&host->addresses, g_array_unref);
 	g_clear_pointer(&host->local, g_hash_table_unref);
 }
@@ -146,11 +192,119 @@ static bool arrays_equal(GArray *a, GArray *b)
 bool host_equal(const struct host *a, const struct host *b)
 {
 	return a->usable == b->usable && arrays_equal(a->links, b->links) &&
-	       arrays_equal(a->addresses, b->addresses);
+	       arrays_equal(a->alt_names, b->alt_names) && arrays_equal(a->addresses, b->addresses);
 }
 
 const struct link *host_link(const struct host *host, int index)
 {
 	return bsearch(&(struct link){ .index = index }, host->links->data, host->links->len,
 		       sizeof(struct link), compare_indexes);
+}
+
+const struct link *host_link_named(const struct host *host, const char *name)
+{
+	for (guint i = 0; i < host->links->len; i++)
+		if (!strcmp(g_array_index(host->links, struct link, i).name, name))
+			return &g_array_index(host->links, struct link, i);
+	for (guint i = 0; i < host->alt_names->len; i++) {
+		const struct alt_name *other = &g_array_index(host->alt_names, struct alt_name, i);
+
+		if (!strcmp(other->name, name))
+			return host_link(host, other->link);
+	}
+	return NULL;
+}
+
+static bool is_vrf(const struct link *link)
+{
+	return link && !strcmp(link->kind, "vrf");
+}
+
+int host_vrf(const struct host *host, int index)
+{
+	const struct link *link = host_link(host, index);
+
+	if (is_vrf(link))
+		return index;
+	return link && is_vrf(host_link(host, link->master)) ? link->master : 0;
+}
+
+GPtrArray *host_links_above(const struct host *host, const struct link *lowest)
+{
+	g_autoptr(GPtrArray) stack = g_ptr_array_new();
+	GPtrArray *tops = g_ptr_array_new();
+
+	g_ptr_array_add(stack, (void *)lowest);
+	for (guint i = 0; i < stack->len; i++) {
+		const struct link *link = stack->pdata[i], *master = host_link(host, link->master);
+
+		if (!master || is_vrf(master))
+			g_ptr_array_add(tops, (void *)link);
+		for (guint n = 0; n < host->links->len; n++) {
+			struct link *upper = &g_array_index(host->links, struct link, n);
+
+			if ((upper->parent == link->index ||
+			     (upper == master && !is_vrf(master))) &&
+			    !g_ptr_array_find(stack, upper, NULL))
+				g_ptr_array_add(stack, upper);
+		}
+	}
+	return tops;
+}
+
+static bool has_address(const struct host *host, int link)
+{
+	for (size_t i = 0; i < host->usable; i++)
+		if (g_array_index(host->addresses, struct host_address, i).link == link)
+			return true;
+	return false;
+}
+
+GBytes *host_vrfs_above(const struct host *host, const GArray *indexes)
+{
+	g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
+	g_autoptr(GArray) vrfs = g_array_new(false, false, sizeof(int));
+	g_autoptr(GPtrArray) tops = g_ptr_array_new();
+
+	for (guint i = 0; i < indexes->len; i++)
+		g_ptr_array_extend_and_steal(
+			tops,
+			host_links_above(host, host_link(host, g_array_index(indexes, int, i))));
+	for (int pass = 0; pass < 2; pass++) {
+		for (guint i = 0; i < tops->len; i++) {
+			const struct link *link = tops->pdata[i];
+			int vrf = host_vrf(host, link->index);
+
+			if ((pass || has_address(host, link->index)) &&
+			    g_hash_table_add(seen, GINT_TO_POINTER(vrf)))
+				g_array_append_val(vrfs, vrf);
+		}
+	}
+	return g_bytes_new(vrfs->data, vrfs->len * sizeof(int));
+}
+
+bool host_source(const struct host *host, int link, int family,
+		 const struct address_filter *shunned, struct address *source)
+{
+	enum { NONE, ELSEWHERE, IN_THE_VRF, GIVEN, ON_THE_LINK } best, fit;
+
+	best = address_family(source) == family ? GIVEN : NONE;
+	if (best == GIVEN && !shunned->has(source, shunned->user))
+		return true;
+	for (size_t i = 0; i < host->usable && best != ON_THE_LINK; i++) {
+		const struct host_address *own =
+			&g_array_index(host->addresses, struct host_address, i);
+
+		if (own->link == link)
+			fit = ON_THE_LINK;
+		else
+			fit = host_vrf(host, own->link) == host_vrf(host, link) ? IN_THE_VRF
+										: ELSEWHERE;
+		if (fit > best && address_family(&own->address) == family &&
+		    !shunned->has(&own->address, shunned->user)) {
+			*source = own->address;
+			best = fit;
+		}
+	}
+	return best != NONE;
 }

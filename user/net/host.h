@@ -1,17 +1,71 @@
 /* The host's links and addresses at one moment. */
 #pragma once
 
-#include "net/network.h"
+#include <net/if.h>
+
+#include "base/endpoint.h"
+
+/* Of an alternative name, which may be longer than a link's own. */
+enum { LINK_NAME_SIZE = 128 };
+
+struct link {
+	int index;
+	char name[IF_NAMESIZE];
+	char kind[16]; /* "veth", "vlan", "bond", "bridge"; empty for hardware */
+	uint8_t mac[6];
+	uint32_t mtu;
+	bool ethernet;
+	bool up;       /* and with a carrier */
+	int parent;    /* of a VLAN device in this namespace, else 0 */
+	uint16_t vlan; /* its 802.1Q tag */
+	int master;    /* the bond, bridge or VRF that it belongs to, else 0 */
+};
+
+struct host_address {
+	struct address address;
+	int link;
+};
 
 struct host {
 	GArray *links;	   /* struct link, by index */
-	GArray *addresses; /* struct host_address: all of them, the usable ones first */
-	size_t usable;
+	GArray *alt_names; /* see host_link_named() */
+	GArray *addresses; /* struct host_address: primary ones, the other usable ones, the rest */
+	size_t usable;	   /* so many are of global scope and ready for use */
 	GHashTable *local; /* the same addresses, as a set */
+	bool has_source_rules; /* some routing rule selects by source address */
 };
+typedef struct host host_snapshot;
 
 bool host_read(struct host *host, GError **error);
 void host_clear(struct host *host);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(host_snapshot, host_clear)
 bool host_equal(const struct host *a, const struct host *b);
 
+/* NULL if there is none. */
 const struct link *host_link(const struct host *host, int index);
+/* By its name or an alternative one. */
+const struct link *host_link_named(const struct host *host, const char *name);
+
+/* The device of the VRF that the link is, or is in. 0 for the default VRF. */
+int host_vrf(const struct host *host, int index);
+/* The links on which a link's packets reach IP: itself or its bond or bridge, and their VLANs. */
+GPtrArray *host_links_above(const struct host *host, const struct link *lowest);
+/* The VRFs in which the packets of these links arrive, each once, as ints. Those in which the link
+ * has an address come first. `indexes` has ints too. */
+GBytes *host_vrfs_above(const struct host *host, const GArray *indexes);
+
+struct address_filter {
+	bool (*has)(const struct address *address, const void *user);
+	const void *user;
+};
+
+/* Stands for no address of that family, by being of the other. */
+static inline struct address no_source(int family)
+{
+	return family == AF_INET ? (struct address){ 0 } : address_from_ipv4(0);
+}
+
+/* Keeps `source` if it is of that family and not shunned. Otherwise takes one that is, from the
+ * link, its VRF or anywhere, in that order. Returns whether it is of that family in the end. */
+bool host_source(const struct host *host, int link, int family,
+		 const struct address_filter *shunned, struct address *source);

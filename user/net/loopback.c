@@ -2,10 +2,11 @@
 
 #include <errno.h>
 #include <linux/rtnetlink.h>
+#include <net/if.h>
 
 #include "net/netlink.h"
 
-static int change(uint16_t type, uint16_t flags, const struct address *address)
+static int change(uint16_t type, uint16_t flags, int link, const struct address *address)
 {
 	g_autoptr(mnl_socket) socket = netlink_open(NETLINK_ROUTE);
 	struct request request;
@@ -13,7 +14,7 @@ static int change(uint16_t type, uint16_t flags, const struct address *address)
 	bool ipv6 = address_is_ipv6(address);
 
 	*fixed = (struct ifaddrmsg){ address_family(address), ipv6 ? 128 : 32, 0, RT_SCOPE_HOST,
-				     LOOPBACK_INDEX };
+				     link };
 	request_put_address(&request, IFA_LOCAL, address);
 	if (ipv6) { /* its scope cannot be set, but a deprecated address is passed over as well */
 		struct ifa_cacheinfo lifetimes = { .ifa_prefered = 0, .ifa_valid = UINT32_MAX };
@@ -24,22 +25,33 @@ static int change(uint16_t type, uint16_t flags, const struct address *address)
 	return socket ? netlink_ask(socket, &request, NULL, NULL) : errno;
 }
 
-bool loopback_hold(const struct address *address, GError **error)
+static bool fail_to(const char *verb, int link, const struct address *address, GError **error)
 {
-	errno = change(RTM_NEWADDR, NLM_F_CREATE | NLM_F_EXCL, address);
-	if (!errno || errno == EEXIST)
-		return true;
-	return fail(error, "cannot add %s to lo: %m; %s", show_address(address).text,
-		    errno == EPERM || !address_is_ipv6(address)
-			    ? "run as root, or with CAP_NET_ADMIN"
-			    : "turn IPv6 on with `sysctl -w net.ipv6.conf.lo.disable_ipv6=0`");
+	char name[IF_NAMESIZE] = "";
+	int code = errno;
+
+	if_indextoname(link, name);
+	errno = code;
+	if (code == EPERM || !address_is_ipv6(address))
+		return fail(error, "cannot %s %s on %s: %m; run as root, or with CAP_NET_ADMIN",
+			    verb, show_address(address).text, name);
+	return fail(error,
+		    "cannot %s %s on %s: %m; turn IPv6 on with `sysctl -w "
+		    "net.ipv6.conf.%s.disable_ipv6=0`",
+		    verb, show_address(address).text, name, name);
 }
 
-bool loopback_release(const struct address *address, GError **error)
+bool loopback_hold(int link, const struct address *address, GError **error)
 {
-	errno = change(RTM_DELADDR, 0, address);
-	if (!errno || errno == EADDRNOTAVAIL || errno == ENXIO)
-		return true;
-	return fail(error, "cannot remove %s from lo: %m; run as root, or with CAP_NET_ADMIN",
-		    show_address(address).text);
+	errno = change(RTM_NEWADDR, NLM_F_CREATE | NLM_F_EXCL, link, address);
+	/* A VRF that is gone gets no packets either. */
+	return !errno || errno == EEXIST || errno == ENODEV ||
+	       fail_to("hold", link, address, error);
+}
+
+bool loopback_release(int link, const struct address *address, GError **error)
+{
+	errno = change(RTM_DELADDR, 0, link, address);
+	return !errno || errno == EADDRNOTAVAIL || errno == ENXIO || errno == ENODEV ||
+	       fail_to("release", link, address, error);
 }

@@ -1,4 +1,5 @@
-/* Addresses that the host holds on lo, and never picks as a source by itself. */
+/* Addresses that the host holds on lo or on a VRF's device, which is that VRF's loopback, and never
+ * picks as a source by itself. */
 #pragma once
 
 #include "base/endpoint.h"
@@ -6,5 +7,5 @@
 enum { LOOPBACK_INDEX = 1 };
 
 /* Holding one that is there, or releasing one that is not, is no error. */
-bool loopback_hold(const struct address *address, GError **error);
-bool loopback_release(const struct address *address, GError **error);
+bool loopback_hold(int link, const struct address *address, GError **error);
+bool loopback_release(int link, const struct address *address, GError **error);

@@ -103,7 +103,7 @@ static void observe(struct neighbours *self, struct neighbour *neighbour, const 
 	}
 }
 
-char *neighbours_advice(const struct neighbours *self, const struct address *address)
+static char *full_table_advice(const struct neighbours *self, const struct address *address)
 {
 	const char *family = address_is_ipv6(address) ? "ipv6" : "ipv4";
 	unsigned room = 2 * g_hash_table_size(self->all) + 4096;
@@ -114,12 +114,34 @@ char *neighbours_advice(const struct neighbours *self, const struct address *add
 			       family, room, family, 2 * room);
 }
 
+char *neighbours_explain(const struct neighbours *self, const struct neighbour *neighbour,
+			 bool is_gateway, const char *interface)
+{
+	struct shown via = show_address(&neighbour->address);
+	const char *protocol = address_is_ipv6(&neighbour->address) ? "neighbour discovery" : "ARP";
+	const char *role = is_gateway ? "the gateway " : "";
+
+	if (neighbour->refusal == ENOBUFS)
+		return full_table_advice(self, &neighbour->address);
+	if (neighbour->refusal)
+		return g_strdup_printf(
+			"the kernel will not resolve %s%s on %s: %s; run as root, or "
+			"with CAP_NET_ADMIN",
+			role, via.text, interface, g_strerror(neighbour->refusal));
+	if (neighbour->state == HOP_RESOLVING)
+		return g_strdup_printf("%s%s on %s has not answered %s yet", role, via.text,
+				       interface, protocol);
+	return g_strdup_printf("%s%s does not answer %s on %s; check that it is up and on that "
+			       "link, with `ping -I %s %s`",
+			       role, via.text, protocol, interface, interface, via.text);
+}
+
 static void note_full_table(struct neighbours *self, const struct neighbour *neighbour, int64_t now)
 {
 	self->full_until = now + FULL_PAUSE_US;
 	if (now < self->quiet_until)
 		return;
-	g_autofree char *advice = neighbours_advice(self, &neighbour->address);
+	g_autofree char *advice = full_table_advice(self, &neighbour->address);
 
 	self->quiet_until = now + WARNING_US;
 	log_warning("cannot resolve %s: %s", show_address(&neighbour->address).text, advice);

@@ -35,5 +35,6 @@ void neighbours_leave(struct neighbours *neighbours, struct neighbour *neighbour
 /* Takes RTM_NEWNEIGH and RTM_DELNEIGH. Missing some only delays things until the next turn. */
 void neighbours_hear(struct neighbours *neighbours, const struct nlmsghdr *message);
 
-/* The fix for a full table, for the caller to free. */
-char *neighbours_advice(const struct neighbours *neighbours, const struct address *address);
+/* Why the neighbour is not ready, with the fix, for the caller to free. */
+char *neighbours_explain(const struct neighbours *neighbours, const struct neighbour *neighbour,
+			 bool is_gateway, const char *interface);

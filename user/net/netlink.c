@@ -2,7 +2,7 @@
 
 #include <errno.h>
 
-enum { DUMP_TRIES = 10 };
+enum { DUMP_TRIES = 10, EVENT_BUFFER = 4 << 20 };
 
 struct mnl_socket *netlink_open(int bus)
 {
@@ -16,6 +16,24 @@ struct mnl_socket *netlink_open(int bus)
 		return NULL;
 	}
 	return socket;
+}
+
+struct mnl_socket *netlink_subscribe(const int *groups, size_t count, GError **error)
+{
+	g_autoptr(mnl_socket) socket = netlink_open(NETLINK_ROUTE);
+	int size = EVENT_BUFFER;
+	bool joined = socket;
+
+	for (size_t i = 0; joined && i < count; i++)
+		joined = !mnl_socket_setsockopt(socket, NETLINK_ADD_MEMBERSHIP, (void *)&groups[i],
+						sizeof(groups[i]));
+	if (!joined) {
+		fail(error, "cannot follow the host's network through netlink: %m");
+		return NULL;
+	}
+	/* Without the privilege the buffer stays small, which only makes overruns likelier. */
+	setsockopt(mnl_socket_get_fd(socket), SOL_SOCKET, SO_RCVBUFFORCE, &size, sizeof(size));
+	return g_steal_pointer(&socket);
 }
 
 void netlink_close(struct mnl_socket *socket)

@@ -21,6 +21,8 @@ struct attributes {
 
 /* NULL, with errno set, on failure. */
 struct mnl_socket *netlink_open(int bus);
+/* A socket that hears these RTNLGRP_ groups. */
+struct mnl_socket *netlink_subscribe(const int *groups, size_t count, GError **error);
 void netlink_close(struct mnl_socket *socket);
 typedef struct mnl_socket mnl_socket;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(mnl_socket, netlink_close)

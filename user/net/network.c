@@ -4,9 +4,8 @@
 #include <netinet/in.h>
 
 #include "base/log.h"
-#include "net/host.h"
+#include "net/announce.h"
 #include "net/neighbours.h"
-#include "net/route.h"
 #include "net/too_big.h"
 
 enum {
@@ -17,12 +16,12 @@ enum {
 	READS_PER_WAKE = 256,
 	SWEEP_SECONDS = 30, /* redirects, and the expiry of a path MTU, come with no event */
 	PATH_MTU_US = 600 * G_USEC_PER_SEC,
-	EVENT_BUFFER = 4 << 20,
 };
 
 struct hold {
+	struct hop hop; /* first, so that it leads to its hold */
 	struct address address;
-	struct hop hop;
+	struct origin origin;
 	unsigned count;
 	struct route route;
 	struct neighbour *neighbour; /* NULL unless the route leaves by a working Ethernet link */
@@ -35,15 +34,15 @@ struct hold {
 struct network {
 	struct mnl_socket *requests, *events;
 	struct host host;
-	GTree *holds; /* by address, so that a route's prefix is a range */
+	GTree *holds; /* by address and then origin, so that a route's prefix is a range */
 	struct neighbours *neighbours;
 	struct too_big *too_big;
 
 	struct event *reader, *worker, *sweeper;
-	bool host_stale, all_stale, overrun;
+	bool host_stale, all_stale, overrun, saw_removal;
 	GQueue stale;
 	int64_t changed_since; /* 0: nothing to report */
-	void (*changed)(void *);
+	void (*changed)(void *), (*removed)(void *);
 	void *user;
 };
 
@@ -72,8 +71,8 @@ static enum hop_state judge_route(const struct route *route, const struct link *
 
 static bool hops_equal(const struct hop *a, const struct hop *b)
 {
-	return a->state == b->state && a->link == b->link && a->on_link == b->on_link &&
-	       a->mtu == b->mtu && address_equal(&a->via, &b->via) &&
+	return a->state == b->state && a->link == b->link && a->vrf == b->vrf &&
+	       a->on_link == b->on_link && a->mtu == b->mtu && address_equal(&a->via, &b->via) &&
 	       address_equal(&a->source, &b->source) && !memcmp(a->mac, b->mac, sizeof(a->mac));
 }
 
@@ -87,6 +86,8 @@ static bool derive_hop(const struct network *self, struct hold *hold)
 	*hop = (struct hop){
 		.state = hold->neighbour ? hold->neighbour->state : judge_route(route, link),
 		.link = route->link,
+		.vrf = route->query.vrf,
+		.table = route->table,
 		.on_link = route->on_link,
 		.via = route->via,
 		.source = route->source,
@@ -112,7 +113,7 @@ static bool look_up(struct network *self, struct hold *hold)
 	const struct route *route = &hold->route;
 	const struct neighbour *before = hold->neighbour;
 
-	hold->route = route_lookup(self->requests, &hold->address);
+	hold->route = origin_route(self->requests, &self->host, &hold->origin, &hold->address);
 	bool usable = judge_route(route, host_link(&self->host, route->link)) == HOP_READY;
 
 	if (before && !(usable && before->link == route->link &&
@@ -131,25 +132,39 @@ static void on_neighbour(struct neighbour *neighbour, void *self)
 			note_change(self);
 }
 
+/* The first hold on that address or a higher one. */
+static GTreeNode *first_hold(const struct network *self, const struct address *address)
+{
+	return g_tree_lower_bound(self->holds, &(struct hold){ .address = *address });
+}
+
+static bool is_up_to(GTreeNode *node, const struct address *last)
+{
+	return node && address_compare(&((struct hold *)g_tree_node_key(node))->address, last) <= 0;
+}
+
 static void on_too_big(const struct address *address, uint32_t mtu, void *data)
 {
 	struct network *self = data;
-	struct hold *hold = g_tree_lookup(self->holds, address);
 
-	if (!hold || mtu >= hold->hop.mtu)
-		return;
-	hold->path_mtu = mtu;
-	hold->path_mtu_until = g_get_monotonic_time() + PATH_MTU_US;
-	if (derive_hop(self, hold))
-		note_change(self);
+	for (GTreeNode *node = first_hold(self, address); is_up_to(node, address);
+	     node = g_tree_node_next(node)) {
+		struct hold *hold = g_tree_node_value(node);
+
+		if (mtu >= hold->hop.mtu)
+			continue;
+		hold->path_mtu = mtu;
+		hold->path_mtu_until = g_get_monotonic_time() + PATH_MTU_US;
+		if (derive_hop(self, hold))
+			note_change(self);
+	}
 }
 
 static void mark_stale(struct network *self, const struct prefix *prefix)
 {
 	struct address last = prefix_last(prefix);
 
-	for (GTreeNode *node = g_tree_lower_bound(self->holds, &prefix->address);
-	     node && address_compare(g_tree_node_key(node), &last) <= 0;
+	for (GTreeNode *node = first_hold(self, &prefix->address); is_up_to(node, &last);
 	     node = g_tree_node_next(node)) {
 		struct hold *hold = g_tree_node_value(node);
 
@@ -181,6 +196,7 @@ static void reread_host(struct network *self)
 	host_clear(&self->host);
 	self->host = host;
 	self->host_stale = false;
+	self->saw_removal = true; /* an event may have been lost */
 	/* IPv4 routes vanish with their link or address, and no event says so. */
 	self->all_stale = true;
 }
@@ -191,6 +207,9 @@ static void on_work(evutil_socket_t unused, short what, void *data)
 
 	if (self->host_stale)
 		reread_host(self);
+	if (self->saw_removal && self->removed)
+		self->removed(self->user);
+	self->saw_removal = false;
 	if (self->all_stale)
 		mark_stale(self, &(struct prefix){ 0 });
 	self->all_stale = false;
@@ -222,10 +241,15 @@ static int hear(const struct nlmsghdr *message, void *data)
 	case RTM_DELNEIGH:
 		neighbours_hear(self->neighbours, message);
 		return MNL_CB_OK;
-	case RTM_GETNEIGH: /* a request to a user-space ARP daemon */
-		return MNL_CB_OK;
+	case RTM_DELQDISC:
+	case RTM_DELTFILTER:
+	case RTM_DELCHAIN:
+		self->saw_removal = true;
+		break;
 	case RTM_NEWROUTE:
 	case RTM_DELROUTE:
+		self->saw_removal |=
+			message->nlmsg_type == RTM_DELROUTE && announce_is_ours(message);
 		if (!route_prefix(message, &prefix))
 			return MNL_CB_OK;
 		/* A default route covers so much that a burst of them is best marked once. */
@@ -238,10 +262,16 @@ static int hear(const struct nlmsghdr *message, void *data)
 	case RTM_DELLINK:
 	case RTM_NEWADDR:
 	case RTM_DELADDR:
+	case RTM_NEWRULE:
+	case RTM_DELRULE:
 		self->host_stale = true;
 		break;
-	default: /* rules and next-hop objects */
+	case RTM_NEWNEXTHOP:
+	case RTM_DELNEXTHOP:
 		self->all_stale = true;
+		break;
+	default:
+		return MNL_CB_OK;
 	}
 	work_soon(self);
 	return MNL_CB_OK;
@@ -280,22 +310,13 @@ static void on_sweep(evutil_socket_t unused, short what, void *data)
 
 static bool subscribe(struct network *self, GError **error)
 {
-	int groups[] = { RTNLGRP_LINK,	      RTNLGRP_NEIGH,	  RTNLGRP_IPV4_IFADDR,
-			 RTNLGRP_IPV6_IFADDR, RTNLGRP_IPV4_ROUTE, RTNLGRP_IPV6_ROUTE,
-			 RTNLGRP_IPV4_RULE,   RTNLGRP_IPV6_RULE,  RTNLGRP_NEXTHOP };
-	int size = EVENT_BUFFER;
+	static const int groups[] = { RTNLGRP_LINK,	   RTNLGRP_NEIGH,      RTNLGRP_IPV4_IFADDR,
+				      RTNLGRP_IPV6_IFADDR, RTNLGRP_IPV4_ROUTE, RTNLGRP_IPV6_ROUTE,
+				      RTNLGRP_IPV4_RULE,   RTNLGRP_IPV6_RULE,  RTNLGRP_NEXTHOP,
+				      RTNLGRP_TC };
 
-	self->events = netlink_open(NETLINK_ROUTE);
-	if (!self->events)
-		return fail(error, "cannot open a netlink socket: %m");
-	/* Without the privilege the buffer stays small, which only makes overruns likelier. */
-	setsockopt(mnl_socket_get_fd(self->events), SOL_SOCKET, SO_RCVBUFFORCE, &size,
-		   sizeof(size));
-	for (size_t i = 0; i < G_N_ELEMENTS(groups); i++)
-		if (mnl_socket_setsockopt(self->events, NETLINK_ADD_MEMBERSHIP, &groups[i],
-					  sizeof(groups[i])))
-			return fail(error, "cannot follow the host's routes through netlink: %m");
-	return true;
+	self->events = netlink_subscribe(groups, G_N_ELEMENTS(groups), error);
+	return self->events;
 }
 
 static void follow(struct network *self, struct event_base *base)
@@ -309,9 +330,21 @@ static void follow(struct network *self, struct event_base *base)
 	event_add(self->sweeper, &(struct timeval){ SWEEP_SECONDS });
 }
 
-static int compare_keys(gconstpointer a, gconstpointer b, gpointer unused)
+/* A key with no origin comes before every hold on its address. */
+static int compare_holds(gconstpointer left, gconstpointer right, gpointer unused)
 {
-	return address_compare(a, b);
+	const struct hold *a = left, *b = right;
+	int order = address_compare(&a->address, &b->address);
+
+	if (order || !a->origin.vrfs || !b->origin.vrfs)
+		return order ? order : !b->origin.vrfs - !a->origin.vrfs;
+	return origin_compare(&a->origin, &b->origin);
+}
+
+static void hold_free(void *hold)
+{
+	g_bytes_unref(((struct hold *)hold)->origin.vrfs);
+	g_free(hold);
 }
 
 struct network *network_new(struct event_base *base, void (*changed)(void *), void *user,
@@ -320,7 +353,7 @@ struct network *network_new(struct event_base *base, void (*changed)(void *), vo
 	struct network *self = g_new(struct network, 1);
 
 	*self = (struct network){
-		.holds = g_tree_new_full(compare_keys, NULL, NULL, g_free),
+		.holds = g_tree_new_full(compare_holds, NULL, NULL, hold_free),
 		.requests = netlink_open(NETLINK_ROUTE),
 		.changed = changed,
 		.user = user,
@@ -355,88 +388,65 @@ void network_free(struct network *self)
 	g_free(self);
 }
 
-const struct hop *network_hold(struct network *self, const struct address *address)
+void network_on_removal(struct network *self, void (*removed)(void *))
 {
-	struct hold *hold = g_tree_lookup(self->holds, address);
+	self->removed = removed;
+}
+
+const struct hop *network_hold(struct network *self, const struct address *address,
+			       const struct origin *origin)
+{
+	struct hold key = { .address = *address, .origin = *origin };
+	struct hold *hold = g_tree_lookup(self->holds, &key);
 
 	if (!hold) {
-		hold = g_new(struct hold, 1);
-		*hold = (struct hold){ .address = *address, .use.data = hold };
-		g_tree_insert(self->holds, &hold->address, hold);
+		hold = g_memdup2(&key, sizeof(key));
+		hold->use.data = hold;
+		g_bytes_ref(origin->vrfs);
+		g_tree_insert(self->holds, hold, hold);
 		look_up(self, hold);
 	}
 	hold->count++;
 	return &hold->hop;
 }
 
-void network_release(struct network *self, const struct address *address)
+void network_release(struct network *self, const struct hop *hop)
 {
-	struct hold *hold = g_tree_lookup(self->holds, address);
+	struct hold *hold = (struct hold *)hop;
 
 	if (!hold || --hold->count)
 		return;
 	unmark(self, hold);
 	leave_neighbour(self, hold);
-	g_tree_remove(self->holds, &hold->address);
+	g_tree_remove(self->holds, hold);
 }
 
-static char *explain_neighbour(const struct network *self, const struct neighbour *neighbour,
-			       const char *role, const char *interface)
+const struct origin *network_origin(const struct hop *hop)
 {
-	struct shown via = show_address(&neighbour->address);
-	const char *protocol = address_is_ipv6(&neighbour->address) ? "neighbour discovery" : "ARP";
-
-	if (neighbour->refusal == ENOBUFS)
-		return neighbours_advice(self->neighbours, &neighbour->address);
-	if (neighbour->refusal)
-		return g_strdup_printf(
-			"the kernel will not resolve %s%s on %s: %s; run as root, or "
-			"with CAP_NET_ADMIN",
-			role, via.text, interface, g_strerror(neighbour->refusal));
-	if (neighbour->state == HOP_RESOLVING)
-		return g_strdup_printf("%s%s on %s has not answered %s yet", role, via.text,
-				       interface, protocol);
-	return g_strdup_printf("%s%s does not answer %s on %s; check that it is up and on that "
-			       "link, with `ping -I %s %s`",
-			       role, via.text, protocol, interface, interface, via.text);
+	return &((const struct hold *)hop)->origin;
 }
 
-static char *explain_route(const struct hold *hold, const struct link *link)
+void network_vips_changed(struct network *self)
 {
-	struct shown to = show_address(&hold->address);
-
-	if (hold->route.type == RTN_BROADCAST || hold->route.type == RTN_MULTICAST)
-		return g_strdup_printf("%s is a broadcast or multicast address; give one host's",
-				       to.text);
-	if (hold->route.type != RTN_UNICAST || !link)
-		return g_strdup_printf("there is no route to %s; add one with `ip route add %s via "
-				       "GATEWAY`",
-				       to.text, to.text);
-	if (!link->up)
-		return g_strdup_printf("the route to %s leaves by %s, which is down or has no "
-				       "carrier; check its cable, and run `ip link set dev %s up`",
-				       to.text, link->name, link->name);
-	return g_strdup_printf("the route to %s leaves by %s %s, and XDP sends only plain "
-			       "Ethernet; route it through an Ethernet interface",
-			       to.text, link->name,
-			       link->ethernet ? "inside a tunnel" : "without Ethernet");
+	if (self->host.has_source_rules)
+		on_sweep(-1, 0, self);
 }
 
-char *network_explain(const struct network *self, const struct address *address)
+char *network_explain(const struct network *self, const struct hop *hop)
 {
-	const struct hold *hold = g_tree_lookup(self->holds, address);
+	const struct hold *hold = (const struct hold *)hop;
+	const struct link *link = host_link(&self->host, hop->link);
 
-	if (!hold)
-		return g_strdup_printf("the way to %s has not been looked up",
-				       show_address(address).text);
-	const struct link *link = host_link(&self->host, hold->hop.link);
-
-	if (hold->hop.state == HOP_READY || hold->hop.state == HOP_LOCAL)
+	if (hop->state == HOP_READY || hop->state == HOP_LOCAL)
 		return NULL;
 	if (!hold->neighbour || !link)
-		return explain_route(hold, link);
-	return explain_neighbour(self, hold->neighbour, hold->hop.on_link ? "" : "the gateway ",
-				 link->name);
+		return route_explain(&hold->route, &self->host);
+	return neighbours_explain(self->neighbours, hold->neighbour, !hop->on_link, link->name);
+}
+
+const struct host *network_host(const struct network *self)
+{
+	return &self->host;
 }
 
 const struct link *network_link(const struct network *self, int index)
@@ -452,19 +462,7 @@ const struct link *network_links(const struct network *self, size_t *count)
 
 const struct link *network_link_named(const struct network *self, const char *name)
 {
-	size_t count;
-	const struct link *links = network_links(self, &count);
-
-	for (size_t i = 0; i < count; i++)
-		if (!strcmp(links[i].name, name))
-			return &links[i];
-	return NULL;
-}
-
-const struct host_address *network_addresses(const struct network *self, size_t *count)
-{
-	*count = self->host.usable;
-	return (const struct host_address *)self->host.addresses->data;
+	return host_link_named(&self->host, name);
 }
 
 bool network_is_local(const struct network *self, const struct address *address)

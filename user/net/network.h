@@ -2,22 +2,8 @@
 #pragma once
 
 #include <event2/event.h>
-#include <net/if.h>
 
-#include "base/endpoint.h"
-
-struct link {
-	int index;
-	char name[IF_NAMESIZE];
-	char kind[16]; /* "veth", "vlan", "bond", "bridge"; empty for hardware */
-	uint8_t mac[6];
-	uint32_t mtu;
-	bool ethernet;
-	bool up;       /* and with a carrier */
-	int parent;    /* of a VLAN device in this namespace, else 0 */
-	uint16_t vlan; /* its 802.1Q tag */
-	int master;    /* the bond or bridge that it belongs to, else 0 */
-};
+#include "net/origin.h"
 
 enum hop_state {
 	HOP_READY,
@@ -32,6 +18,8 @@ enum hop_state {
 struct hop {
 	enum hop_state state;
 	int link;	       /* the route's device */
+	int vrf;	       /* the device of the VRF in which it was found, or 0 */
+	uint32_t table;	       /* that has the route */
 	bool on_link;	       /* no gateway in between */
 	struct address via;    /* the neighbour: a gateway, or the address itself */
 	struct address source; /* that the host would send from */
@@ -47,26 +35,29 @@ struct network;
 struct network *network_new(struct event_base *base, void (*changed)(void *), void *user,
 			    GError **error);
 void network_free(struct network *network);
+/* `removed` runs from the event loop, with the same `user`, when an announced route or a tc filter
+ * may have been deleted. */
+void network_on_removal(struct network *network, void (*removed)(void *));
 
 /* Looks the route up at once, starts resolving its neighbour, and keeps both fresh until released.
  * Holds are counted. The hop is updated in place. */
-const struct hop *network_hold(struct network *network, const struct address *address);
-void network_release(struct network *network, const struct address *address);
+const struct hop *network_hold(struct network *network, const struct address *address,
+			       const struct origin *origin);
+/* The hop may be NULL. */
+void network_release(struct network *network, const struct hop *hop);
+const struct origin *network_origin(const struct hop *hop);
+/* Looks routes up again if they can depend on which addresses are VIPs. */
+void network_vips_changed(struct network *network);
 /* Why packets cannot take that hop, with the fix. NULL if they can. */
-char *network_explain(const struct network *network, const struct address *address);
+char *network_explain(const struct network *network, const struct hop *hop);
 
-/* NULL if there is none. Valid until the event loop runs again. */
+/* This, and the links and addresses below, are valid until the event loop runs again. */
+const struct host *network_host(const struct network *network);
+/* NULL if there is none. */
 const struct link *network_link(const struct network *network, int index);
 const struct link *network_link_named(const struct network *network, const char *name);
 /* All of them, by index. */
 const struct link *network_links(const struct network *network, size_t *count);
 
-struct host_address {
-	struct address address;
-	int link;
-};
-
-/* The host's usable addresses of global scope, primary ones first. */
-const struct host_address *network_addresses(const struct network *network, size_t *count);
 /* Whether any link has the address, in any scope. */
 bool network_is_local(const struct network *network, const struct address *address);

@@ -9,4 +9,8 @@ if [ "$1" = configure ] && [ -z "${DPKG_ROOT:-}" ] && [ -d /run/systemd/system ]
 		echo "ringlb did not restart, and forwards as before: see journalctl -u ringlb" >&2
 	systemctl try-reload-or-restart 'ringlb-receive@*.service' ||
 		echo "ringlb receive runs as before: see journalctl -u 'ringlb-receive@*'" >&2
+	if systemctl --quiet is-active 'ringlb-receive@*.service'; then
+		systemctl restart ringlb-receive-watch.service ||
+			echo "nothing watches the VIPs: see journalctl -u ringlb-receive-watch" >&2
+	fi
 fi

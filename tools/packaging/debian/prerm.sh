@@ -3,7 +3,7 @@
 set -e
 [ "$1" = remove ] && [ -z "${DPKG_ROOT:-}" ] || exit 0
 if [ -d /run/systemd/system ]; then
-	systemctl stop ringlb.service ringlb-gateway.service 'ringlb-receive@*.service'
+	systemctl stop ringlb.service ringlb-gateway.service 'ringlb-receive*.service'
 	systemctl --quiet disable ringlb.service ringlb-gateway.service ringlb-receive@.service
 fi
 if [ -d /var/lib/ringlb ]; then
