@@ -66,6 +66,21 @@ def test_a_sound_lab_before_beside_and_after_a_controller(make_site, forward, fa
     is_sound()
 
 
+@pytest.mark.parametrize("chain", ["policy drop;", "tcp dport 80 drop;"])
+def test_the_firewall_and_the_hosts_own_connections_bypass_the_service(make_site, chain):
+    site = make_site(backends=1)
+    lb, config = site.balancer, site.config()
+    lb.start(config)
+    said = {finding["check"]: finding["message"] for finding in of_level(examine(lb), "ok")}
+    assert "bypass this host's firewall" in said["firewall"] and "own connections" in said["host"]
+    lb.run("nft", "-f", "-", input="table inet wall { chain in { "
+           f"type filter hook input priority 0; {chain} }}; }}")
+    assert site.client.get(VIP4) == "web1" and not lb.accepts(VIP4, 80)
+    [warning] = of_level(examine(lb), "warning", "firewall")
+    assert 'service "www" is open' in warning["message"]
+    assert of_level(examine(lb, site.config(allow=[site.inside.net4])), "warning", "firewall") == []
+
+
 def test_a_bad_or_missing_config(site):
     assert "ringlb doctor CONFIG" in of_level(examine(site.balancer))[0]["fix"]
     result = site.balancer.ringlb("doctor", site.balancer.write_config("interfaces: [eth0\n"),

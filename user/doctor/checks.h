@@ -13,6 +13,11 @@ void check_interfaces(json_t *findings, struct controller *controller);
 /* A device that is not listed, and that native XDP hands frames to. */
 void check_exit(json_t *findings, const struct link *link);
 
+/* Links that attaching will reset. It needs the ports. */
+void check_resets(json_t *findings, const struct controller *controller);
+/* Says what never meets the services: the host's firewall, and its own connections. */
+void check_bypass(json_t *findings, const struct config *config);
+
 /* These need the probes to have run. */
 void check_paths(json_t *findings, const struct controller *controller);
 void check_backends(json_t *findings, const struct controller *controller);

@@ -59,6 +59,8 @@ static void rehearse(json_t *findings, const char *state_dir, struct intent *int
 	}
 	check_program(findings, controller);
 	check_interfaces(findings, controller);
+	check_resets(findings, controller);
+	check_bypass(findings, controller->intent->config);
 	check_preflight(findings, controller);
 	if (!rehearsal_probe(controller, &error)) {
 		find_refusal(findings, LEVEL_FAULT, "config", error->message);

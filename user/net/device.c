@@ -17,29 +17,44 @@
 enum { DEV_GET = 1, DEV_IFINDEX = 1, DEV_XDP_FEATURES = 3 };
 enum { ACT_BASIC = 1, ACT_NDO_XMIT = 4, ACT_RX_SG = 32 };
 
-static uint32_t ask_ethtool(int socket, const char *name, uint32_t command)
-{
-	struct ethtool_value value = { command };
-	struct ifreq request = { .ifr_data = (void *)&value };
-
-	g_strlcpy(request.ifr_name, name, sizeof(request.ifr_name));
-	return ioctl(socket, SIOCETHTOOL, &request) ? 0 : value.data;
-}
-
-/* Of a link in the calling thread's namespace. */
-static struct offloads offloads_of(const char *name)
+/* Of a link in the calling thread's namespace. `question` starts with its command. */
+static bool ask_ethtool(const char *name, void *question)
 {
 	int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-	uint32_t flags = ask_ethtool(fd, name, ETHTOOL_GFLAGS);
-	struct offloads offloads = { .lro = flags & ETH_FLAG_LRO,
-				     .gro = ask_ethtool(fd, name, ETHTOOL_GGRO),
-				     .tso = ask_ethtool(fd, name, ETHTOOL_GTSO),
-				     .rx_vlan = flags & ETH_FLAG_RXVLAN,
-				     .tx_vlan = flags & ETH_FLAG_TXVLAN };
+	struct ifreq request = { .ifr_data = question };
+
+	g_strlcpy(request.ifr_name, name, sizeof(request.ifr_name));
+	bool answered = fd >= 0 && !ioctl(fd, SIOCETHTOOL, &request);
 
 	if (fd >= 0)
 		close(fd);
-	return offloads;
+	return answered;
+}
+
+static uint32_t ethtool_value(const char *name, uint32_t command)
+{
+	struct ethtool_value value = { command };
+
+	return ask_ethtool(name, &value) ? value.data : 0;
+}
+
+static struct offloads offloads_of(const char *name)
+{
+	uint32_t flags = ethtool_value(name, ETHTOOL_GFLAGS);
+
+	return (struct offloads){ .lro = flags & ETH_FLAG_LRO,
+				  .gro = ethtool_value(name, ETHTOOL_GGRO),
+				  .tso = ethtool_value(name, ETHTOOL_GTSO),
+				  .rx_vlan = flags & ETH_FLAG_RXVLAN,
+				  .tx_vlan = flags & ETH_FLAG_TXVLAN };
+}
+
+char *device_driver(const struct link *link)
+{
+	struct ethtool_drvinfo info = { ETHTOOL_GDRVINFO };
+
+	ask_ethtool(link->name, &info);
+	return g_strndup(info.driver, sizeof(info.driver));
 }
 
 struct offloads device_offloads(const struct link *link)

@@ -28,6 +28,8 @@ struct veth_peer {
 	struct offloads offloads;
 };
 
+/* The name that `ethtool -i` shows, or an empty one, for the caller to free. */
+char *device_driver(const struct link *link);
 struct offloads device_offloads(const struct link *link);
 struct xdp_support device_xdp_support(const struct link *link);
 /* False if the kernel will not say, as in a container with a user namespace of its own. */
