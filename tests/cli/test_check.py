@@ -138,7 +138,7 @@ def test_accepted(printed, text):
 
 @pytest.mark.parametrize("text, line, words", [
     ("# nothing\n", 1, "the config is empty"),
-    ("hello", 1, 'not "hello"'),
+    ("hello", 1, "is this the right file"),
     ("interfaces: eth0\npools: []\n", 1, "needs `services`"),
     (config(more="---\na: b"), 11, "a second YAML document"),
     (config(top="# \0"), 2, "control characters"),

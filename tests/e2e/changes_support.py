@@ -74,3 +74,9 @@ def await_log(site, text, count=1):
 def reboot(site):
     site.balancer.lose_kernel_state()
     site.balancer.start()
+
+
+def start_trace(lb, *words):
+    tracer = lb.spawn(lb.binary, "trace", *words)
+    tracer.wait_until(lambda: "Tracing" in tracer.output(), "tracing starts")
+    return tracer

@@ -9,13 +9,8 @@ import subprocess
 import pytest
 from scapy.layers.inet import TCP
 
+from changes_support import start_trace
 from lab import VIP4, VIP6, VIPS, wait_until
-
-
-def start_trace(lb, *words):
-    tracer = lb.spawn(lb.binary, "trace", *words)
-    tracer.wait_until(lambda: "Tracing" in tracer.output(), "tracing starts")
-    return tracer
 
 
 def events(tracer):
@@ -167,7 +162,7 @@ BAD_INPUT = [
     (["--protocol", "sctp"], 2, "tcp, udp"), (["--duration", "5"], 2, "give a unit"),
     (["--json", "-w", "x"], 2, "choose one"), (["--service", "x"], 1, 'no service "x"'),
     (["-w", "/nonexistent/x"], 1, "cannot write /nonexistent/x"),
-    (["-w", "/dev/full"], 1, "No space left")]
+    (["--payload"], 2, "add --write"), (["-w", "/dev/full"], 1, "No space left")]
 
 
 def test_bad_input_is_refused(lb):

@@ -64,6 +64,9 @@ static int run_command(const struct command *command, char **words)
 	bool parsed = g_option_context_parse_strv(context, &words, &error);
 
 	g_strfreev(words);
+	/* The value of an unknown option is left out, as it may be a password. */
+	if (!parsed && error->code == G_OPTION_ERROR_UNKNOWN_OPTION)
+		error->message[strcspn(error->message, "=")] = '\0';
 	if (!parsed)
 		return report_usage("%s", error->message);
 	if (!arguments)
@@ -79,6 +82,19 @@ static int run_command(const struct command *command, char **words)
 	if (!common.state_dir || !*common.state_dir)
 		common.state_dir = "/var/lib/ringlb";
 	return command->run(arguments);
+}
+
+/* Every user can read a process's arguments, and a guard command may hold a token. */
+static void blank_out_guard(char **argv)
+{
+	for (char **word = argv; *word; word++) {
+		char *guard = g_str_has_prefix(*word, "--guard=") ? *word + strlen("--guard=")
+			      : !strcmp(*word, "--guard")	  ? word[1]
+								  : NULL;
+
+		if (guard)
+			memset(guard, 'x', strlen(guard));
+	}
 }
 
 static int dispatch(char **argv)
@@ -103,6 +119,7 @@ static int dispatch(char **argv)
 	for (char **word = argv; *word; word++)
 		if (word != words && (word != second || !strchr(command->name, ' ')))
 			g_strv_builder_add(rest, *word);
+	blank_out_guard(argv);
 	return run_command(command, g_strv_builder_end(rest));
 }
 

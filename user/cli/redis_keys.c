@@ -17,10 +17,17 @@ static bool read_file(const char *path, struct key_reader *reader, struct tally 
 
 	while (lines && lines_fill(lines, error)) {
 		while (lines_next(lines)) {
+			bool was_monitor = reader->monitor;
+
 			if (!key_reader_line(reader, lines->text, lines->length, &batch, error)) {
 				g_prefix_error(error, "%s:%" PRIu64 ": ", lines->name,
 					       lines->number);
 				return false;
+			}
+			/* What came before a capture's first whole line is no batch of keys. */
+			if (reader->monitor && !was_monitor) {
+				reader->skipped += tally->batches;
+				tally_clear(tally);
 			}
 			tally_add(tally, &batch);
 		}

@@ -1,6 +1,9 @@
 #include <arpa/inet.h>
+#include <fcntl.h>
+#include <net/ethernet.h>
 #include <pcap/pcap.h>
 #include <signal.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "cli/chart.h"
@@ -10,7 +13,7 @@
 
 static struct {
 	const char *host, *port, *protocol, *service, *write, *count, *duration;
-	gboolean drops, passed;
+	gboolean drops, passed, payload;
 } options;
 
 static volatile sig_atomic_t caught;
@@ -80,6 +83,8 @@ static bool read_options(struct trace *trace, char **words, GError **error)
 			    "--duration must be more than 0; leave it out to trace until Ctrl-C");
 	if (options.write && common.json)
 		return fail(error, "--write and --json are two formats; choose one");
+	if (options.payload && !options.write)
+		return fail(error, "--payload is for a pcap; add --write FILE");
 	if (!g_strcmp0(options.write, "-") && isatty(STDOUT_FILENO))
 		return fail(error,
 			    "a pcap is not for a terminal; pipe it, as in `| tcpdump -nr -`");
@@ -135,6 +140,35 @@ static bool wants_more(const struct trace *trace)
 	return !caught && trace->seen < trace->most;
 }
 
+/* Where the frame's headers end. What follows is users' data, and may hold passwords. */
+static uint32_t headers_size(const struct trace_event *event)
+{
+	enum { UDP_OR_ICMP = 8, TCP_DATA_OFFSET = 12, ARP = 28 };
+	const struct packet *packet = &event->packet;
+	uint32_t l4 = packet->l4;
+
+	if (!l4) {
+		uint32_t l3 = CLAMP(packet->l3, ETH_HLEN, TRACE_BYTES);
+
+		return (event->frame[l3 - 2] << 8 | event->frame[l3 - 1]) == ETH_P_ARP ? l3 + ARP
+										       : l3;
+	}
+	if (packet->kind == PACKET_ICMP_ERROR)
+		return packet->quoted_l4 + UDP_OR_ICMP;
+	if (packet->kind == PACKET_LATER_FRAGMENT || l4 + TCP_DATA_OFFSET >= TRACE_BYTES)
+		return l4;
+	switch (packet->flow.protocol) {
+	case IPPROTO_TCP:
+		return l4 + MAX(event->frame[l4 + TCP_DATA_OFFSET] >> 4, 5) * 4;
+	case IPPROTO_UDP:
+	case IPPROTO_ICMP:
+	case IPPROTO_ICMPV6:
+		return l4 + UDP_OR_ICMP;
+	default:
+		return l4;
+	}
+}
+
 static bool on_event(const struct trace_event *event, void *argument)
 {
 	struct trace *trace = argument;
@@ -145,6 +179,8 @@ static bool on_event(const struct trace_event *event, void *argument)
 
 	if (!pcap_offline_filter(&trace->expression, &header, event->frame))
 		return true;
+	if (!options.payload)
+		header.caplen = MIN(header.caplen, headers_size(event));
 	if (trace->dumper)
 		pcap_dump((u_char *)trace->dumper, &header, event->frame);
 	else
@@ -153,13 +189,30 @@ static bool on_event(const struct trace_event *event, void *argument)
 	return wants_more(trace);
 }
 
+/* Only its owner may read the file, also if it was there before. Devices and pipes stay as they
+ * are. */
+static int create_private(const char *path)
+{
+	int file = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+	struct stat status;
+
+	if (file < 0 ||
+	    (!fstat(file, &status) && (!S_ISREG(status.st_mode) || !fchmod(file, 0600))))
+		return file;
+	close(file);
+	return -1;
+}
+
 /* libpcap would close standard output, which main() still flushes. */
 static bool open_output(struct trace *trace, GError **error)
 {
-	trace->dumper = strcmp(options.write, "-")
-				? pcap_dump_open(trace->pcap, options.write)
-				: pcap_dump_fopen(trace->pcap, fdopen(dup(STDOUT_FILENO), "w"));
-	return trace->dumper || fail(error, "cannot write %s", pcap_geterr(trace->pcap));
+	int file = strcmp(options.write, "-") ? create_private(options.write) : dup(STDOUT_FILENO);
+
+	if (file < 0)
+		return fail(error, "cannot write %s: %m", options.write);
+	trace->dumper = pcap_dump_fopen(trace->pcap, fdopen(file, "w"));
+	return trace->dumper ||
+	       fail(error, "cannot write %s: %s", options.write, pcap_geterr(trace->pcap));
 }
 
 static void on_signal(int number)
@@ -244,7 +297,9 @@ static const GOptionEntry entries[] = {
 	{ "passed", 0, 0, G_OPTION_ARG_NONE, &options.passed,
 	  "Also those that are for no service, and reach the host", NULL },
 	{ "write", 'w', 0, G_OPTION_ARG_FILENAME, &options.write,
-	  "Write a pcap instead; - is standard output", "FILE" },
+	  "Write a pcap of the headers instead; - is standard output", "FILE" },
+	{ "payload", 0, 0, G_OPTION_ARG_NONE, &options.payload,
+	  "Also write the start of each packet's data, passwords included", NULL },
 	{ "count", 'c', 0, G_OPTION_ARG_STRING, &options.count, "End after so many packets", "N" },
 	{ "duration", 0, 0, G_OPTION_ARG_STRING, &options.duration, "End after this long", "TIME" },
 	{ 0 },

@@ -43,6 +43,18 @@ static bool read_config(struct reader *reader)
 	return false;
 }
 
+/* Errors quote the bad value and go to logs, which USER:PASSWORD@HOST must not. */
+static void hide_login(const struct reader *reader)
+{
+	const char *colon = reader->at->text ? strchr(reader->at->text, ':') : NULL;
+
+	if (!colon || !strchr(colon, '@'))
+		return;
+	g_clear_error(reader->error);
+	fail(reader->error, "the value seems to hold a password, so it is not shown; leave out "
+			    "the part up to the @, and use `password_file` for Redis");
+}
+
 static bool fail_too_large(const char *name, GError **error)
 {
 	return fail(error, "%s: the file is over the limit of %d MiB; is it a config?", name,
@@ -62,9 +74,11 @@ struct config *config_parse(const char *name, const char *text, size_t size, GEr
 
 	bool good = document_parse(&document, name, text, size, error);
 
-	if (good && !(good = read_config(&reader)))
+	if (good && !(good = read_config(&reader))) {
+		hide_login(&reader);
 		g_prefix_error(error, "%s:%u: %s%s", name, reader.at->line,
 			       reader.key ? reader.key : "", reader.key ? ": " : "");
+	}
 	document_clear(&document);
 	return good ? g_steal_pointer(&config) : NULL;
 }

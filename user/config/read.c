@@ -66,6 +66,12 @@ static bool fail_unknown(const struct walk *walk, const char *text)
 
 	g_autofree char *advice = suggest(text, names, "the keys here are");
 
+	/* With no space after its colon, the password is part of the key. */
+	if (!g_ascii_strncasecmp(text, "password", strlen("password")) &&
+	    strchr(":=", text[strlen("password")]))
+		return fail(walk->reader->error,
+			    "a config holds no password; put it in a file, and "
+			    "name that in the pool's `password_file`");
 	if (!strcmp(text, "<<"))
 		return fail(walk->reader->error,
 			    "\"<<\" merges maps, once; write <<: *name or <<: [*one, *two]");
@@ -130,6 +136,10 @@ bool shape_read(struct reader *reader, const struct shape *shape, const struct n
 
 	reader->at = node;
 	reader->key = NULL;
+	/* A file of plain text is not quoted: it may be the password file, named by mistake. */
+	if (node->text && shape == &config_shape)
+		return fail(reader->error, "expected the config as `key: value` pairs, such as "
+					   "`interfaces: ...`; is this the right file?");
 	if (node->kind != NODE_MAP)
 		return fail(reader->error,
 			    "expected %s as `key: value` pairs, such as `%s: ...`, not %s%.80s%s",

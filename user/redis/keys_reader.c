@@ -88,18 +88,18 @@ static bool split_words(char *at, const char *end, GArray *words, GError **error
 }
 
 /* In `1700000000.123456 [0 192.0.2.1:50000] "GET" "key"`, finds the client and ends it with a NUL.
- * Returns the command, or NULL for any other kind of line. */
+ * Returns the command, or NULL for any other kind of line. What comes before the time, such as a
+ * file's name from grep, is passed over. */
 static char *read_monitor_prefix(char *at, const char *end, const char **client)
 {
-	char *time = at + (at < end && *at == '+');
+	char *open = memchr(at, '[', end - at);
 
-	for (at = time; at < end && (g_ascii_isdigit(*at) || *at == '.');)
-		at++;
-	if (at == time || end - at < 3 || memcmp(at, " [", 2) || !g_ascii_isdigit(at[2]))
-		return NULL;
+	while (open && !(open - at >= 2 && end - open > 1 && open[-1] == ' ' &&
+			 g_ascii_isdigit(open[-2]) && g_ascii_isdigit(open[1])))
+		open = memchr(open + 1, '[', end - open - 1);
 
-	char *close = memmem(at, end - at, "] \"", 3);
-	const char *space = close ? memchr(at + 2, ' ', close - at - 2) : NULL;
+	char *close = open ? memmem(open, end - open, "] \"", 3) : NULL;
+	const char *space = close ? memchr(open, ' ', close - open) : NULL;
 
 	if (!space)
 		return NULL;
@@ -150,14 +150,20 @@ static void read_command(struct key_reader *reader, const char *client, char *at
 	follow_transaction(reader, client, command, batch);
 }
 
-/* People paste the command along with its keys. */
+/* People paste the command along with its keys, and with it those that carry passwords. */
 static bool is_pasted_command(const GArray *words)
 {
-	static const char *const names[] = { "mget", "mset",   "get",	 "set",
-					     "del",  "unlink", "exists", "touch" };
+	static const char *const names[][2] = {
+		{ "mget" },	     { "mset" },	   { "get" },	     { "set" },
+		{ "del" },	     { "unlink" },	   { "exists" },     { "touch" },
+		{ "auth" },	     { "migrate" },	   { "hello", "2" }, { "hello", "3" },
+		{ "config", "set" }, { "acl", "setuser" },
+	};
+	const struct word *word = (const struct word *)words->data;
 
 	for (size_t i = 0; words->len > 1 && i < G_N_ELEMENTS(names); i++)
-		if (word_is(g_array_index(words, struct word, 0), names[i]))
+		if (word_is(word[0], names[i][0]) &&
+		    (!names[i][1] || word_is(word[1], names[i][1])))
 			return true;
 	return false;
 }

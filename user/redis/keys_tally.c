@@ -11,6 +11,14 @@ struct tally *tally_new(const struct shards *shards)
 	return tally;
 }
 
+void tally_clear(struct tally *tally)
+{
+	const struct shards *shards = tally->shards;
+
+	memset(tally, 0, sizeof(*tally) + shards->count * sizeof(struct node_load));
+	tally->shards = shards;
+}
+
 /* A newcomer wears down the coldest entry, and takes its place once that has nothing left. */
 static void count_hot(struct hot *entries, struct word word, bool tagged, uint16_t slot)
 {

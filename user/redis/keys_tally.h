@@ -42,6 +42,7 @@ struct tally {
 
 /* Freed with g_free(). */
 struct tally *tally_new(const struct shards *shards);
+void tally_clear(struct tally *tally);
 void tally_add(struct tally *tally, const struct batch *batch);
 
 /* Up to `most` of the `struct hot`s, hottest first, of one primary or (NO_OWNER) of all. */

@@ -10,12 +10,13 @@ struct seed *seed_new(const char *text, GError **error)
 	if (endpoint_parse(text, &endpoint, NULL) && endpoint.port) {
 		seed = (struct seed){ g_strdup(show_address(&endpoint.address).text),
 				      endpoint.port };
-	} else if (colon && colon != text && parse_number(colon + 1, 1, UINT16_MAX, &port, NULL)) {
+	} else if (colon && colon != text && !strchr(text, '@') &&
+		   parse_number(colon + 1, 1, UINT16_MAX, &port, NULL)) {
 		seed = (struct seed){ g_strndup(text, colon - text), port };
 	} else {
-		/* The text is not quoted if it is a URL with a password in it. */
+		/* A URL may hold a password, and be cut at a comma in it. */
 		fail(error, "\"%.80s\" is not a Redis node; write HOST:PORT, like 192.0.2.21:7001",
-		     strchr(text, '@') ? "...@..." : text);
+		     strchr(text, '@') || strstr(text, "://") ? "...@..." : text);
 		return NULL;
 	}
 	return g_memdup2(&seed, sizeof(seed));
