@@ -3,12 +3,12 @@
 #include <bpf/bpf.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/if_link.h>
 #include <net/if.h>
 #include <unistd.h>
 #include <xdp/libxdp.h>
 #include <xdp/prog_dispatcher.h>
 
+#include "dataplane/dispatcher.h"
 #include "dataplane/refusal.h"
 
 enum { MOST_MAPS = 64 }; /* the kernel's limit for one program */
@@ -28,6 +28,8 @@ typedef struct {
 	struct xdp_multiprog *all; /* NULL: nothing */
 	struct xdp_program *ours[MAX_DISPATCHER_ACTIONS];
 	int count;
+	struct xdp_program *others[MAX_DISPATCHER_ACTIONS]; /* beside ours, under the dispatcher */
+	int other_count;
 	struct xdp_program *foreign; /* runs alone, and leaves no room for us */
 	bool dispatcher;
 	enum xdp_attach_mode mode; /* XDP_MODE_UNSPEC: nothing, or only an offloaded program */
@@ -55,6 +57,8 @@ static void sort_programs(survey *found, const char *name)
 		for (program = NULL; (program = xdp_multiprog__next_prog(program, found->all));)
 			if (is_named(program, name))
 				found->ours[found->count++] = program;
+			else
+				found->others[found->other_count++] = program;
 	} else if (program && is_named(program, name)) {
 		found->ours[found->count++] = program;
 	} else {
@@ -132,6 +136,12 @@ static bool has_room(const survey *found, enum xdp_choice choice, GError **error
 			    "%s runs XDP in %s mode, which cannot change without a gap; keep that "
 			    "mode, or detach its programs first",
 			    found->interface, mode_name(found->mode));
+	if (found->other_count && !dispatcher_is_usable())
+		return fail(error,
+			    "%s runs other XDP programs under libxdp's dispatcher, which this "
+			    "kernel does not let ringlb join; upgrade libxdp to 1.5.5 or later, or "
+			    "unload them with `xdp-loader unload --all %s`",
+			    found->interface, found->interface);
 	if (found->dispatcher && xdp_multiprog__program_count(found->all) >= MAX_DISPATCHER_ACTIONS)
 		return fail(error,
 			    "the XDP dispatcher on %s is full, with %d programs; unload one with "
@@ -217,23 +227,37 @@ static bool load_alone(struct attacher *self, GError **error)
 	return true;
 }
 
-/* libxdp cannot replace a program that runs without the dispatcher, but the kernel can. */
-static bool replace_alone(struct attacher *self, const survey *found, GError **error)
+bool attacher_load(struct attacher *self, GError **error)
 {
-	LIBBPF_OPTS(bpf_xdp_attach_opts, options, .old_prog_fd = xdp_program__fd(found->ours[0]));
-	uint32_t mode = found->mode == XDP_MODE_SKB ? XDP_FLAGS_SKB_MODE : XDP_FLAGS_DRV_MODE;
+	if (is_loaded(self))
+		return true;
+	if (!dispatcher_is_usable())
+		return load_alone(self, error);
+	int code = dispatcher_load(self->program);
 
-	if (!is_loaded(self) && !load_alone(self, error))
-		return false;
-	if (bpf_program__type(self->code) != BPF_PROG_TYPE_XDP)
-		return fail(error,
-			    "%s runs ringlb without libxdp's dispatcher, and another interface "
-			    "with it; list %s first, or detach and start again",
-			    found->interface, found->interface);
-	int code = -bpf_xdp_attach(found->ifindex, xdp_program__fd(self->program),
-				   mode | XDP_FLAGS_REPLACE, &options);
+	return !code || fail_to_load(code, error);
+}
 
-	return !code || fail_to_attach(found, code, error);
+/* Puts a new dispatcher in place, with the other programs and `ours`, which may be NULL. */
+static int rebuild_with(struct xdp_program *ours, const survey *found)
+{
+	struct xdp_program *programs[MAX_DISPATCHER_ACTIONS + 1];
+
+	memcpy(programs, found->others, sizeof(found->others));
+	programs[found->other_count] = ours;
+	return dispatcher_rebuild(found->ifindex, found->all, programs,
+				  found->other_count + !!ours);
+}
+
+/* Returns 0 or an errno value. */
+static int attach_in_mode(struct attacher *self, const survey *found, enum xdp_attach_mode mode)
+{
+	refusal_listen();
+	if (!dispatcher_is_usable())
+		return dispatcher_swap(found->ifindex, found->all, self->program, mode);
+	int code = -xdp_program__attach(self->program, found->ifindex, mode, 0);
+
+	return code == EBUSY && found->mode ? rebuild_with(self->program, found) : code;
 }
 
 static bool add(struct attacher *self, const survey *found, enum xdp_choice choice,
@@ -243,32 +267,33 @@ static bool add(struct attacher *self, const survey *found, enum xdp_choice choi
 
 	if (!mode)
 		mode = choice == XDP_CHOICE_GENERIC ? XDP_MODE_SKB : XDP_MODE_NATIVE;
-	int code = -xdp_program__attach(self->program, found->ifindex, mode, 0);
+	if (!attacher_load(self, error))
+		return false;
+	int code = attach_in_mode(self, found, mode);
 
-	if (code && !is_loaded(self))
-		return fail_to_load(code, error);
 	if (code && choice == XDP_CHOICE_AUTO && !found->mode) {
 		g_autofree char *why = refusal_of_attach(code, found->interface);
 
 		g_strlcpy(result->why_generic, why, sizeof(result->why_generic));
-		refusal_listen();
-		code = -xdp_program__attach(self->program, found->ifindex, XDP_MODE_SKB, 0);
+		code = attach_in_mode(self, found, XDP_MODE_SKB);
 	}
 	return !code || fail_to_attach(found, code, error);
 }
 
-/* Removes our programs but for the one with the id `keep`, all in one step. */
-static bool remove_others(const survey *found, uint32_t keep, GError **error)
+/* Removes our programs but for `keep`, which may be NULL, all in one step. */
+static bool remove_ours(const survey *found, struct xdp_program *keep, GError **error)
 {
-	struct xdp_program *others[MAX_DISPATCHER_ACTIONS];
+	struct xdp_program *going[MAX_DISPATCHER_ACTIONS];
 	size_t count = 0;
 
 	for (int i = 0; i < found->count; i++)
-		if (xdp_program__id(found->ours[i]) != keep)
-			others[count++] = found->ours[i];
-	int code = count ? -xdp_program__detach_multi(others, count, found->ifindex, found->mode, 0)
+		if (!keep || xdp_program__id(found->ours[i]) != xdp_program__id(keep))
+			going[count++] = found->ours[i];
+	int code = count ? -xdp_program__detach_multi(going, count, found->ifindex, found->mode, 0)
 			 : 0;
 
+	if (code == EBUSY && found->dispatcher)
+		code = rebuild_with(keep, found);
 	if (!code)
 		return true;
 	g_autofree char *why = refusal_of_attach(code, found->interface);
@@ -293,18 +318,13 @@ bool attacher_attach(struct attacher *self, int ifindex, enum xdp_choice choice,
 	*result = (struct attachment){ .copies = 1 };
 	if (!look(&found, name, ifindex, error) || !has_room(&found, choice, error))
 		return false;
-	if (!runs(&found, xdp_program__id(self->program))) {
-		bool done = found.count && !found.dispatcher
-				    ? replace_alone(self, &found, error)
-				    : add(self, &found, choice, result, error);
-
-		if (!done || !look(&found, name, ifindex, error))
-			return false;
-	}
+	if (!runs(&found, xdp_program__id(self->program)) &&
+	    (!add(self, &found, choice, result, error) || !look(&found, name, ifindex, error)))
+		return false;
 	result->id = xdp_program__id(self->program);
 	result->mode = choice_of(found.mode);
 	result->dispatcher = found.dispatcher;
-	return remove_others(&found, result->id, error);
+	return remove_ours(&found, self->program, error);
 }
 
 int attach_query(const char *name, int ifindex, struct attachment *result)
@@ -361,5 +381,5 @@ bool detach_program(const char *name, int ifindex, GError **error)
 	if (!if_indextoname(ifindex, interface))
 		return true;
 	return look(&found, name, ifindex, error) && refuse_hidden(&found, error) &&
-	       remove_others(&found, 0, error);
+	       remove_ours(&found, NULL, error);
 }

@@ -20,11 +20,15 @@ struct attachment {
 typedef struct attacher attacher;
 
 /* The object must be open and not loaded, and must outlive the attacher. Reuse and fill its maps
- * before the first attacher_attach(), which loads it. */
+ * before it is loaded. */
 struct attacher *attacher_new(struct bpf_object *object, const char *name, GError **error);
 /* The program stays attached. */
 void attacher_free(struct attacher *attacher);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(attacher, attacher_free)
+
+/* Loads the program as it will run: under libxdp's dispatcher if that can hold it, or else alone.
+ * attacher_attach() begins with this. */
+bool attacher_load(struct attacher *attacher, GError **error);
 
 /*
  * Attaches the program in place of any earlier one of its name, with no gap: both may run for a
