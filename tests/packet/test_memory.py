@@ -3,10 +3,8 @@
 import concurrent.futures
 import itertools
 import json
-import re
 import struct
 import threading
-from pathlib import Path
 
 import pytest
 
@@ -22,16 +20,6 @@ BACKENDS = [f"198.19.0.{n}" for n in range(1, 21)]
 
 def table(rig, name):
     return rig.host.status()["flows"][name]
-
-
-def kernel_memory(host):
-    """Of all the maps that the controller has open, which include every inner one in use."""
-    sizes = {}
-    for path in Path(f"/proc/{host.controller.pid}/fdinfo").iterdir():
-        fields = dict(re.findall(r"(\w+):\s*(\S+)", path.read_text()))
-        if "map_id" in fields:
-            sizes[fields["map_id"]] = int(fields["memlock"])
-    return sum(sizes.values())
 
 
 def datagrams():
@@ -90,7 +78,7 @@ def test_a_default_config_takes_under_32_mib(fresh):
     serve_nat(fresh)
     serve_nat(fresh, metrics="127.0.0.1:9464")  # by now there is a spare root too
     assert table(fresh, "nat")["size"] == 1 << 20
-    wait_until(lambda: 20 * MIB < kernel_memory(fresh.host) <= 32 * MIB, "old tables are freed")
+    wait_until(lambda: 20 * MIB < fresh.host.kernel_memory() <= 32 * MIB, "old tables are freed")
 
 
 def test_the_nat_table_grows_while_packets_use_it(fresh):

@@ -6,6 +6,7 @@ import pytest
 
 from e2e.test_receive import Farm, status
 from lab import VIP4, VIP6, VIPS
+from vm_kernel import SHARES, only_if
 
 
 def programs(host):
@@ -13,6 +14,7 @@ def programs(host):
     return [line.split()[2] for line in lines if "=>" in line]
 
 
+@only_if(SHARES)
 def test_shares_the_dispatcher_and_clears_up_after_a_crash(lab, ringlb):
     farm = Farm(lab)
     backend = farm.backend

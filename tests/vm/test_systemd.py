@@ -11,6 +11,7 @@ from lab.caches import start_cluster
 from lab.load import split
 from lab.machine import ringlb_binary
 from lab.systemd import Systemd
+from vm_kernel import SHARES
 
 ETC = Path("/etc/ringlb")
 
@@ -35,7 +36,9 @@ def test_the_controller_and_receive(site):
     config = ETC / "ringlb.yaml"
     config.write_text(json.dumps(site.config([first], forward="ipip", health={"http": "/healthz"})))
     systemd = Systemd(site.balancer)
+    systemd.ctl("set-environment", "LIBXDP_SKIP_DISPATCHER=1")
     systemd.ctl("start", "ringlb")
+    systemd.ctl("unset-environment", "LIBXDP_SKIP_DISPATCHER")
     assert site.client.get(VIP4) == "web1"
 
     config.write_text("pools: [")
@@ -52,6 +55,7 @@ def test_the_controller_and_receive(site):
     # Only the flow table keeps this connection, so it shows that the maps outlive the service.
     systemd.ctl("restart", "ringlb")
     assert kept.get() == "web1"
+    assert ("xdp_dispatcher" in site.balancer.ip("link show eth0")) == SHARES
     kept.close()
     on_backend.ctl("stop", "ringlb-receive@eth0")
     assert VIP4 not in first.ip("address show")

@@ -1,6 +1,7 @@
 """A host that runs ringlb."""
 
 import json
+import re
 import subprocess
 from collections.abc import Mapping
 from pathlib import Path
@@ -72,6 +73,15 @@ class Balancer(Host):
         """Does what a power cut does: only the files remain."""
         self.kill()
         self.ip(*(f"link set {link.name} xdp off" for link in self.links))
+
+    def kernel_memory(self) -> int:
+        """Bytes in the maps that the controller has open, which include every inner one in use."""
+        sizes = {}
+        for path in Path(f"/proc/{self.controller.pid}/fdinfo").iterdir():
+            fields = dict(re.findall(r"(\w+):\s*(\S+)", path.read_text()))
+            if "map_id" in fields:
+                sizes[fields["map_id"]] = int(fields["memlock"])
+        return sum(sizes.values())
 
     def logs(self) -> str:
         """What every controller so far has printed."""

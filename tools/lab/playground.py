@@ -31,7 +31,7 @@ case $1 in
 esac
 export RINGLB_STATE_DIR="{directory}/$1/state"
 shift
-exec nsenter --target="$pid" --net --mount -W "$PWD" "$@"
+exec nsenter --target="$pid" --net --mount --wdns="$PWD" "$@"
 """
 
 STARTUP = r"""
@@ -67,7 +67,8 @@ def play() -> None:
         # From here on, Ctrl-C is for the shell's commands.
         signal.signal(signal.SIGINT, lambda *_: None)
         subprocess.run(["nsenter", f"--target={balancer.pid}", "--net", "--mount", "--pid",
-                        "-W", balancer.directory, "bash", "--rcfile", site.directory / "bashrc"],
+                        f"--wdns={balancer.directory}", "bash", "--rcfile",
+                        site.directory / "bashrc"],
                        env=environment)
     print("The lab is gone.")
 

@@ -28,12 +28,14 @@ def copy_modules(kernel: Kernel, folder: Path) -> None:
             lzma.decompress(content) if module.endswith(".xz") else content)
 
 
-def write_initramfs(kernel: Kernel, archive: Path) -> None:
+def write_initramfs(kernel: Kernel, system: Path, archive: Path) -> None:
+    """`system` is the root that has a busybox for the kernel's architecture."""
+    busybox = system / "bin" / "busybox"
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch)
         copy(Path(__file__).with_name("init.sh"), root / "init")
-        copy("/bin/busybox", root / "bin" / "busybox")
-        libraries = subprocess.run(["ldd", "/bin/busybox"], capture_output=True, text=True).stdout
+        copy(busybox, root / "bin" / "busybox")
+        libraries = subprocess.run(["ldd", busybox], capture_output=True, text=True).stdout
         for library in re.findall(r"\s/(\S+) \(", libraries):
             copy(f"/{library}", root / library)
         copy_modules(kernel, root / "modules")
