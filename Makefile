@@ -25,7 +25,8 @@ CPU = $(firstword $(subst -, ,$(TRIPLET)))
 KERNEL_ARCH = $(patsubst x86_64,x86,$(patsubst aarch64,arm64,$(CPU)))
 # BPF programs see the kernel's and libbpf's headers, and none of the C library's.
 BPF_FLAGS = -target bpf -mcpu=v3 -O2 -g -ffreestanding $(WARNINGS) -Iinclude \
-	-isystem $(CURDIR)/bpf/libc -idirafter /usr/include/$(TRIPLET) -D__TARGET_ARCH_$(KERNEL_ARCH)
+	-isystem $(CURDIR)/bpf/libc -idirafter $(SYSROOT)/usr/include/$(TRIPLET) \
+	-D__TARGET_ARCH_$(KERNEL_ARCH)
 
 SOURCES := $(wildcard user/*/*.c user/*/*/*.c)
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
