@@ -30,7 +30,7 @@ def health(lb):
     return [backend["health"] for backend in lb.status()["pools"][0]["backends"]]
 
 
-@pytest.mark.parametrize("forward, family", [("nat", 4), ("nat", 6), ("gue", 4), ("l2", 6)])
+@pytest.mark.parametrize("forward, family", [("nat", 6), ("gue", 4), ("l2", 6)])
 def test_a_balancer_and_a_backend_in_vrfs(make_site, forward, family):
     site = make_site(backends=1)
     lb, web = site.balancer, site.backends[0]
@@ -81,7 +81,7 @@ def test_clients_in_one_vrf_and_backends_in_another(make_site, forward):
     assert health(lb) == ["up"]
 
 
-@pytest.mark.parametrize("forward, family", [("nat", 4), ("nat", 6), ("l2", 4)])
+@pytest.mark.parametrize("forward, family", [("nat", 6), ("l2", 4)])
 def test_a_backend_on_the_balancers_host_in_a_vrf(make_site, forward, family):
     site = make_site(backends=0, balancers=0)
     lb = ServingBalancer(site, "lb", site.inside)

@@ -39,16 +39,17 @@ static bool probe_source(void *target, const struct probe_path *path, struct pro
 {
 	const struct server *server = target;
 	const struct controller *controller = server->controller;
-	g_autofree char *why = network_explain(controller->network, server->hop);
+	const struct hop *hop = server->hop;
+	g_autofree char *why = network_explain(controller->network, hop);
 
 	if (why)
 		return fail(error, "%s", why);
-	source->vrf = server->hop->vrf;
-	/* The two differ where a route leads out of its VRF. */
-	return prober_enter_vrf(controller->prober, source->vrf, error) &&
+	source->vrf = hop->vrf;
+	/* The two VRFs differ where a route leads out of its own. */
+	return prober_enter_vrf(controller->prober, hop->vrf, false, error) &&
 	       prober_enter_vrf(controller->prober,
-				host_vrf(network_host(controller->network), server->hop->link),
-				error) &&
+				host_vrf(network_host(controller->network), hop->link),
+				hop->state == HOP_LOCAL, error) &&
 	       choose_source(server, path, &source->address, error);
 }
 

@@ -261,9 +261,9 @@ const struct probe_report *check_report(const struct check *check)
 	return &check->report;
 }
 
-bool prober_enter_vrf(struct prober *prober, int vrf, GError **error)
+bool prober_enter_vrf(struct prober *prober, int vrf, bool local, GError **error)
 {
-	return wire_enter_vrf(prober->probes.wire, vrf, error);
+	return wire_enter_vrf(prober->probes.wire, vrf, local, error);
 }
 
 bool prober_send(struct prober *prober, int vrf, const void *packet, size_t size, GError **error)

@@ -67,8 +67,9 @@ void prober_free(struct prober *prober);
 /* Whether the prober sends from that port, which NAT then leaves alone. */
 bool prober_owns_port(const struct prober *prober, uint16_t port);
 
-/* Prepares for answers that arrive in the VRF with that device. Repeating it costs nothing. */
-bool prober_enter_vrf(struct prober *prober, int vrf, GError **error);
+/* Prepares for answers that arrive in the VRF with that device, and with `local` for those of
+ * a backend on this host. Repeating it costs nothing. */
+bool prober_enter_vrf(struct prober *prober, int vrf, bool local, GError **error);
 
 /* Sends any IP packet by the host's routes for its source, in that VRF or with 0 in the default. */
 bool prober_send(struct prober *prober, int vrf, const void *packet, size_t size, GError **error);

@@ -14,13 +14,19 @@ enum { BATCH = 32, CAPTURED_BYTES = 2304, LOWEST_PORT = 1024, RECEIVE_BUFFER = 1
 enum { SEND_BUFFER = 512 << 20 };
 
 /* Arrays of two are for IPv4 and IPv6. */
+struct vrf_sockets {
+	GArray *sockets;
+	struct event *taps[2]; /* once a backend on this host is probed */
+};
+
 struct wire {
+	struct event_base *base;
 	wire_receiver *receive;
 	void *user;
 	uint16_t ports[WIRE_PORTS]; /* falling */
 	int listeners[WIRE_PORTS];  /* the TCP socket that holds each */
 	GArray *sockets;	    /* all of them, but for the VRFs' */
-	GHashTable *vrfs;	    /* for each VRF's device, an array of its sockets */
+	GHashTable *vrfs;	    /* struct vrf_sockets, by device */
 	bool has_ipv6;
 	int senders[2];
 	struct event *readers[2];
@@ -89,6 +95,12 @@ static bool hold_port(const struct wire *wire, GArray *sockets, int type, uint16
 	       (type != SOCK_STREAM || !listen(fd, 0));
 }
 
+static bool fail_to_reserve(GError **error)
+{
+	return fail(error, "cannot reserve a port for health probes: %m%s",
+		    errno == EMFILE ? "; raise `ulimit -n`" : "");
+}
+
 /* Takes the highest free ephemeral ports: no service may listen there, and a restart gets the same
  * ones back. */
 static bool hold_ports(struct wire *wire, GError **error)
@@ -110,54 +122,23 @@ static bool hold_ports(struct wire *wire, GError **error)
 		}
 		close_from(wire->sockets, before);
 		if (errno != EADDRINUSE)
-			return fail(error, "cannot reserve a port for health probes: %m%s",
-				    errno == EMFILE ? "; raise `ulimit -n`" : "");
+			return fail_to_reserve(error);
 	}
 	return held == WIRE_PORTS ||
 	       fail(error, "health probes need %d free ports; widen net.ipv4.ip_local_port_range",
 		    WIRE_PORTS);
 }
 
-static gboolean is_gone(void *vrf, void *sockets, void *unused)
-{
-	char name[IF_NAMESIZE];
-
-	return !if_indextoname(GPOINTER_TO_INT(vrf), name);
-}
-
-/* A socket of no VRF takes its port in all of them, yet hears only the default one. So it shares
- * the port for a moment. UDP needs nothing: the host's ICMP error does not spoil an answer. */
-bool wire_enter_vrf(struct wire *wire, int vrf, GError **error)
-{
-	if (!vrf || g_hash_table_contains(wire->vrfs, GINT_TO_POINTER(vrf)))
-		return true;
-
-	GArray *sockets = g_array_new(false, false, sizeof(int));
-	bool held = true;
-
-	g_hash_table_foreach_remove(wire->vrfs, is_gone, NULL);
-	for (unsigned i = 0; held && i < WIRE_PORTS; i++) {
-		held = (set_option(wire->listeners[i], SOL_SOCKET, SO_REUSEPORT, true) &&
-			hold_port(wire, sockets, SOCK_STREAM, wire->ports[i], vrf)) ||
-		       fail(error, "cannot reserve a port for health probes in a VRF: %m%s",
-			    errno == EMFILE ? "; raise `ulimit -n`" : "");
-		set_option(wire->listeners[i], SOL_SOCKET, SO_REUSEPORT, false);
-	}
-	if (held)
-		g_hash_table_insert(wire->vrfs, GINT_TO_POINTER(vrf), sockets);
-	else
-		close_all(sockets);
-	return held;
-}
-
 /* Passes packets to our ports, and ICMP errors that quote a packet from one. */
-static bool filter_answers(const struct wire *wire, int fd, bool ipv6)
+static bool filter_answers(const struct wire *wire, int fd, bool ipv6, uint8_t packet_type)
 {
-	enum { HEAD = 9 };
+	enum { HEAD = 11 };
 	unsigned ip_size = ipv6 ? 40 : 20, icmp = ipv6 ? IPPROTO_ICMPV6 : IPPROTO_ICMP;
 	struct sock_filter code[HEAD + WIRE_PORTS + 2] = {
 		BPF_STMT(BPF_LD | BPF_B | BPF_ABS, SKF_AD_OFF + SKF_AD_PKTTYPE),
-		BPF_JUMP(BPF_JMP | BPF_JEQ, PACKET_HOST, 0, HEAD + WIRE_PORTS - 2),
+		BPF_JUMP(BPF_JMP | BPF_JEQ, packet_type, 0, HEAD + WIRE_PORTS - 2),
+		BPF_STMT(BPF_LD | BPF_H | BPF_ABS, SKF_AD_OFF + SKF_AD_PROTOCOL),
+		BPF_JUMP(BPF_JMP | BPF_JEQ, ipv6 ? ETH_P_IPV6 : ETH_P_IP, 0, HEAD + WIRE_PORTS - 4),
 		BPF_STMT(ipv6 ? BPF_LDX | BPF_IMM : BPF_LDX | BPF_B | BPF_MSH, ipv6 ? ip_size : 0),
 		BPF_STMT(BPF_LD | BPF_B | BPF_ABS, ipv6 ? 6 : 9),
 		BPF_JUMP(BPF_JMP | BPF_JEQ, icmp, 0, 2),
@@ -202,17 +183,84 @@ static bool fail_socket(GError **error)
 		    errno == EPERM ? "; run as root, or grant CAP_NET_RAW" : "");
 }
 
-static bool open_reader(struct wire *wire, struct event_base *base, bool ipv6, GError **error)
+/* With no VRF, these read what arrives anywhere. What the host sends to itself within a VRF is kept
+ * from such sockets, and shows only to one that taps all that the VRF's device sends. */
+static bool open_readers(struct wire *wire, GArray *sockets, int vrf, struct event **readers,
+			 GError **error)
 {
-	struct sockaddr_ll everywhere = { AF_PACKET, htons(ipv6 ? ETH_P_IPV6 : ETH_P_IP) };
-	int fd = open_socket(wire->sockets, AF_PACKET, SOCK_DGRAM, 0);
+	for (int ipv6 = 0; ipv6 < 2; ipv6++) {
+		uint16_t protocol = ipv6 ? ETH_P_IPV6 : ETH_P_IP;
+		struct sockaddr_ll where = { AF_PACKET, htons(vrf ? ETH_P_ALL : protocol), vrf };
+		int fd = open_socket(sockets, AF_PACKET, SOCK_DGRAM, 0);
 
-	if (fd < 0 || !filter_answers(wire, fd, ipv6) ||
-	    bind(fd, (struct sockaddr *)&everywhere, sizeof(everywhere)))
-		return fail_socket(error);
-	set_buffer(fd, SO_RCVBUFFORCE, SO_RCVBUF, RECEIVE_BUFFER);
-	wire->readers[ipv6] = event_new(base, fd, EV_READ | EV_PERSIST, on_readable, wire);
-	return (wire->readers[ipv6] && !event_add(wire->readers[ipv6], NULL)) || fail_socket(error);
+		if (fd < 0 ||
+		    !filter_answers(wire, fd, ipv6, vrf ? PACKET_OUTGOING : PACKET_HOST) ||
+		    bind(fd, (struct sockaddr *)&where, sizeof(where)))
+			return fail_socket(error);
+		set_buffer(fd, SO_RCVBUFFORCE, SO_RCVBUF, RECEIVE_BUFFER);
+		readers[ipv6] = event_new(wire->base, fd, EV_READ | EV_PERSIST, on_readable, wire);
+		if (!readers[ipv6] || event_add(readers[ipv6], NULL))
+			return fail_socket(error);
+	}
+	return true;
+}
+
+static void stop_readers(struct event **readers)
+{
+	g_clear_pointer(&readers[0], event_free);
+	g_clear_pointer(&readers[1], event_free);
+}
+
+static void vrf_sockets_free(void *data)
+{
+	struct vrf_sockets *own = data;
+
+	stop_readers(own->taps);
+	close_all(own->sockets);
+	g_free(own);
+}
+
+static gboolean is_gone(void *vrf, void *sockets, void *unused)
+{
+	char name[IF_NAMESIZE];
+
+	return !if_indextoname(GPOINTER_TO_INT(vrf), name) && errno == ENXIO;
+}
+
+/* A socket of no VRF takes its port in all of them, yet hears only the default one. So it shares
+ * the port for a moment. UDP needs nothing: the host's ICMP error does not spoil an answer. */
+static bool hold_ports_in(const struct wire *wire, GArray *sockets, int vrf, GError **error)
+{
+	bool held = true;
+
+	for (unsigned i = 0; held && i < WIRE_PORTS; i++) {
+		held = (set_option(wire->listeners[i], SOL_SOCKET, SO_REUSEPORT, true) &&
+			hold_port(wire, sockets, SOCK_STREAM, wire->ports[i], vrf)) ||
+		       fail_to_reserve(error);
+		set_option(wire->listeners[i], SOL_SOCKET, SO_REUSEPORT, false);
+	}
+	return held;
+}
+
+bool wire_enter_vrf(struct wire *wire, int vrf, bool local, GError **error)
+{
+	if (!vrf)
+		return true;
+
+	void *key = GINT_TO_POINTER(vrf);
+	struct vrf_sockets *own = g_hash_table_lookup(wire->vrfs, key);
+
+	if (!own) {
+		g_hash_table_foreach_remove(wire->vrfs, is_gone, NULL);
+		own = g_new0(struct vrf_sockets, 1);
+		own->sockets = g_array_new(false, false, sizeof(int));
+		g_hash_table_insert(wire->vrfs, key, own);
+	}
+	if ((own->sockets->len || hold_ports_in(wire, own->sockets, vrf, error)) &&
+	    (!local || own->taps[0] || open_readers(wire, own->sockets, vrf, own->taps, error)))
+		return true;
+	g_hash_table_remove(wire->vrfs, key);
+	return false;
 }
 
 static bool open_senders(struct wire *wire, GError **error)
@@ -238,12 +286,13 @@ struct wire *wire_new(struct event_base *base, wire_receiver *receive, void *use
 {
 	struct wire *wire = g_new0(struct wire, 1);
 
+	wire->base = base;
 	wire->receive = receive;
 	wire->user = user;
 	wire->sockets = g_array_new(false, false, sizeof(int));
-	wire->vrfs = g_hash_table_new_full(NULL, NULL, NULL, close_all);
+	wire->vrfs = g_hash_table_new_full(NULL, NULL, NULL, vrf_sockets_free);
 	if (open_senders(wire, error) && hold_ports(wire, error) &&
-	    open_reader(wire, base, false, error) && open_reader(wire, base, true, error))
+	    open_readers(wire, wire->sockets, 0, wire->readers, error))
 		return wire;
 	wire_free(wire);
 	return NULL;
@@ -251,8 +300,7 @@ struct wire *wire_new(struct event_base *base, wire_receiver *receive, void *use
 
 void wire_free(struct wire *wire)
 {
-	g_clear_pointer(&wire->readers[0], event_free);
-	g_clear_pointer(&wire->readers[1], event_free);
+	stop_readers(wire->readers);
 	close_all(wire->sockets);
 	g_hash_table_unref(wire->vrfs);
 	g_free(wire);

@@ -16,7 +16,8 @@ struct wire *wire_new(struct event_base *base, wire_receiver *receive, void *use
 void wire_free(struct wire *wire);
 uint16_t wire_port(const struct wire *wire, unsigned index);
 bool wire_owns_port(const struct wire *wire, uint16_t port);
-/* Holds the ports in that VRF too, where the host would otherwise reset the probes. */
-bool wire_enter_vrf(struct wire *wire, int vrf, GError **error);
+/* Holds the ports in that VRF too, where the host would otherwise reset the probes. With
+ * `local`, also hears answers from this host itself. */
+bool wire_enter_vrf(struct wire *wire, int vrf, bool local, GError **error);
 /* Sends an IP packet by the host's routes for its source. `vrf` is a device, or 0. */
 bool wire_send(struct wire *wire, int vrf, const void *packet, size_t size, GError **error);
