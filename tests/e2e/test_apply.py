@@ -12,6 +12,7 @@ from lab.load import Load
 
 
 @pytest.mark.timeout(300)
+@pytest.mark.long
 def test_thousands_of_swaps_lose_and_misdirect_nothing(make_site):
     """The first two backends unwrap no tunnels, so half of each config would lose a packet."""
     site = make_site(backends=5)
@@ -50,6 +51,7 @@ def test_an_unchanged_config_changes_nothing_and_says_so(site):
     assert site.balancer.ringlb("config").stdout == printed
 
 
+@pytest.mark.long
 def test_plan_gives_the_share_that_then_moves(site):
     site.balancer.start(site.config())
     before, was = owners(site, 1500), fingerprint(site)

@@ -7,7 +7,7 @@ from lab import VIP4, wait_until
 from lab.load import Load
 
 
-@pytest.mark.parametrize("forward", ["ipip", "nat"])
+@pytest.mark.parametrize("forward", ["ipip", pytest.param("nat", marks=pytest.mark.long)])
 def test_each_command_moves_new_flows_and_keeps_old_ones(site, forward):
     site.receive()
     site.balancer.start(site.config(site.backends[:2], forward=forward, health=HTTP))
@@ -87,7 +87,7 @@ def test_a_drain_moves_only_its_own_flows_and_lasts_until_enable(site):
     assert owners(site) == before
 
 
-@pytest.mark.parametrize("forward", ["ipip", "nat"])
+@pytest.mark.parametrize("forward", ["nat", pytest.param("ipip", marks=pytest.mark.long)])
 def test_drain_waits_for_open_connections(site, forward):
     site.receive()
     site.balancer.start(site.config(forward=forward, flow_timeout="6s"))

@@ -157,7 +157,8 @@ def test_a_hostname_wins_over_an_ip_except_under_steer_node(site):
     wait_until(lambda: site.followed() == listed, "the listed addresses")
 
 
-@pytest.mark.parametrize("hostname", ["unknown-{}", "node0", VIP4])
+@pytest.mark.parametrize("hostname", ["node0", pytest.param("unknown-{}", marks=pytest.mark.long),
+                                      pytest.param(VIP4, marks=pytest.mark.long)])
 def test_a_hostname_that_does_not_lead_to_its_node_is_passed_over(site, hostname):
     site.start_cluster(f"cluster-announce-hostname {hostname}", BY_HOSTNAME)
     site.follow()

@@ -277,6 +277,7 @@ def test_routes_come_back_after_a_flush_and_follow_the_table(site):
     assert tables() == []
 
 
+@pytest.mark.long
 def test_ready_holds_through_a_storm_of_changes(site):
     balancer = site.balancer
     balancer.start(site.config(forward="gue"))

@@ -56,7 +56,7 @@ def test_dns_and_redis_checks(make_site):
     wait_until(lambda: column(site, "health", "cache") == ["up", "down"], "Redis to answer")
 
 
-@pytest.mark.parametrize("forward", ["ipip", "nat"])
+@pytest.mark.parametrize("forward", ["ipip", pytest.param("nat", marks=pytest.mark.long)])
 def test_a_failure_moves_only_that_backends_new_flows(site, forward):
     site.receive()
     site.balancer.start(site.config(forward=forward, health=HTTP))

@@ -42,6 +42,7 @@ def assert_does_the_main_job(site, binary, monkeypatch):
     assert set(split(site.client, VIP4, 100)) == {"web1", "web2", "web3"}
 
 
+@pytest.mark.long
 def test_the_package(ringlb, site, tmp_path, monkeypatch):
     run("make", "-s", "deb", f"BUILD={os.path.relpath(ringlb.parent, ROOT)}", f"DEBS={tmp_path}",
         cwd=ROOT)

@@ -24,7 +24,9 @@ def to_another_pool(site):
             with_pool(site.config(forward="l2", pool="green"), name="green"))
 
 
-@pytest.mark.parametrize("configs", [to_ketama, to_other_weights, to_another_pool])
+@pytest.mark.parametrize("configs", [
+    to_other_weights, pytest.param(to_ketama, marks=pytest.mark.long),
+    pytest.param(to_another_pool, marks=pytest.mark.long)])
 def test_the_dial_moves_its_share_of_the_change_and_nothing_back(site, configs):
     site.receive()
     old, new = configs(site)
@@ -93,7 +95,7 @@ def test_a_migration_does_not_end_on_a_dead_target(site):
     site.balancer.ringlb("migrate", "100", "--force")
 
 
-@pytest.mark.parametrize("pool", [[], ["green"]])
+@pytest.mark.parametrize("pool", [[], pytest.param(["green"], marks=pytest.mark.long)])
 def test_rollback_works_at_any_point_and_after_the_end(site, pool):
     site.receive()
     old, new = to_another_pool(site)

@@ -171,6 +171,7 @@ def resolve(host, cpu, count):
     return answered
 
 
+@pytest.mark.long
 def test_udp_replies_carries_far_more_queries_than_there_are_ports(make_site):
     site, cpus = make_site(backends=1), (sorted(os.sched_getaffinity(0)) * 2)[:2]
     lb, server = site.balancer, site.backends[0]

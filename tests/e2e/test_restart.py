@@ -14,7 +14,7 @@ from lab.load import Load
 FORMAT_1 = Path(__file__).parent / "state-format-1"
 
 
-@pytest.mark.parametrize("forward", ["ipip", "nat"])
+@pytest.mark.parametrize("forward", ["nat", pytest.param("ipip", marks=pytest.mark.long)])
 def test_the_next_controller_adopts_everything(make_site, forward):
     site = make_site(backends=4)
     site.receive()
