@@ -7,7 +7,7 @@
 /* Asks at both ends of every arc, so at 0 and 2^32 - 1 too, and at both ends of every bucket. */
 static void assert_packs(const struct ring *ring, uint32_t owners)
 {
-	g_autofree struct packed_ring *packed = ring_pack(ring, owners, NULL);
+	g_autofree struct search_array *packed = ring_pack(ring, owners, NULL);
 	g_autofree struct ring *unpacked = ring_unpack(packed->words, packed->bits, NULL);
 	g_autofree uint32_t *ends = g_new(uint32_t, ring->count);
 	uint64_t edge = 0, bucket = RING_SIZE >> packed->bits;
@@ -17,12 +17,12 @@ static void assert_packs(const struct ring *ring, uint32_t owners)
 		uint32_t owner = ring->arcs[i].owner;
 
 		ends[i] = ring_arc_end(ring, i) - 1;
-		assert_int_equal(packed_ring_find(packed, ring->arcs[i].start), owner);
-		assert_int_equal(packed_ring_find(packed, ends[i]), owner);
+		assert_int_equal(search_array_find(packed, ring->arcs[i].start), owner);
+		assert_int_equal(search_array_find(packed, ends[i]), owner);
 		for (; edge <= ends[i]; edge += edge % bucket ? 1 : bucket - 1)
-			assert_int_equal(packed_ring_find(packed, edge), owner);
+			assert_int_equal(search_array_find(packed, edge), owner);
 	}
-	packed_ring_find_many(packed, ends, ring->count);
+	search_array_find_many(packed, ends, ring->count);
 	for (uint32_t i = 0; i < ring->count; i++)
 		assert_int_equal(ends[i], ring->arcs[i].owner);
 	assert_true(ring_kernel_bytes(ring, owners) > sizeof(uint32_t) * (packed->size + owners));

@@ -60,7 +60,7 @@ static void a_splice_moves_its_fraction_and_never_back(void **state)
 
 static uint32_t heir_by_scan(const struct ring *ring, const uint8_t *presence, uint32_t arc)
 {
-	for (int least = PRESENCE_FULL; least > 0; least -= PRESENCE_FULL - 1) {
+	for (int least = WEIGHT_FULL; least > 0; least -= WEIGHT_FULL - 1) {
 		for (uint32_t step = 1; step <= ring->count; step++) {
 			uint32_t owner = ring->arcs[(arc + step) % ring->count].owner;
 
@@ -73,7 +73,7 @@ static uint32_t heir_by_scan(const struct ring *ring, const uint8_t *presence, u
 
 static void random_presence(GRand *random, uint8_t *presence)
 {
-	static const uint8_t levels[] = { 0, 0, 1, 100, 254, PRESENCE_FULL };
+	static const uint8_t levels[] = { 0, 0, 1, 100, 254, WEIGHT_FULL };
 
 	for (int i = 0; i < OWNERS; i++)
 		presence[i] = levels[g_rand_int(random) % G_N_ELEMENTS(levels)];
@@ -94,7 +94,7 @@ static void failing_over_agrees_with_a_scan(void **state)
 		for (struct overlay o = { ring, after }; overlay_next(&o);) {
 			uint64_t start = ring->arcs[o.arc_a].start;
 			uint64_t cut = start + (ring_arc_end(ring, o.arc_a) - start) *
-						       presence[o.owner_a] / PRESENCE_FULL;
+						       presence[o.owner_a] / WEIGHT_FULL;
 
 			if (o.start < cut)
 				assert_int_equal(o.owner_b, o.owner_a);
@@ -116,7 +116,7 @@ static void more_presence_moves_positions_only_to_that_owner(void **state)
 		random_presence(random, presence);
 		g_autofree struct ring *before = ring_fail_over(ring, presence, NULL);
 
-		presence[raised] += g_rand_int(random) % (PRESENCE_FULL + 1 - presence[raised]);
+		presence[raised] += g_rand_int(random) % (WEIGHT_FULL + 1 - presence[raised]);
 		g_autofree struct ring *after = ring_fail_over(ring, presence, NULL);
 
 		for (struct overlay o = { before, after }; overlay_next(&o);)
@@ -127,7 +127,7 @@ static void more_presence_moves_positions_only_to_that_owner(void **state)
 /* A search from each arc would not end within the runner's time limit. */
 static void a_million_absent_arcs_go_to_the_one_that_is_left(void **state)
 {
-	const uint8_t presence[] = { 0, 0, PRESENCE_FULL };
+	const uint8_t presence[] = { 0, 0, WEIGHT_FULL };
 	g_autofree struct ring *ring = ring_new(1 << 20, NULL);
 
 	for (uint32_t i = 0; i < 1 << 20; i++)

@@ -48,8 +48,8 @@ static uint32_t number(const char *text)
 }
 
 /* From the members to the form that the kernel searches. */
-static struct packed_ring *build(enum ring_kind kind, const struct ring_member *members,
-				 uint32_t count)
+static struct search_array *build(enum ring_kind kind, const struct ring_member *members,
+				  uint32_t count)
 {
 	g_autofree struct ring *ring =
 		ring_place(kind, kind == RING_KETAMA ? 160 : 64, members, count, NULL);
@@ -57,7 +57,7 @@ static struct packed_ring *build(enum ring_kind kind, const struct ring_member *
 	return ring_pack(ring, count, NULL);
 }
 
-static double time_lookups(enum ring_kind kind, const struct packed_ring *packed,
+static double time_lookups(enum ring_kind kind, const struct search_array *packed,
 			   const struct keys *keys, uint32_t *owners, bool batched)
 {
 	double start = milliseconds();
@@ -68,15 +68,15 @@ static double time_lookups(enum ring_kind kind, const struct packed_ring *packed
 		for (size_t i = first; i < end; i++) {
 			uint32_t position = ring_position(kind, keys->text[i], keys->lengths[i]);
 
-			owners[i] = batched ? position : packed_ring_find(packed, position);
+			owners[i] = batched ? position : search_array_find(packed, position);
 		}
 		if (batched)
-			packed_ring_find_many(packed, owners + first, end - first);
+			search_array_find_many(packed, owners + first, end - first);
 	}
 	return (milliseconds() - start) * 1e6 / (double)keys->count;
 }
 
-static void look_up(json_t *report, enum ring_kind kind, const struct packed_ring *packed,
+static void look_up(json_t *report, enum ring_kind kind, const struct search_array *packed,
 		    const char *path)
 {
 	struct keys keys;
@@ -107,7 +107,7 @@ int main(int argc, char **argv)
 	size_t count;
 	g_autofree char **servers = read_lines(argv[1], &count);
 	g_autofree struct ring_member *members = g_new(struct ring_member, count);
-	g_autofree struct packed_ring *packed = NULL;
+	g_autofree struct search_array *packed = NULL;
 	json_t *builds = json_array(), *report = json_pack("{so}", "build_ms", builds);
 
 	for (size_t i = 0; i < count; i++) {

@@ -4,7 +4,7 @@
 #include <event2/event.h>
 
 #include "base/endpoint.h"
-#include "base/snapshot.h"
+#include "base/forked_writer.h"
 
 /* Starts a family. `type` is "counter", "gauge" or "histogram". */
 void metric_family(GString *page, const char *name, const char *type, const char *help);
@@ -20,7 +20,6 @@ struct metrics_server *metrics_serve(struct event_base *base, const struct endpo
 				     void (*write)(GString *page, void *context), void *context,
 				     GError **error);
 /* The same, for a page so long that writing it would hold up the loop. */
-struct metrics_server *metrics_serve_snapshots(struct event_base *base, const struct endpoint *at,
-					       const struct snapshot_writer *writer,
-					       GError **error);
+struct metrics_server *metrics_serve_forked(struct event_base *base, const struct endpoint *at,
+					    const struct forked_writer *writer, GError **error);
 void metrics_server_free(struct metrics_server *server);

@@ -12,10 +12,10 @@ enum { MOST_READERS = 16, MOST_WAITING = MOST_READERS };
 
 struct metrics_server {
 	struct evhttp *http;
-	struct snapshot_writer writer;
+	struct forked_writer writer;
 
 	/* The rest is for snapshots. Requests that wait together share one. */
-	struct snapshot *snapshot;
+	struct forked_write *child;
 	struct event *rest; /* pending for a moment after each, so that a flood forks little */
 	GQueue waiting;	    /* requests */
 	GQueue readers;	    /* connections */
@@ -73,7 +73,7 @@ static void answer_waiting(int file, void *data)
 	struct evbuffer_file_segment *page =
 		file < 0 ? NULL : evbuffer_file_segment_new(file, 0, -1, EVBUF_FS_CLOSE_ON_FREE);
 
-	server->snapshot = NULL;
+	server->child = NULL;
 	while (server->waiting.length)
 		answer_with(server, g_queue_pop_head(&server->waiting), page);
 	if (page)
@@ -88,10 +88,10 @@ static void start_snapshot(evutil_socket_t fd, short what, void *data)
 	struct metrics_server *server = data;
 	g_autoptr(GError) error = NULL;
 
-	if (!server->waiting.length || server->snapshot || evtimer_pending(server->rest, NULL))
+	if (!server->waiting.length || server->child || evtimer_pending(server->rest, NULL))
 		return;
-	server->snapshot = snapshot_take(event_get_base(server->rest), &server->writer,
-					 answer_waiting, server, &error);
+	server->child = forked_write_start(event_get_base(server->rest), &server->writer,
+					   answer_waiting, server, &error);
 	if (error) {
 		log_warning("metrics: %s", error->message);
 		answer_waiting(-1, server);
@@ -109,7 +109,7 @@ static void answer_later(struct evhttp_request *request, void *data)
 }
 
 static struct metrics_server *server_new(struct event_base *base, const struct endpoint *at,
-					 const struct snapshot_writer *writer,
+					 const struct forked_writer *writer,
 					 void (*answer)(struct evhttp_request *, void *),
 					 GError **error)
 {
@@ -137,12 +137,12 @@ struct metrics_server *metrics_serve(struct event_base *base, const struct endpo
 				     void (*write)(GString *page, void *context), void *context,
 				     GError **error)
 {
-	return server_new(base, at, &(struct snapshot_writer){ write, .context = context },
+	return server_new(base, at, &(struct forked_writer){ write, .context = context },
 			  answer_at_once, error);
 }
 
-struct metrics_server *metrics_serve_snapshots(struct event_base *base, const struct endpoint *at,
-					       const struct snapshot_writer *writer, GError **error)
+struct metrics_server *metrics_serve_forked(struct event_base *base, const struct endpoint *at,
+					    const struct forked_writer *writer, GError **error)
 {
 	return server_new(base, at, writer, answer_later, error);
 }
@@ -151,8 +151,8 @@ void metrics_server_free(struct metrics_server *server)
 {
 	if (!server)
 		return;
-	if (server->snapshot)
-		snapshot_cancel(server->snapshot);
+	if (server->child)
+		forked_write_cancel(server->child);
 	answer_waiting(-1, server);
 	evhttp_free(server->http);
 	event_free(server->rest);

@@ -2,7 +2,7 @@
 
 #include "cli/command.h"
 #include "config/to_json.h"
-#include "controller/saved.h"
+#include "state/saved.h"
 
 /* A change is saved before it is live, so the state folder knows as much as the controller. */
 static int run(char **arguments)

@@ -3,8 +3,8 @@
 
 #include "cli/remote.h"
 #include "controller/requests.h"
-#include "controller/saved.h"
 #include "dataplane/instance.h"
+#include "state/saved.h"
 
 static json_t *detach_alone(GError **error)
 {

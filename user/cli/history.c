@@ -1,5 +1,5 @@
 #include "cli/remote.h"
-#include "controller/saved.h"
+#include "state/saved.h"
 
 static const char *text_of(const json_t *change, const char *key)
 {

@@ -1,11 +1,11 @@
 #include "cli/hot.h"
 
+#include "backends/clusters.h"
 #include "cli/command.h"
-#include "controller/clusters.h"
-#include "controller/saved.h"
 #include "dataplane/counters.h"
 #include "dataplane/store.h"
 #include "redis/key.h"
+#include "state/saved.h"
 
 struct sample {
 	uint32_t slot;

@@ -3,8 +3,8 @@
 #include <arpa/inet.h>
 #include <stdio.h>
 
-#include "controller/saved.h"
 #include "dataplane/instance.h"
+#include "state/saved.h"
 
 struct names *names_open(const char *state_dir, GError **error)
 {

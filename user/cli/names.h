@@ -1,8 +1,8 @@
 /* Puts the kernel's numbers into words, for commands that read its maps themselves. */
 #pragma once
 
-#include "controller/intent.h"
 #include "dataplane/maps.h"
+#include "state/intent.h"
 
 struct names {
 	struct dataplane *dataplane;

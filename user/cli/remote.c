@@ -3,9 +3,9 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "controller/control.h"
-#include "controller/status.h"
-#include "controller/sweep.h"
+#include "control/socket.h"
+#include "controller/flow_gc.h"
+#include "report/status.h"
 
 enum { POLL_MICROSECONDS = 100000, BAR_WIDTH = 24, RESTART_SECONDS = 30 };
 

@@ -15,7 +15,7 @@ static uint32_t position_of(const struct ring_source *source, const struct lines
 }
 
 /* Answers the lines that have arrived, before waiting for more. */
-static void answer(const struct ring_source *source, const struct packed_ring *packed,
+static void answer(const struct ring_source *source, const struct search_array *packed,
 		   struct lines *lines)
 {
 	uint32_t batch[BATCH];
@@ -24,7 +24,7 @@ static void answer(const struct ring_source *source, const struct packed_ring *p
 	do {
 		for (count = 0; count < BATCH && lines_next(lines); count++)
 			batch[count] = position_of(source, lines);
-		packed_ring_find_many(packed, batch, count);
+		search_array_find_many(packed, batch, count);
 		for (size_t i = 0; i < count; i++) {
 			fputs_unlocked(source->members->backends[batch[i]]->address, stdout);
 			putchar_unlocked('\n');
@@ -42,7 +42,7 @@ static int run(char **arguments)
 	if (!ring_source_place(&source, arguments[0], arguments[1], &error))
 		return report_error(error);
 
-	g_autofree struct packed_ring *packed =
+	g_autofree struct search_array *packed =
 		ring_pack(source.ring, source.members->count, &error);
 	g_autoptr(Lines) lines = lines_open("-", NULL);
 

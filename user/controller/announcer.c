@@ -5,7 +5,7 @@
 
 bool any_interface_is_up(const struct controller *controller)
 {
-	for (const struct port *port = controller->ports;
+	for (const struct attached_interface *port = controller->ports;
 	     port < controller->ports + INTERFACE_SLOTS; port++) {
 		const struct link *link =
 			port->ifindex ? network_link(controller->network, port->ifindex) : NULL;
@@ -22,12 +22,12 @@ GArray *vips_of(const struct controller *controller)
 	GArray *vips = g_array_new(false, false, sizeof(struct vip));
 	struct vip *last = NULL;
 
-	EACH_BINDING(binding, controller->steering) {
-		if (!last || !address_equal(&last->address, &binding->at.address)) {
-			g_array_append_vals(vips, &(struct vip){ binding->at.address }, 1);
+	EACH_LISTENER(listener, controller->snapshot) {
+		if (!last || !address_equal(&last->address, &listener->at.address)) {
+			g_array_append_vals(vips, &(struct vip){ listener->at.address }, 1);
 			last = &g_array_index(vips, struct vip, vips->len - 1);
 		}
-		last->served |= in_service && !binding->all_down;
+		last->served |= in_service && !listener->all_down;
 	}
 	return vips;
 }

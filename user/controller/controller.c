@@ -2,21 +2,21 @@
 
 #include <unistd.h>
 
+#include "backends/clusters.h"
+#include "backends/probes.h"
+#include "backends/routing.h"
 #include "base/log.h"
+#include "control/socket.h"
 #include "controller/announcer.h"
-#include "controller/changes.h"
-#include "controller/clusters.h"
-#include "controller/control.h"
-#include "controller/interfaces.h"
+#include "controller/change/migration_timer.h"
+#include "controller/change/queue.h"
+#include "controller/flow_gc.h"
 #include "controller/metrics.h"
-#include "controller/pacer.h"
-#include "controller/probes.h"
 #include "controller/publish.h"
-#include "controller/routing.h"
-#include "controller/saved.h"
-#include "controller/sweep.h"
 #include "dataplane/fragmenter.h"
 #include "dataplane/instance.h"
+#include "dataplane/interfaces.h"
+#include "state/saved.h"
 
 enum { REFRESH_DELAY_MICROSECONDS = 2000 };
 
@@ -57,18 +57,18 @@ void controller_notice(struct controller *controller)
 	controller_refresh_soon(controller);
 }
 
-GHashTable *drained_servers(const struct controller *controller)
+GHashTable *drained_backends(const struct controller *controller)
 {
 	GHashTable *drained = g_hash_table_new(NULL, NULL);
 
 	for (guint i = 0; i < controller->intent->drains->len; i++) {
 		const struct drain *drain =
 			&g_array_index(controller->intent->drains, struct drain, i);
-		struct server *server =
-			servers_find(&controller->servers, pool_key(drain->pool), &drain->at);
+		struct backend_state *backend =
+			backends_find(&controller->backends, pool_key(drain->pool), &drain->at);
 
-		if (server)
-			g_hash_table_add(drained, server);
+		if (backend)
+			g_hash_table_add(drained, backend);
 	}
 	return drained;
 }
@@ -77,8 +77,8 @@ static void network_changed(void *argument)
 {
 	struct controller *controller = argument;
 
-	EACH_SERVER(server, &controller->servers)
-		server_start_check(server);
+	EACH_BACKEND(backend, &controller->backends)
+		backend_start_check(backend);
 	controller_notice(controller);
 }
 
@@ -104,32 +104,32 @@ static bool adopt(struct controller *controller, GError **error)
 
 	controller->store = store_new(dataplane);
 	if (dataplane->root)
-		servers_adopt(&controller->servers, dataplane->root);
+		backends_adopt(&controller->backends, dataplane->root);
 	if (!interfaces_adopt(controller, error))
 		return false;
 	for (enum table_kind kind = 0; kind < TABLE_KINDS; kind++)
 		if (!table_open(dataplane, kind, &controller->tables[kind], error))
 			return false;
-	controller->steering = steering_adopt(controller->store, dataplane, error);
-	return controller->steering;
+	controller->snapshot = snapshot_adopt(controller->store, dataplane, error);
+	return controller->snapshot;
 }
 
 /* What a live controller knows from compiling. The kernel's rings say nothing of drains, and keep a
  * drained backend if it is the last. */
 static void find_all_down(struct controller *controller)
 {
-	g_autoptr(GHashTable) drained = drained_servers(controller);
+	g_autoptr(GHashTable) drained = drained_backends(controller);
 
-	EACH_BINDING(binding, controller->steering) {
+	EACH_LISTENER(listener, controller->snapshot) {
 		size_t count;
-		const uint32_t *owners = shape_owners(binding->track->shape, &count);
+		const uint32_t *owners = packed_ring_owners(listener->transition->packed, &count);
 
-		binding->all_down = true;
-		for (size_t i = 0; binding->all_down && i < count; i++) {
-			const struct server *server = controller->servers.by_id[owners[i]];
+		listener->all_down = true;
+		for (size_t i = 0; listener->all_down && i < count; i++) {
+			const struct backend_state *backend = controller->backends.by_id[owners[i]];
 
-			binding->all_down =
-				!server || server->down || g_hash_table_contains(drained, server);
+			listener->all_down = !backend || backend->down ||
+					     g_hash_table_contains(drained, backend);
 		}
 	}
 }
@@ -158,8 +158,8 @@ static bool come_alive(struct controller *controller, GError **error)
 		return fail(error, "cannot make an event loop: %m");
 	controller->refresh = evtimer_new(controller->base, refresh, controller);
 	controller->changes = changes_new(controller);
-	controller->sweep = sweep_new(controller);
-	controller->pacer = pacer_new(controller);
+	controller->flow_gc = flow_gc_new(controller);
+	controller->migration_timer = migration_timer_new(controller);
 	controller->network = network_new(controller->base, network_changed, controller, error);
 	if (!controller->network || !probes_start(controller, error) ||
 	    !(controller->resizer = resizer_new(controller->base, controller->dataplane,
@@ -181,7 +181,7 @@ struct controller *controller_new(const char *state_dir, bool live, GError **err
 	controller->state_dir = g_canonicalize_filename(state_dir, NULL);
 	controller->live = live;
 	controller->clusters = clusters_new();
-	servers_init(&controller->servers, controller);
+	backends_init(&controller->backends, controller);
 	controller->lock = live ? saved_lock(state_dir, error) : -1;
 	if ((live && controller->lock < 0) ||
 	    !(controller->intent = saved_load(state_dir, error)) ||
@@ -201,11 +201,11 @@ void controller_free(struct controller *controller)
 	metrics_prune(controller, NULL);
 	fragmenter_free(controller->fragmenter);
 	resizer_free(controller->resizer);
-	pacer_free(controller->pacer);
-	sweep_free(controller->sweep);
-	steering_free(controller->steering);
+	migration_timer_free(controller->migration_timer);
+	flow_gc_free(controller->flow_gc);
+	snapshot_free(controller->snapshot);
 	g_hash_table_unref(controller->clusters);
-	servers_clear(&controller->servers);
+	backends_clear(&controller->backends);
 	probes_free(controller->probes);
 	sender_free(controller->sender);
 	g_clear_pointer(&controller->prober, prober_free);

@@ -1,13 +1,13 @@
 /* The controller's state, which its parts share. docs/architecture.md shows the way of a change. */
 #pragma once
 
-#include "controller/steering.h"
+#include "compile/snapshot.h"
 #include "dataplane/attach.h"
 #include "dataplane/resizer.h"
 #include "net/ports.h"
 
 /* An interface that has, or is getting, our program. Its index here is its number in the root. */
-struct port {
+struct attached_interface {
 	int ifindex; /* 0: the slot is free */
 	char name[IF_NAMESIZE];
 	char listed_as[LINK_NAME_SIZE]; /* in `interfaces`; it outlasts a renaming of the link */
@@ -32,25 +32,25 @@ struct controller {
 	struct event_base *base;
 
 	struct intent *intent; /* its config is NULL until the first change is made */
-	struct steering *steering;
-	struct steering *retired; /* the one before, until follow_up() */
-	struct servers servers;
+	struct snapshot *snapshot;
+	struct snapshot *retired; /* the one before, until follow_up() */
+	struct backends backends;
 	GHashTable *clusters;
 
 	struct dataplane *dataplane;
 	struct store *store;
 	struct resizer *resizer;
 	struct flow_table tables[TABLE_KINDS];
-	uint64_t entries[TABLE_KINDS]; /* that the last sweep found live */
-	struct port ports[INTERFACE_SLOTS];
+	uint64_t entries[TABLE_KINDS]; /* that the last gc found live */
+	struct attached_interface ports[INTERFACE_SLOTS];
 
 	struct network *network;
 	struct host_ports *host_ports;
 	struct prober *prober;
 	struct probes *probes;
-	struct sweep *sweep;
+	struct flow_gc *flow_gc;
 	struct changes *changes;
-	struct pacer *pacer;
+	struct migration_timer *migration_timer;
 	struct sender *sender;
 	struct fragmenter *fragmenter;
 	struct control *control;
@@ -80,8 +80,8 @@ void controller_refresh_soon(struct controller *controller);
 /* Health, a next hop or a cluster has changed, which a waiting change wants to know too. */
 void controller_notice(struct controller *controller);
 
-/* A set of struct server. */
-GHashTable *drained_servers(const struct controller *controller);
+/* A set of struct backend_state. */
+GHashTable *drained_backends(const struct controller *controller);
 
 /* The tick of the last packet that could not be remembered. */
 static inline uint32_t quiet_since(const struct controller *controller)

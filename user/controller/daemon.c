@@ -4,16 +4,16 @@
 #include <signal.h>
 #include <systemd/sd-daemon.h>
 
+#include "backends/clusters.h"
 #include "base/log.h"
 #include "controller/announcer.h"
-#include "controller/clusters.h"
-#include "controller/interfaces.h"
-#include "controller/pacer.h"
-#include "controller/proposals.h"
+#include "controller/change/migration_timer.h"
+#include "controller/change/proposals.h"
+#include "controller/flow_gc.h"
 #include "controller/publish.h"
 #include "controller/requests.h"
-#include "controller/sweep.h"
 #include "dataplane/counters.h"
+#include "dataplane/interfaces.h"
 
 enum { TICK_MILLISECONDS = 100, HOT_HALF_LIFE_SECONDS = 30 };
 
@@ -26,10 +26,10 @@ static void tick(evutil_socket_t fd, short what, void *argument)
 	if (controller->untidy)
 		tidy_up(controller);
 	if (controller->warming || controller->refresh_error ||
-	    steering_is_due(controller->steering, &controller->servers, tick_now(),
+	    snapshot_is_due(controller->snapshot, &controller->backends, tick_now(),
 			    quiet_since(controller)))
 		controller_refresh_soon(controller);
-	pacer_tick(controller->pacer);
+	migration_timer_tick(controller->migration_timer);
 }
 
 /* For what sends no notice when it changes. */
@@ -86,7 +86,7 @@ static void started(json_t *result, const GError *error, void *argument)
 		event_base_loopbreak(controller->base);
 		return;
 	}
-	sweep_now(controller->sweep);
+	flow_gc_now(controller->flow_gc);
 	clusters_watch(controller);
 	log_info("ringlb " RINGLB_VERSION " is forwarding, with fingerprint %s",
 		 json_get_text(result, "fingerprint"));

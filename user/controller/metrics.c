@@ -1,8 +1,8 @@
 #include "controller/metrics.h"
 
 #include "base/metrics.h"
-#include "controller/metrics_page.h"
-#include "controller/status.h"
+#include "report/metrics_page.h"
+#include "report/status.h"
 
 static void write_page(GString *page, void *context)
 {
@@ -17,15 +17,15 @@ bool metrics_open(struct controller *controller, const struct config *config, GE
 {
 	const struct endpoint *at = &config->settings->metrics;
 	struct metrics_port *ports = controller->metrics, *vacant = &ports[ports[0].server ? 1 : 0];
-	const struct snapshot_writer writer = { write_page, controller->dataplane->maps, MAP_COUNT,
-						controller };
+	const struct forked_writer writer = { write_page, controller->dataplane->maps, MAP_COUNT,
+					      controller };
 
 	for (size_t i = 0; i < G_N_ELEMENTS(controller->metrics); i++)
 		if (ports[i].server && endpoint_same(&ports[i].at, at))
 			return true;
 	if (at->port)
-		*vacant = (struct metrics_port){ *at, metrics_serve_snapshots(controller->base, at,
-									      &writer, error) };
+		*vacant = (struct metrics_port){ *at, metrics_serve_forked(controller->base, at,
+									   &writer, error) };
 	return !at->port || vacant->server;
 }
 

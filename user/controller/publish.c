@@ -1,77 +1,79 @@
 #include "controller/publish.h"
 
+#include "backends/clusters.h"
+#include "backends/probes.h"
+#include "backends/routing.h"
 #include "base/log.h"
+#include "compile/compile.h"
 #include "controller/announcer.h"
-#include "controller/clusters.h"
-#include "controller/compile.h"
-#include "controller/interfaces.h"
-#include "controller/probes.h"
+#include "controller/flow_gc.h"
 #include "controller/root_writer.h"
-#include "controller/routing.h"
-#include "controller/saved.h"
-#include "controller/sweep.h"
+#include "dataplane/interfaces.h"
+#include "state/saved.h"
 
-void attend(struct controller *controller, const struct steering *steering, bool live)
+void activate_backends(struct controller *controller, const struct snapshot *snapshot, bool live)
 {
-	routing_assign(controller, steering, live);
+	routing_assign(controller, snapshot, live);
 	if (live)
-		EACH_SERVER(server, &controller->servers)
-			server->configured = false;
-	EACH_LINEUP(lineup, steering) {
-		if (!live && steering_has_lineup(controller->steering, lineup))
+		EACH_BACKEND(backend, &controller->backends)
+			backend->configured = false;
+	EACH_BASE_RING(base_ring, snapshot) {
+		if (!live && snapshot_has_base_ring(controller->snapshot, base_ring))
 			continue;
 
-		const struct pool *pool = config_pool(steering->config, lineup->pool->name, NULL);
+		const struct pool *pool =
+			config_pool(snapshot->config, base_ring->pool->name, NULL);
 
-		for (uint32_t i = 0; i < lineup->count; i++) {
-			struct server *server = controller->servers.by_id[lineup->ids[i]];
+		for (uint32_t i = 0; i < base_ring->count; i++) {
+			struct backend_state *backend =
+				controller->backends.by_id[base_ring->ids[i]];
 
-			server->configured |= live;
-			if (live || !server->configured)
-				server->slow_start = (pool ? pool : lineup->pool)->slow_start;
+			backend->configured |= live;
+			if (live || !backend->configured)
+				backend->slow_start = (pool ? pool : base_ring->pool)->slow_start;
 		}
 	}
-	probes_assign(controller, steering, live);
+	probes_assign(controller, snapshot, live);
 }
 
-struct steering *prepare(struct controller *controller, const struct intent *intent,
-			 const struct steering *draft, GError **error)
+struct snapshot *prepare(struct controller *controller, const struct intent *intent,
+			 const struct snapshot *draft, GError **error)
 {
-	g_autoptr(Steering) own = NULL;
+	g_autoptr(Snapshot) own = NULL;
 
 	/* A cluster can bring nodes that no change has staged. */
 	if (!draft && g_hash_table_size(controller->clusters)) {
-		draft = own = compile(controller, intent, COMPILE_LINEUPS, NULL, error);
+		draft = own = compile(controller, intent, COMPILE_BASE_RINGS, NULL, error);
 		if (!own)
 			return NULL;
-		attend(controller, own, false);
+		activate_backends(controller, own, false);
 	}
 	clusters_judge(controller, intent->config);
-	controller->warming = servers_judge(&controller->servers);
+	controller->warming = backends_judge(&controller->backends);
 	return compile(controller, intent, COMPILE_LIVE, draft, error);
 }
 
-/* The most flows that a table of that kind may hold; 0 if the steering needs none. */
-static uint32_t flows_needed(const struct steering *steering, enum table_kind kind)
+/* The most flows that a table of that kind may hold; 0 if the snapshot needs none. */
+static uint32_t flows_needed(const struct snapshot *snapshot, enum table_kind kind)
 {
-	const struct settings *settings = steering->config->settings;
+	const struct settings *settings = snapshot->config->settings;
 
-	EACH_BINDING(binding, steering) {
-		if (kind == TABLE_NAT && binding->forward == FORWARD_NAT)
+	EACH_LISTENER(listener, snapshot) {
+		if (kind == TABLE_NAT && listener->forward == FORWARD_NAT)
 			return settings->nat_flows;
-		if (kind == TABLE_TRACKED && binding->forward != FORWARD_NAT &&
-		    service_flow_timeout(binding->service, binding->at.protocol))
+		if (kind == TABLE_TRACKED && listener->forward != FORWARD_NAT &&
+		    service_flow_timeout(listener->service, listener->at.protocol))
 			return settings->tracked_flows;
 	}
 	return 0;
 }
 
-static bool place_tables(struct controller *controller, const struct steering *steering,
+static bool place_tables(struct controller *controller, const struct snapshot *snapshot,
 			 struct root *root, GError **error)
 {
 	return resizer_place(controller->resizer, TABLE_TRACKED,
-			     flows_needed(steering, TABLE_TRACKED), &root->tracked, error) &&
-	       resizer_place(controller->resizer, TABLE_NAT, flows_needed(steering, TABLE_NAT),
+			     flows_needed(snapshot, TABLE_TRACKED), &root->tracked, error) &&
+	       resizer_place(controller->resizer, TABLE_NAT, flows_needed(snapshot, TABLE_NAT),
 			     &root->nat.table, error);
 }
 
@@ -82,30 +84,30 @@ static void follow_tables(struct controller *controller)
 			    table_live(controller->dataplane, kind), sizeof(struct table_place)))
 			continue;
 		table_open(controller->dataplane, kind, &controller->tables[kind], NULL);
-		sweep_restart(controller->sweep);
+		flow_gc_restart(controller->flow_gc);
 	}
 }
 
 static bool has_local_backend(const struct controller *controller)
 {
-	EACH_SERVER(server, &controller->servers)
-		if (server->hop && server->hop->state == HOP_LOCAL)
+	EACH_BACKEND(backend, &controller->backends)
+		if (backend->hop && backend->hop->state == HOP_LOCAL)
 			return true;
 	return false;
 }
 
-static void log_all_down(const struct steering *old, const struct steering *new)
+static void log_all_down(const struct snapshot *old, const struct snapshot *new)
 {
 	const struct service *told = NULL;
 
-	EACH_BINDING(binding, new) {
-		const struct binding *past = steering_overlap(old, &binding->at, NULL);
+	EACH_LISTENER(listener, new) {
+		const struct listener_state *past = snapshot_overlap(old, &listener->at, NULL);
 
-		if (binding->service == told || binding->all_down == (past && past->all_down) ||
-		    !binding->lineup->count)
+		if (listener->service == told || listener->all_down == (past && past->all_down) ||
+		    !listener->base_ring->count)
 			continue;
-		told = binding->service;
-		if (binding->all_down)
+		told = listener->service;
+		if (listener->all_down)
 			log_error("service \"%s\": all backends are down, so all are used",
 				  told->name);
 		else
@@ -113,26 +115,27 @@ static void log_all_down(const struct steering *old, const struct steering *new)
 	}
 }
 
-static bool slots_moved(const struct steering *old, const struct steering *new)
+static bool slots_moved(const struct snapshot *old, const struct snapshot *new)
 {
-	EACH_BINDING(binding, new) {
-		const struct binding *past = binding->steer == STEER_SLOT
-						     ? steering_overlap(old, &binding->at, NULL)
-						     : NULL;
+	EACH_LISTENER(listener, new) {
+		const struct listener_state *past =
+			listener->steer == STEER_SLOT ? snapshot_overlap(old, &listener->at, NULL)
+						      : NULL;
 
-		if (past && past->track->shape->owners != binding->track->shape->owners)
+		if (past &&
+		    past->transition->packed->owners != listener->transition->packed->owners)
 			return true;
 	}
 	return false;
 }
 
-static void went_live(struct controller *controller, struct steering *steering)
+static void went_live(struct controller *controller, struct snapshot *snapshot)
 {
-	log_all_down(controller->steering, steering);
-	if (slots_moved(controller->steering, steering))
-		sweep_now(controller->sweep);
-	controller->retired = controller->steering;
-	controller->steering = steering;
+	log_all_down(controller->snapshot, snapshot);
+	if (slots_moved(controller->snapshot, snapshot))
+		flow_gc_now(controller->flow_gc);
+	controller->retired = controller->snapshot;
+	controller->snapshot = snapshot;
 	controller->swaps++;
 	announce(controller);
 }
@@ -142,14 +145,14 @@ void follow_up(struct controller *controller)
 	if (!controller->retired)
 		return;
 
-	g_autoptr(GPtrArray) tracks = steering_tracks(controller->steering);
+	g_autoptr(GPtrArray) transitions = snapshot_transitions(controller->snapshot);
 	uint32_t now = tick_now();
 
-	for (guint i = 0; i < tracks->len; i++)
-		track_start_clocks(tracks->pdata[i], now);
-	steering_name_servers(controller->steering, &controller->servers);
-	attend(controller, controller->steering, true);
-	g_clear_pointer(&controller->retired, steering_free);
+	for (guint i = 0; i < transitions->len; i++)
+		transition_start_clocks(transitions->pdata[i], now);
+	snapshot_name_backends(controller->snapshot, &controller->backends);
+	activate_backends(controller, controller->snapshot, true);
+	g_clear_pointer(&controller->retired, snapshot_free);
 }
 
 /* A controller that starts with the saved config has only a line of history to add, and a full disk
@@ -177,20 +180,20 @@ static bool save_and_swap(struct controller *controller, const struct intent *ne
 	return false;
 }
 
-bool publish(struct controller *controller, struct steering *steering, struct intent **next,
+bool publish(struct controller *controller, struct snapshot *snapshot, struct intent **next,
 	     GError **error)
 {
-	struct root *root = steering ? dataplane_spare(controller->dataplane, error) : NULL;
-	bool restores = root && flows_needed(steering, TABLE_NAT) && has_local_backend(controller);
-	bool done = root && place_tables(controller, steering, root, error) &&
-		    write_root(controller, steering, root, error) &&
+	struct root *root = snapshot ? dataplane_spare(controller->dataplane, error) : NULL;
+	bool restores = root && flows_needed(snapshot, TABLE_NAT) && has_local_backend(controller);
+	bool done = root && place_tables(controller, snapshot, root, error) &&
+		    write_root(controller, snapshot, root, error) &&
 		    (!restores || interfaces_restore(controller, true, error)) &&
 		    save_and_swap(controller, next ? *next : NULL, error);
 
 	__atomic_store_n(&controller->dataplane->shared->settling_until, 0, __ATOMIC_SEQ_CST);
 	controller->untidy = true;
 	if (!done) {
-		steering_free(steering);
+		snapshot_free(snapshot);
 		return false;
 	}
 	follow_tables(controller);
@@ -200,7 +203,7 @@ bool publish(struct controller *controller, struct steering *steering, struct in
 	}
 	if (!restores)
 		interfaces_restore(controller, false, NULL);
-	went_live(controller, steering);
+	went_live(controller, snapshot);
 	return true;
 }
 

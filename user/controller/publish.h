@@ -4,15 +4,15 @@
 
 #include "controller/controller.h"
 
-/* Starts looking for the servers' next hops, and probing those that are new. */
-void attend(struct controller *controller, const struct steering *steering, bool live);
+/* Starts looking for the backends' next hops, and probing those that are new. */
+void activate_backends(struct controller *controller, const struct snapshot *snapshot, bool live);
 
-/* Steering for that intent, with health as it is now. `draft` may be NULL. */
-struct steering *prepare(struct controller *controller, const struct intent *intent,
-			 const struct steering *draft, GError **error);
-/* Takes the steering. If `next` is given it is saved, and becomes the controller's once it is live.
+/* Snapshot for that intent, with health as it is now. `draft` may be NULL. */
+struct snapshot *prepare(struct controller *controller, const struct intent *intent,
+			 const struct snapshot *draft, GError **error);
+/* Takes the snapshot. If `next` is given it is saved, and becomes the controller's once it is live.
  */
-bool publish(struct controller *controller, struct steering *steering, struct intent **next,
+bool publish(struct controller *controller, struct snapshot *snapshot, struct intent **next,
 	     GError **error);
 
 /* What a swap leaves to do, which a command need not wait for. It must follow publish() before the

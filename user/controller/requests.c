@@ -1,14 +1,14 @@
 #include "controller/requests.h"
 
-#include "controller/compile.h"
-#include "controller/plan.h"
-#include "controller/preflight.h"
-#include "controller/proposals.h"
-#include "controller/saved.h"
-#include "controller/status.h"
-#include "controller/sweep.h"
+#include "compile/compile.h"
+#include "controller/change/describe.h"
+#include "controller/change/preflight.h"
+#include "controller/change/proposals.h"
+#include "controller/flow_gc.h"
 #include "dataplane/programs.h"
 #include "net/announce.h"
+#include "report/status.h"
+#include "state/saved.h"
 
 typedef json_t *query(struct controller *controller, struct change *change, GError **error);
 
@@ -31,7 +31,7 @@ static bool is_large(const struct controller *controller)
 
 	for (guint i = 0; i < config->pools->len; i++)
 		backends += ((const struct pool *)config->pools->pdata[i])->backend_count;
-	return MAX(backends, controller->servers.limit) + config->services->len > MOST_ROWS;
+	return MAX(backends, controller->backends.limit) + config->services->len > MOST_ROWS;
 }
 
 static json_t *query_migrations(struct controller *controller, struct change *change,
@@ -48,7 +48,7 @@ static json_t *query_drain(struct controller *controller, struct change *change,
 
 	if (!endpoint_parse(address ? address : "", &at, error))
 		return NULL;
-	sweep_soon(controller->sweep);
+	flow_gc_soon(controller->flow_gc);
 	return drain_report(controller, pool ? pool : "", &at);
 }
 
@@ -62,11 +62,11 @@ static json_t *query_plan(struct controller *controller, struct change *change, 
 	    !preflight(controller, change->next->config, error))
 		return NULL;
 
-	g_autoptr(Steering) steering = compile(controller, change->next, COMPILE_PLAN, NULL, error);
+	g_autoptr(Snapshot) snapshot = compile(controller, change->next, COMPILE_PLAN, NULL, error);
 
-	if (!steering)
+	if (!snapshot)
 		return NULL;
-	describe_moves(controller, steering, change->result);
+	describe_moves(controller, snapshot, change->result);
 	json_object_set_new(change->result, "changed", json_boolean(change->summary));
 	json_object_set_new(
 		change->result, "needs_force",
@@ -121,7 +121,7 @@ static const struct verb {
 	{ "backend", .propose = propose_backend },
 	{ "migrate", .propose = propose_migrate },
 	{ "rollback", .propose = propose_rollback },
-	{ "presence", .propose = propose_presence },
+	{ "presence", .propose = propose_in_out },
 };
 
 static const struct verb *verb_named(const char *name, GError **error)

@@ -1,7 +1,7 @@
 /* What the controller does for each request on its socket. */
 #pragma once
 
-#include "controller/control.h"
+#include "control/socket.h"
 
 /* `user` is the controller. */
 control_handler serve_request;

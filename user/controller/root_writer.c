@@ -2,13 +2,13 @@
 
 #include <arpa/inet.h>
 
-#include "controller/ways.h"
+#include "backends/nexthop.h"
 #include "dataplane/counters.h"
 #include "dataplane/draft.h"
 
 struct writer {
 	struct controller *controller;
-	const struct steering *steering;
+	const struct snapshot *snapshot;
 	const struct root *live; /* or NULL */
 	struct root *root;
 	struct draft draft;
@@ -37,7 +37,7 @@ uint32_t service_slot(GHashTable *slots, const char *name)
 /* A service keeps its counters by name. A new one takes a slot that the live root does not use. */
 static GHashTable *number_services(struct writer *writer)
 {
-	const GPtrArray *services = writer->steering->config->services;
+	const GPtrArray *services = writer->snapshot->config->services;
 	g_autoptr(GHashTable) old = service_slots(writer->live);
 	GHashTable *slots = g_hash_table_new(NULL, NULL);
 	uint32_t vacant = 0;
@@ -78,19 +78,19 @@ static uint8_t number_source(struct writer *writer, const struct address *addres
 
 static void write_backends(struct writer *writer)
 {
-	const struct servers *servers = &writer->controller->servers;
+	const struct backends *backends = &writer->controller->backends;
 	struct root *root = writer->root;
 	struct path path, last = { 0 };
 	uint16_t last_number = NO_PATH;
 
 	memset(root->backends, 0,
-	       MAX(root->backend_count, servers->limit) * sizeof(*root->backends));
-	root->backend_count = servers->limit;
-	EACH_SERVER(server, servers) {
-		struct backend_slot *slot = &root->backends[server->id];
-		enum verdict verdict = server->plan ? server_verdict(server) : VERDICT_UP;
+	       MAX(root->backend_count, backends->limit) * sizeof(*root->backends));
+	root->backend_count = backends->limit;
+	EACH_BACKEND(backend, backends) {
+		struct backend_slot *slot = &root->backends[backend->id];
+		enum verdict verdict = backend->plan ? backend_verdict(backend) : VERDICT_UP;
 
-		if (way_to(writer->controller, writer->steering, server, slot, &path)) {
+		if (nexthop_fill(writer->controller, writer->snapshot, backend, slot, &path)) {
 			if (memcmp(&path, &last, sizeof(path)) != 0) {
 				last = path;
 				path.nat_source = number_source(writer, &path.source);
@@ -98,10 +98,10 @@ static void write_backends(struct writer *writer)
 			}
 			slot->path = last_number;
 		}
-		slot->flags |= BACKEND_USED | (server->down ? BACKEND_DOWN : 0) |
+		slot->flags |= BACKEND_USED | (backend->down ? BACKEND_DOWN : 0) |
 			       (verdict == VERDICT_PENDING ? BACKEND_PENDING : 0) |
 			       (verdict == VERDICT_DOWN ? BACKEND_FAILS_CHECK : 0) |
-			       server->warming_step << BACKEND_WARMING_SHIFT;
+			       backend->warming_step << BACKEND_WARMING_SHIFT;
 	}
 }
 
@@ -130,7 +130,7 @@ static void write_macs(struct writer *writer)
 static void write_interfaces(struct writer *writer)
 {
 	for (uint32_t slot = 0; slot < INTERFACE_SLOTS; slot++) {
-		const struct port *port = &writer->controller->ports[slot];
+		const struct attached_interface *port = &writer->controller->ports[slot];
 		const struct link *link =
 			port->ifindex ? network_link(writer->controller->network, port->ifindex)
 				      : NULL;
@@ -148,57 +148,58 @@ static void write_interfaces(struct writer *writer)
 }
 
 /* NAT's own lookups need an entry to last, so there 0 means the default. */
-static uint32_t timeout_of(const struct binding *binding)
+static uint32_t timeout_of(const struct listener_state *listener)
 {
 	static const struct service by_default = { .flow_timeout = TIMEOUT_DEFAULT };
-	int64_t timeout = service_flow_timeout(binding->service, binding->at.protocol);
+	int64_t timeout = service_flow_timeout(listener->service, listener->at.protocol);
 
-	if (!timeout && binding->forward == FORWARD_NAT)
-		timeout = service_flow_timeout(&by_default, binding->at.protocol);
+	if (!timeout && listener->forward == FORWARD_NAT)
+		timeout = service_flow_timeout(&by_default, listener->at.protocol);
 	return ticks_from_milliseconds(timeout);
 }
 
 /* GUE over IPv6 has a checksum, which the quick way does not compute. */
-static bool can_be_quick(const struct binding *binding)
+static bool can_be_quick(const struct listener_state *listener)
 {
-	return binding->forward != FORWARD_NAT && !binding->service->allow_count &&
-	       !(binding->forward == FORWARD_GUE && binding->lineup->has_ipv6) &&
-	       shape_is_near(binding->track->shape) && shape_is_near(binding->track->motion);
+	return listener->forward != FORWARD_NAT && !listener->service->allow_count &&
+	       !(listener->forward == FORWARD_GUE && listener->base_ring->has_ipv6) &&
+	       packed_ring_is_near(listener->transition->packed) &&
+	       packed_ring_is_near(listener->transition->motion);
 }
 
-static struct rule rule_of(const struct binding *binding, uint32_t slot)
+static struct rule rule_of(const struct listener_state *listener, uint32_t slot)
 {
-	const struct service *service = binding->service;
-	const struct track *track = binding->track;
-	struct rule rule = { shape_place(track->shape),
-			     shape_place(track->motion),
-			     shape_place(track->other),
+	const struct service *service = listener->service;
+	const struct ring_transition *transition = listener->transition;
+	struct rule rule = { packed_ring_place(transition->packed),
+			     packed_ring_place(transition->motion),
+			     packed_ring_place(transition->other),
 			     service->forward,
 			     service->steer,
 			     .service = slot,
-			     .timeout = timeout_of(binding) };
+			     .timeout = timeout_of(listener) };
 
 	if (service->forward == FORWARD_GUE)
 		rule.port = service->gue_port;
 	if (service->steer == STEER_SLOT)
-		rule.port = binding->slot_zero;
+		rule.port = listener->slot_zero;
 	if (service->steer == STEER_SLOT || service->steer == STEER_NODE) {
 		rule.flags |= RULE_SAMPLE;
 		rule.pool = name_hash(service->pool);
 	}
 	if (service->udp_replies)
 		rule.flags |= RULE_ONE_REPLY;
-	if (can_be_quick(binding))
+	if (can_be_quick(listener))
 		rule.flags |= RULE_QUICK;
 	return rule;
 }
 
 /* Equal lists are written once for each family. */
 static void restrict_rule(struct writer *writer, GHashTable *lists, struct rule *rule,
-			  const struct binding *binding)
+			  const struct listener_state *listener)
 {
-	const struct service *service = binding->service;
-	bool ipv6 = address_is_ipv6(&binding->at.address);
+	const struct service *service = listener->service;
+	bool ipv6 = address_is_ipv6(&listener->at.address);
 	uint64_t key = ipv6;
 
 	for (uint32_t i = 0; i < service->allow_count; i++)
@@ -222,20 +223,21 @@ static void write_listeners(struct writer *writer)
 	g_autoptr(GHashTable) slots = number_services(writer);
 	g_autoptr(GHashTable) lists = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 
-	EACH_BINDING(binding, writer->steering) {
+	EACH_LISTENER(listener, writer->snapshot) {
 		struct rule rule = rule_of(
-			binding, GPOINTER_TO_UINT(g_hash_table_lookup(slots, binding->service)));
+			listener, GPOINTER_TO_UINT(g_hash_table_lookup(slots, listener->service)));
 
-		if (binding->service->allow_count)
-			restrict_rule(writer, lists, &rule, binding);
-		draft_listener(&writer->draft, &binding->at, draft_rule(&writer->draft, &rule),
-			       network_is_local(writer->controller->network, &binding->at.address));
+		if (listener->service->allow_count)
+			restrict_rule(writer, lists, &rule, listener);
+		draft_listener(
+			&writer->draft, &listener->at, draft_rule(&writer->draft, &rule),
+			network_is_local(writer->controller->network, &listener->at.address));
 	}
 }
 
 static void choose_sources(struct writer *writer)
 {
-	const struct settings *settings = writer->steering->config->settings;
+	const struct settings *settings = writer->snapshot->config->settings;
 	struct nat *nat = &writer->root->nat;
 
 	memset(nat->source_count, 0, sizeof(nat->source_count));
@@ -253,7 +255,7 @@ static void choose_sources(struct writer *writer)
 static bool choose_ports(struct writer *writer, GError **error)
 {
 	const struct controller *controller = writer->controller;
-	const struct settings *settings = writer->steering->config->settings;
+	const struct settings *settings = writer->snapshot->config->settings;
 	g_autofree bool *taken = g_new0(bool, UINT16_MAX + 1);
 	struct nat *nat = &writer->root->nat;
 	bool shares_with_host = !settings->nat_source_count;
@@ -262,11 +264,11 @@ static bool choose_ports(struct writer *writer, GError **error)
 		if (!writer->source_used[slot])
 			continue;
 		shares_with_host |= network_is_local(controller->network, &nat->sources[slot]);
-		if (steering_has_vip(writer->steering, &nat->sources[slot]))
-			EACH_BINDING(binding, writer->steering)
-				if (address_equal(&binding->at.address, &nat->sources[slot]))
-					memset(taken + binding->at.first, true,
-					       binding->at.last - binding->at.first + 1);
+		if (snapshot_has_vip(writer->snapshot, &nat->sources[slot]))
+			EACH_LISTENER(listener, writer->snapshot)
+				if (address_equal(&listener->at.address, &nat->sources[slot]))
+					memset(taken + listener->at.first, true,
+					       listener->at.last - listener->at.first + 1);
 	}
 	nat->port_count = 0;
 	for (uint32_t port = settings->nat_first_port; port <= settings->nat_last_port; port++)
@@ -288,25 +290,25 @@ static bool lay_out_rings(struct writer *writer, GError **error)
 {
 	struct store *store = writer->controller->store;
 
-	EACH_BINDING(binding, writer->steering) {
-		shape_want(store, binding->track->shape);
-		shape_want(store, binding->track->motion);
-		shape_want(store, binding->track->other);
+	EACH_LISTENER(listener, writer->snapshot) {
+		packed_ring_want(store, listener->transition->packed);
+		packed_ring_want(store, listener->transition->motion);
+		packed_ring_want(store, listener->transition->other);
 	}
 	return store_lay_out(store, writer->root, error);
 }
 
-bool write_root(struct controller *controller, const struct steering *steering, struct root *root,
+bool write_root(struct controller *controller, const struct snapshot *snapshot, struct root *root,
 		GError **error)
 {
-	struct writer writer = { controller, steering, controller->dataplane->root, root };
+	struct writer writer = { controller, snapshot, controller->dataplane->root, root };
 
 	if (!lay_out_rings(&writer, error))
 		return false;
 	root->source_count = writer.live ? writer.live->source_count : 0;
 	if (writer.live)
 		memcpy(root->nat.sources, writer.live->nat.sources, sizeof(root->nat.sources));
-	draft_begin(&writer.draft, root, steering->bindings->len);
+	draft_begin(&writer.draft, root, snapshot->listeners->len);
 	write_interfaces(&writer);
 	write_macs(&writer);
 	write_backends(&writer);

@@ -1,10 +1,10 @@
-/* Writes steering, servers and interfaces into a root. */
+/* Writes snapshot, backends and interfaces into a root. */
 #pragma once
 
 #include "controller/controller.h"
 
 /* The root has the places of its flow tables already. */
-bool write_root(struct controller *controller, const struct steering *steering, struct root *root,
+bool write_root(struct controller *controller, const struct snapshot *snapshot, struct root *root,
 		GError **error);
 
 /* The counters of the service of that name in the live root, or SERVICE_SLOTS. Many look-ups should

@@ -1,6 +1,6 @@
 /* What became of each backend's next hop and probes. */
-#include "controller/clusters.h"
-#include "controller/ways.h"
+#include "backends/clusters.h"
+#include "backends/nexthop.h"
 #include "doctor/checks.h"
 
 struct tally {
@@ -10,7 +10,7 @@ struct tally {
 /* What `ringlb receive` must be told on one host, for all the services that it is a backend of. */
 struct reception {
 	GString *vips;
-	const struct binding *last;
+	const struct listener_state *last;
 	bool tunnelled;
 	uint16_t gue_port;
 };
@@ -19,7 +19,7 @@ struct round {
 	json_t *findings;
 	const struct controller *controller;
 	GHashTable *receptions; /* by the address of a silent backend */
-	bool *idle;		/* by server: it is drained, or of weight 0 */
+	bool *idle;		/* by backend: it is drained, or of weight 0 */
 };
 
 static void reception_free(void *pointer)
@@ -28,21 +28,21 @@ static void reception_free(void *pointer)
 	g_free(pointer);
 }
 
-static bool is_silent(const struct server *server)
+static bool is_silent(const struct backend_state *backend)
 {
-	return server->check && check_report(server->check)->silent;
+	return backend->check && check_report(backend->check)->silent;
 }
 
-/* Bindings come in the order of their addresses, so a repeated VIP follows itself. */
-static void receive_through(struct reception *reception, const struct binding *binding)
+/* Listeners come in the order of their addresses, so a repeated VIP follows itself. */
+static void receive_through(struct reception *reception, const struct listener_state *listener)
 {
-	if (!reception->last || !address_equal(&reception->last->at.address, &binding->at.address))
+	if (!reception->last || !address_equal(&reception->last->at.address, &listener->at.address))
 		g_string_append_printf(reception->vips, " %s",
-				       show_address(&binding->at.address).text);
-	reception->last = binding;
-	reception->tunnelled |= binding->forward != FORWARD_L2;
-	if (binding->forward == FORWARD_GUE)
-		reception->gue_port = binding->service->gue_port;
+				       show_address(&listener->at.address).text);
+	reception->last = listener;
+	reception->tunnelled |= listener->forward != FORWARD_L2;
+	if (listener->forward == FORWARD_GUE)
+		reception->gue_port = listener->service->gue_port;
 }
 
 static GHashTable *gather_receptions(const struct controller *controller)
@@ -50,22 +50,23 @@ static GHashTable *gather_receptions(const struct controller *controller)
 	GHashTable *receptions =
 		g_hash_table_new_full(address_hash, address_same, NULL, reception_free);
 
-	EACH_SERVER(server, &controller->servers)
-		if (is_silent(server))
-			g_hash_table_insert(receptions, &server->at.address,
+	EACH_BACKEND(backend, &controller->backends)
+		if (is_silent(backend))
+			g_hash_table_insert(receptions, &backend->at.address,
 					    g_memdup2(&(struct reception){ g_string_new(NULL) },
 						      sizeof(struct reception)));
-	EACH_BINDING(binding, controller->steering) {
-		for (uint32_t i = 0; g_hash_table_size(receptions) &&
-				     binding->forward != FORWARD_NAT && i < binding->lineup->count;
+	EACH_LISTENER(listener, controller->snapshot) {
+		for (uint32_t i = 0;
+		     g_hash_table_size(receptions) && listener->forward != FORWARD_NAT &&
+		     i < listener->base_ring->count;
 		     i++) {
-			const struct server *server =
-				controller->servers.by_id[binding->lineup->ids[i]];
+			const struct backend_state *backend =
+				controller->backends.by_id[listener->base_ring->ids[i]];
 			struct reception *reception =
-				g_hash_table_lookup(receptions, &server->at.address);
+				g_hash_table_lookup(receptions, &backend->at.address);
 
 			if (reception)
-				receive_through(reception, binding);
+				receive_through(reception, listener);
 		}
 	}
 	return receptions;
@@ -73,33 +74,33 @@ static GHashTable *gather_receptions(const struct controller *controller)
 
 static bool *find_idle(const struct controller *controller)
 {
-	bool *idle = g_new0(bool, controller->servers.limit);
+	bool *idle = g_new0(bool, controller->backends.limit);
 	const GArray *drains = controller->intent->drains;
 
-	EACH_LINEUP(lineup, controller->steering)
-		for (uint32_t i = 0; lineup->members && i < lineup->count; i++)
-			idle[lineup->ids[i]] = !lineup->members->ring[i].weight;
+	EACH_BASE_RING(base_ring, controller->snapshot)
+		for (uint32_t i = 0; base_ring->members && i < base_ring->count; i++)
+			idle[base_ring->ids[i]] = !base_ring->members->ring[i].weight;
 	for (guint i = 0; i < drains->len; i++) {
 		const struct drain *drain = &g_array_index(drains, struct drain, i);
-		const struct server *server =
-			servers_find(&controller->servers, pool_key(drain->pool), &drain->at);
+		const struct backend_state *backend =
+			backends_find(&controller->backends, pool_key(drain->pool), &drain->at);
 
-		if (server)
-			idle[server->id] = true;
+		if (backend)
+			idle[backend->id] = true;
 	}
 	return idle;
 }
 
-static void prescribe_receive(json_t *finding, const struct server *server,
+static void prescribe_receive(json_t *finding, const struct backend_state *backend,
 			      const struct reception *reception)
 {
-	const struct controller *controller = server->controller;
-	struct shown host = show_address(&server->at.address);
+	const struct controller *controller = backend->controller;
+	struct shown host = show_address(&backend->at.address);
 	g_autoptr(GString) options = g_string_new(NULL);
 	struct address source;
 
-	if (reception->tunnelled && way_source(controller, controller->steering, server->hop,
-					       address_family(&server->at.address), &source))
+	if (reception->tunnelled && nexthop_source(controller, controller->snapshot, backend->hop,
+						   address_family(&backend->at.address), &source))
 		g_string_append_printf(options, " --from %s", show_address(&source).text);
 	if (reception->gue_port)
 		g_string_append_printf(options, " --gue-port %u", reception->gue_port);
@@ -111,49 +112,50 @@ static void prescribe_receive(json_t *finding, const struct server *server,
 		host.text, options->str, reception->vips->str);
 }
 
-static void report_probe(const struct round *round, const struct server *server, enum level level)
+static void report_probe(const struct round *round, const struct backend_state *backend,
+			 enum level level)
 {
 	const struct reception *reception =
-		is_silent(server) ? g_hash_table_lookup(round->receptions, &server->at.address)
-				  : NULL;
-	const char *error = check_report(server->check)->error, *advice = strstr(error, "; ");
+		is_silent(backend) ? g_hash_table_lookup(round->receptions, &backend->at.address)
+				   : NULL;
+	const char *error = check_report(backend->check)->error, *advice = strstr(error, "; ");
 	json_t *finding = find(round->findings, level, "probe", "pool \"%s\": backend %s: %.*s",
-			       server->pool_name, show_endpoint(&server->at).text,
+			       backend->pool_name, show_endpoint(&backend->at).text,
 			       (int)(advice ? (size_t)(advice - error) : strlen(error)), error);
 
-	if (reception && reception->last && server->hop->state == HOP_READY)
-		prescribe_receive(finding, server, reception);
+	if (reception && reception->last && backend->hop->state == HOP_READY)
+		prescribe_receive(finding, backend, reception);
 	else if (advice)
 		set_fix(finding, "%s", advice + 2);
-	else if (is_silent(server))
+	else if (is_silent(backend))
 		set_fix(finding, "let this host through its firewall, and give it a route back");
 	else
 		set_fix(finding,
 			"start or repair its server; `ss -ltnup` there shows what listens");
 }
 
-static void check_server(const struct round *round, const struct server *server,
-			 struct tally *tally)
+static void check_backend(const struct round *round, const struct backend_state *backend,
+			  struct tally *tally)
 {
-	enum level level = round->idle[server->id] ? LEVEL_WARNING : LEVEL_FAULT;
-	g_autofree char *no_way = network_explain(round->controller->network, server->hop);
+	enum level level = round->idle[backend->id] ? LEVEL_WARNING : LEVEL_FAULT;
+	g_autofree char *no_way = network_explain(round->controller->network, backend->hop);
 
 	if (no_way) {
 		g_autofree char *message =
-			g_strdup_printf("pool \"%s\": backend %s: %s", server->pool_name,
-					show_endpoint(&server->at).text, no_way);
+			g_strdup_printf("pool \"%s\": backend %s: %s", backend->pool_name,
+					show_endpoint(&backend->at).text, no_way);
 
 		find_refusal(round->findings, level, "route", message);
-	} else if (!server->plan) {
+	} else if (!backend->plan) {
 		tally->unprobed++;
-	} else if (server_verdict(server) == VERDICT_UP) {
+	} else if (backend_verdict(backend) == VERDICT_UP) {
 		tally->passed++;
-	} else if (server_verdict(server) == VERDICT_DOWN) {
-		report_probe(round, server, level);
+	} else if (backend_verdict(backend) == VERDICT_DOWN) {
+		report_probe(round, backend, level);
 	} else {
 		set_fix(find(round->findings, level, "probe",
 			     "pool \"%s\": backend %s had not answered when the doctor gave up",
-			     server->pool_name, show_endpoint(&server->at).text),
+			     backend->pool_name, show_endpoint(&backend->at).text),
 			"repair it, or lower `timeout` under `health` to see how it fails");
 	}
 }
@@ -193,11 +195,11 @@ void check_backends(json_t *findings, const struct controller *controller)
 	g_autofree bool *idle = find_idle(controller);
 	struct round round = { findings, controller, receptions, idle };
 
-	EACH_SERVER(server, &controller->servers) {
-		if (!g_hash_table_contains(tallies, server->pool_name))
-			g_hash_table_insert(tallies, (void *)server->pool_name,
+	EACH_BACKEND(backend, &controller->backends) {
+		if (!g_hash_table_contains(tallies, backend->pool_name))
+			g_hash_table_insert(tallies, (void *)backend->pool_name,
 					    g_new0(struct tally, 1));
-		check_server(&round, server, g_hash_table_lookup(tallies, server->pool_name));
+		check_backend(&round, backend, g_hash_table_lookup(tallies, backend->pool_name));
 	}
 	for (guint i = 0; i < config->pools->len; i++) {
 		const struct pool *pool = config->pools->pdata[i];

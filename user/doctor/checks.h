@@ -1,4 +1,4 @@
-/* The doctor's checks. Each adds to the findings. The controllers are rehearsals. */
+/* The doctor's checks. Each adds to the findings. The controllers are dry runs. */
 #pragma once
 
 #include "controller/controller.h"

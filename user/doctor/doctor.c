@@ -1,10 +1,10 @@
 #include "doctor/doctor.h"
 
-#include "controller/preflight.h"
-#include "controller/saved.h"
+#include "controller/change/preflight.h"
 #include "dataplane/programs.h"
 #include "doctor/checks.h"
-#include "doctor/rehearsal.h"
+#include "doctor/dry_run.h"
+#include "state/saved.h"
 
 /* The saved intent, for its drains, with the file's config in place of its own. */
 static struct intent *load_intent(const char *state_dir, const char *config_path, GError **error)
@@ -48,10 +48,10 @@ static void check_program(json_t *findings, const struct controller *controller)
 			"use a newer kernel");
 }
 
-static void rehearse(json_t *findings, const char *state_dir, struct intent *intent)
+static void check_dry_run(json_t *findings, const char *state_dir, struct intent *intent)
 {
 	g_autoptr(GError) error = NULL;
-	g_autoptr(Controller) controller = rehearsal_new(state_dir, intent, &error);
+	g_autoptr(Controller) controller = dry_run_new(state_dir, intent, &error);
 
 	if (!controller) {
 		find_refusal(findings, LEVEL_FAULT, "kernel", error->message);
@@ -62,7 +62,7 @@ static void rehearse(json_t *findings, const char *state_dir, struct intent *int
 	check_resets(findings, controller);
 	check_bypass(findings, controller->intent->config);
 	check_preflight(findings, controller);
-	if (!rehearsal_probe(controller, &error)) {
+	if (!dry_run_probe(controller, &error)) {
 		find_refusal(findings, LEVEL_FAULT, "config", error->message);
 		return;
 	}
@@ -81,7 +81,7 @@ json_t *doctor_examine(const char *state_dir, const char *config_path)
 	struct intent *intent = load_intent(state_dir, config_path, &error);
 
 	if (intent)
-		rehearse(findings, state_dir, intent);
+		check_dry_run(findings, state_dir, intent);
 	else
 		find_refusal(findings, LEVEL_FAULT, "config", error->message);
 	return findings;

@@ -1,7 +1,7 @@
 /* The interfaces: their XDP mode, their offloads and their veth peers. */
 #include <unistd.h>
 
-#include "controller/interfaces.h"
+#include "dataplane/interfaces.h"
 #include "dataplane/programs.h"
 #include "doctor/checks.h"
 #include "net/device.h"
@@ -209,7 +209,7 @@ static void report_down(json_t *findings, const struct link *link)
 void check_interfaces(json_t *findings, struct controller *controller)
 {
 	const struct settings *settings = controller->intent->config->settings;
-	struct port *port = controller->ports;
+	struct attached_interface *port = controller->ports;
 
 	for (char **name = settings->interfaces; *name; name++) {
 		const struct link *link = network_link_named(controller->network, *name);
@@ -223,9 +223,10 @@ void check_interfaces(json_t *findings, struct controller *controller)
 		bool native = check_mode(findings, link, settings->xdp);
 
 		check_offloads(findings, controller->network, link, native);
-		*port = (struct port){ link->index,
-				       .attachment.mode =
-					       native ? XDP_CHOICE_NATIVE : XDP_CHOICE_GENERIC };
+		*port = (struct attached_interface){
+			link->index,
+			.attachment.mode = native ? XDP_CHOICE_NATIVE : XDP_CHOICE_GENERIC
+		};
 		g_strlcpy(port->name, link->name, sizeof(port->name));
 		port++;
 	}

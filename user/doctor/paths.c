@@ -3,9 +3,9 @@
 #include <netinet/ip6.h>
 #include <netinet/udp.h>
 
-#include "controller/interfaces.h"
-#include "controller/routing.h"
-#include "controller/ways.h"
+#include "backends/nexthop.h"
+#include "backends/routing.h"
+#include "dataplane/interfaces.h"
 #include "doctor/checks.h"
 #include "gue.h"
 
@@ -16,7 +16,7 @@ struct demand {
 	const struct link *link;
 	int device;	       /* that XDP hands the frames to */
 	uint32_t needed, room; /* of the path that falls furthest short */
-	const struct binding *binding;
+	const struct listener_state *listener;
 };
 
 struct survey {
@@ -28,26 +28,27 @@ struct survey {
 };
 
 /* The controller stops at its first refusal, so it is asked about one backend at a time. */
-static void check_way(struct survey *survey, const struct binding *binding, uint32_t id)
+static void check_nexthop(struct survey *survey, const struct listener_state *listener, uint32_t id)
 {
-	struct lineup lineup = *binding->lineup;
-	struct binding one = *binding;
-	g_autoptr(GArray) bindings = g_array_new(false, false, sizeof(one));
+	struct base_ring base_ring = *listener->base_ring;
+	struct listener_state one = *listener;
+	g_autoptr(GArray) listeners = g_array_new(false, false, sizeof(one));
 	g_autoptr(GError) error = NULL;
 
-	lineup.ids = &id;
-	lineup.count = 1;
-	one.lineup = &lineup;
-	g_array_append_val(bindings, one);
-	if (!ways_check(survey->controller, &(struct steering){ .bindings = bindings }, &error) &&
+	base_ring.ids = &id;
+	base_ring.count = 1;
+	one.base_ring = &base_ring;
+	g_array_append_val(listeners, one);
+	if (!nexthops_check(survey->controller, &(struct snapshot){ .listeners = listeners },
+			    &error) &&
 	    g_hash_table_add(survey->refusals, g_strdup(error->message)))
 		find_refusal(survey->findings, LEVEL_FAULT, "path", error->message);
 }
 
-static uint32_t overhead_of(enum forward forward, const struct server *server)
+static uint32_t overhead_of(enum forward forward, const struct backend_state *backend)
 {
 	uint32_t outer =
-		address_is_ipv6(&server->at.address) ? sizeof(struct ip6_hdr) : IPV4_HEADER;
+		address_is_ipv6(&backend->at.address) ? sizeof(struct ip6_hdr) : IPV4_HEADER;
 
 	if (forward == FORWARD_GUE)
 		return outer + sizeof(struct udphdr) + sizeof(struct gue_header) +
@@ -55,22 +56,22 @@ static uint32_t overhead_of(enum forward forward, const struct server *server)
 	return forward == FORWARD_IPIP ? outer : 0;
 }
 
-static void add_demand(struct survey *survey, const struct binding *binding,
-		       const struct server *server)
+static void add_demand(struct survey *survey, const struct listener_state *listener,
+		       const struct backend_state *backend)
 {
 	const struct controller *controller = survey->controller;
 	struct backend_slot slot;
 	struct path path;
 
-	if (!way_to(controller, controller->steering, server, &slot, &path))
+	if (!nexthop_fill(controller, controller->snapshot, backend, &slot, &path))
 		return;
 
-	void *key = GINT_TO_POINTER(server->hop->link);
+	void *key = GINT_TO_POINTER(backend->hop->link);
 	struct demand *known = g_tree_lookup(survey->demands, key);
-	struct demand demand = { network_link(controller->network, server->hop->link),
+	struct demand demand = { network_link(controller->network, backend->hop->link),
 				 (int)path.ifindex,
-				 survey->largest + overhead_of(binding->forward, server), path.mtu,
-				 binding };
+				 survey->largest + overhead_of(listener->forward, backend),
+				 path.mtu, listener };
 
 	if (!known || demand.needed + known->room > known->needed + demand.room)
 		g_tree_insert(survey->demands, key, g_memdup2(&demand, sizeof(demand)));
@@ -91,7 +92,7 @@ static void check_room(json_t *findings, const struct demand *demand, uint32_t l
 		findings, LEVEL_WARNING, "mtu",
 		"service \"%s\": a client's packet of %u bytes needs an MTU of %u on "
 		"%s, and has %u, so it draws an ICMP error that some clients never get",
-		demand->binding->service->name, largest, demand->needed, link->name, demand->room);
+		demand->listener->service->name, largest, demand->needed, link->name, demand->room);
 
 	set_fix(finding,
 		"give the backends' routes to clients an `advmss` of %u, or raise the MTU on the "
@@ -104,7 +105,7 @@ static void check_room(json_t *findings, const struct demand *demand, uint32_t l
 
 static bool any_port_is_native(const struct controller *controller)
 {
-	for (const struct port *port = controller->ports;
+	for (const struct attached_interface *port = controller->ports;
 	     port < controller->ports + INTERFACE_SLOTS; port++)
 		if (port->ifindex && port->attachment.mode == XDP_CHOICE_NATIVE)
 			return true;
@@ -130,7 +131,7 @@ static uint32_t largest_packet(const struct controller *controller)
 {
 	uint32_t largest = 0;
 
-	for (const struct port *port = controller->ports;
+	for (const struct attached_interface *port = controller->ports;
 	     port < controller->ports + INTERFACE_SLOTS; port++) {
 		const struct link *link = network_link(controller->network, port->ifindex);
 
@@ -154,17 +155,18 @@ void check_paths(json_t *findings, const struct controller *controller)
 	struct survey survey = { findings, controller, demands, refusals,
 				 largest_packet(controller) };
 
-	EACH_BINDING(binding, controller->steering) {
-		const struct lineup *lineup = binding->lineup;
+	EACH_LISTENER(listener, controller->snapshot) {
+		const struct base_ring *base_ring = listener->base_ring;
 
-		if (!g_hash_table_add(seen, GSIZE_TO_POINTER(lineup->key + binding->forward)))
+		if (!g_hash_table_add(seen, GSIZE_TO_POINTER(base_ring->key + listener->forward)))
 			continue;
-		for (uint32_t i = 0; i < lineup->count; i++) {
-			check_way(&survey, binding, lineup->ids[i]);
-			add_demand(&survey, binding, controller->servers.by_id[lineup->ids[i]]);
+		for (uint32_t i = 0; i < base_ring->count; i++) {
+			check_nexthop(&survey, listener, base_ring->ids[i]);
+			add_demand(&survey, listener,
+				   controller->backends.by_id[base_ring->ids[i]]);
 		}
 	}
-	if (!routing_check_sources(controller, controller->steering, &error))
+	if (!routing_check_sources(controller, controller->snapshot, &error))
 		find_refusal(findings, LEVEL_FAULT, "path", error->message);
 	g_tree_foreach(demands, check_demand, &survey);
 }

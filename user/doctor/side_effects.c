@@ -67,7 +67,7 @@ void check_resets(json_t *findings, const struct controller *controller)
 	size_t count;
 	const struct link *links = network_links(controller->network, &count);
 
-	for (const struct port *port = controller->ports;
+	for (const struct attached_interface *port = controller->ports;
 	     port < controller->ports + INTERFACE_SLOTS; port++) {
 		uint32_t program = 0;
 

@@ -37,11 +37,11 @@ uint64_t ring_kernel_bytes(const struct ring *ring, uint32_t owners)
 	return kernel_bytes(ring, owners, choose_bits(ring, owners));
 }
 
-struct packed_ring *ring_pack(const struct ring *ring, uint32_t owners, GError **error)
+struct search_array *ring_pack(const struct ring *ring, uint32_t owners, GError **error)
 {
 	uint32_t bits = choose_bits(ring, owners), buckets = 1U << bits;
 	uint32_t size = packed_words(ring, bits);
-	struct packed_ring *packed =
+	struct search_array *packed =
 		allocate(1, sizeof(*packed) + sizeof(uint32_t) * (size + SEARCH_WINDOW), error);
 
 	if (!packed)
@@ -76,7 +76,7 @@ struct ring *ring_unpack(const uint32_t *words, uint32_t bits, GError **error)
 	return ring;
 }
 
-uint32_t packed_ring_find(const struct packed_ring *packed, uint32_t position)
+uint32_t search_array_find(const struct search_array *packed, uint32_t position)
 {
 	const uint32_t *index = packed->words + search_bucket(position, packed->bits);
 	uint32_t first = index[0], last = index[1], target = search_target(position, packed->bits);
@@ -93,7 +93,7 @@ uint32_t packed_ring_find(const struct packed_ring *packed, uint32_t position)
 			    packed->bits);
 }
 
-void packed_ring_find_many(const struct packed_ring *packed, uint32_t *positions, size_t count)
+void search_array_find_many(const struct search_array *packed, uint32_t *positions, size_t count)
 {
 	const uint32_t *words = packed->words;
 
@@ -108,6 +108,6 @@ void packed_ring_find_many(const struct packed_ring *packed, uint32_t *positions
 			__builtin_prefetch(&words[first]);
 			__builtin_prefetch(&words[first + SEARCH_WINDOW - 1]);
 		}
-		positions[i] = packed_ring_find(packed, positions[i]);
+		positions[i] = search_array_find(packed, positions[i]);
 	}
 }

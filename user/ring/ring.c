@@ -71,19 +71,21 @@ struct ring *ring_splice(const struct ring *from, const struct ring *to, double 
 }
 
 /* The first arc from `arc` on whose owner is at least that present, or the number of arcs. */
-static uint32_t next_present(const struct ring *ring, const uint8_t *presence, uint8_t least,
-			     uint32_t arc)
+static uint32_t next_present(const struct ring *ring, const uint8_t *effective_weight,
+			     uint8_t least, uint32_t arc)
 {
-	while (arc < ring->count && presence[ring->arcs[arc].owner] < least)
+	while (arc < ring->count && effective_weight[ring->arcs[arc].owner] < least)
 		arc++;
 	return arc;
 }
 
-struct ring *ring_fail_over(const struct ring *ring, const uint8_t *presence, GError **error)
+struct ring *ring_fail_over(const struct ring *ring, const uint8_t *effective_weight,
+			    GError **error)
 {
-	uint8_t least =
-		next_present(ring, presence, PRESENCE_FULL, 0) < ring->count ? PRESENCE_FULL : 1;
-	uint32_t first = next_present(ring, presence, least, 0), heir = 0;
+	uint8_t least = next_present(ring, effective_weight, WEIGHT_FULL, 0) < ring->count
+				? WEIGHT_FULL
+				: 1;
+	uint32_t first = next_present(ring, effective_weight, least, 0), heir = 0;
 	struct ring *result = ring_derive(ring, 2 * (size_t)ring->count, error);
 
 	if (!result)
@@ -91,15 +93,15 @@ struct ring *ring_fail_over(const struct ring *ring, const uint8_t *presence, GE
 	for (uint32_t i = 0; i < ring->count; i++) {
 		struct arc arc = ring->arcs[i];
 
-		if (presence[arc.owner] == PRESENCE_FULL || first == ring->count) {
+		if (effective_weight[arc.owner] == WEIGHT_FULL || first == ring->count) {
 			ring_append(result, arc.start, arc.owner);
 			continue;
 		}
 		uint64_t length = ring_arc_end(ring, i) - arc.start;
-		uint32_t kept = length * presence[arc.owner] / PRESENCE_FULL;
+		uint32_t kept = length * effective_weight[arc.owner] / WEIGHT_FULL;
 
 		if (heir <= i)
-			heir = next_present(ring, presence, least, i + 1);
+			heir = next_present(ring, effective_weight, least, i + 1);
 		if (kept)
 			ring_append(result, arc.start, arc.owner);
 		ring_append(result, arc.start + kept,

@@ -74,12 +74,14 @@ struct ring *ring_rename(const struct ring *ring, const uint32_t *names, GError 
 struct ring *ring_splice(const struct ring *from, const struct ring *to, double fraction,
 			 GError **error);
 
-#define PRESENCE_FULL 255
+#define WEIGHT_FULL 255
 
-/* Owner N keeps presence[N] / PRESENCE_FULL of each of its arcs. The rest goes to the next arc
- * whose owner is fully present or, if there is none, present at all. Raising one owner's presence
- * only moves positions to that owner. If every owner is absent the result is a copy. */
-struct ring *ring_fail_over(const struct ring *ring, const uint8_t *presence, GError **error);
+/* Owner N keeps effective_weight[N] / WEIGHT_FULL of each of its arcs. The rest goes to the next
+ * arc whose owner is fully present or, if there is none, present at all. Raising one owner's
+ * effective_weight only moves positions to that owner. If every owner is absent the result is a
+ * copy. */
+struct ring *ring_fail_over(const struct ring *ring, const uint8_t *effective_weight,
+			    GError **error);
 
 /* Adds to lengths[N] the number of positions that N owns. */
 void ring_measure(const struct ring *ring, uint64_t *lengths);

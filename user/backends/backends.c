@@ -1,0 +1,289 @@
+#include "backends/backends.h"
+
+#include <arpa/inet.h>
+
+#include "base/log.h"
+#include "controller/controller.h"
+#include "dataplane/counters.h"
+#include "health/plan.h"
+
+/* Each step of a slow start is a change of the ring. */
+enum { WARMING_STEPS = 16 };
+
+static guint backend_hash(gconstpointer backend)
+{
+	return endpoint_hash(&((const struct backend_state *)backend)->at) ^
+	       ((const struct backend_state *)backend)->pool;
+}
+
+static gboolean backend_same(gconstpointer left, gconstpointer right)
+{
+	const struct backend_state *a = left, *b = right;
+
+	return a->pool == b->pool && endpoint_same(&a->at, &b->at);
+}
+
+void backends_init(struct backends *backends, struct controller *controller)
+{
+	*backends = (struct backends){ .controller = controller,
+				       .by_address = g_hash_table_new(backend_hash, backend_same),
+				       .by_id = g_new0(struct backend_state *, BACKEND_SLOTS),
+				       .limit = 1,
+				       .lowest_free = 1 };
+}
+
+static void remove_backend(struct backends *backends, struct backend_state *backend)
+{
+	backend_set_plan(backend, NULL);
+	network_release(backends->controller->network, backend->hop);
+	network_release(backends->controller->network, backend->other_hop);
+	g_hash_table_remove(backends->by_address, backend);
+	backends->by_id[backend->id] = NULL;
+	backends->lowest_free = MIN(backends->lowest_free, backend->id);
+	while (backends->limit > 1 && !backends->by_id[backends->limit - 1])
+		backends->limit--;
+	if (backend->pool_name)
+		g_ref_string_release((char *)backend->pool_name);
+	g_free(backend);
+}
+
+void backends_clear(struct backends *backends)
+{
+	while (backends->limit > 1)
+		remove_backend(backends, backends->by_id[backends->limit - 1]);
+	g_hash_table_unref(backends->by_address);
+	g_free(backends->by_id);
+}
+
+struct backend_state *backends_next(const struct backends *backends, uint32_t after)
+{
+	for (uint32_t id = after + 1; id < backends->limit; id++)
+		if (backends->by_id[id])
+			return backends->by_id[id];
+	return NULL;
+}
+
+struct backend_state *backends_find(const struct backends *backends, uint32_t pool,
+				    const struct endpoint *at)
+{
+	struct backend_state key;
+
+	key.pool = pool;
+	key.at = *at;
+	return g_hash_table_lookup(backends->by_address, &key);
+}
+
+static void start_warming(struct backend_state *backend, uint8_t step, int64_t now)
+{
+	backend->warming_step = backend->first_step = step;
+	backend->warming_since = now;
+}
+
+static struct backend_state *add_backend(struct backends *backends, uint32_t id, uint32_t pool,
+					 const struct endpoint *at)
+{
+	struct backend_state *backend = g_new(struct backend_state, 1);
+
+	*backend = (struct backend_state){ pool, *at, id, backends->controller,
+					   .named_in = backends->gc_pass };
+	backends->by_id[id] = backend;
+	backends->limit = MAX(backends->limit, id + 1);
+	g_hash_table_add(backends->by_address, backend);
+	return backend;
+}
+
+struct backend_state *backends_obtain(struct backends *backends, const char *pool,
+				      const struct endpoint *at, GError **error)
+{
+	uint32_t key = pool_key(pool);
+	struct backend_state *backend = backends_find(backends, key, at);
+
+	if (!backend) {
+		while (backends->lowest_free < BACKEND_SLOTS &&
+		       backends->by_id[backends->lowest_free])
+			backends->lowest_free++;
+		if (backends->lowest_free == BACKEND_SLOTS) {
+			fail(error,
+			     "flows still name too many removed backends (%d fit, with those of "
+			     "the config); "
+			     "wait for `flow_timeout` to pass",
+			     BACKEND_SLOTS - 1);
+			return NULL;
+		}
+		backend = add_backend(backends, backends->lowest_free, key, at);
+		clear_backend_counters(backends->controller->dataplane, backend->id);
+	}
+	if (!backend->pool_name)
+		backend->pool_name = g_ref_string_new_intern(pool);
+	backend->named_in = backends->gc_pass;
+	return backend;
+}
+
+void backends_adopt(struct backends *backends, const struct root *root)
+{
+	int64_t now = g_get_monotonic_time();
+
+	for (uint32_t id = 1; id < root->backend_count; id++) {
+		const struct backend_slot *slot = &root->backends[id];
+
+		if (!(slot->flags & BACKEND_USED))
+			continue;
+
+		struct backend_state *backend =
+			add_backend(backends, id, slot->pool,
+				    &(struct endpoint){ slot->address, ntohs(slot->port) });
+
+		backend->judged = backend->adopted = true;
+		backend->down = slot->flags & BACKEND_DOWN;
+		backend->verdict = slot->flags & BACKEND_PENDING       ? VERDICT_PENDING
+				   : slot->flags & BACKEND_FAILS_CHECK ? VERDICT_DOWN
+								       : VERDICT_UP;
+		start_warming(backend, slot->flags >> BACKEND_WARMING_SHIFT, now);
+	}
+}
+
+uint32_t backends_reap(struct backends *backends)
+{
+	uint32_t count = 0;
+
+	for (uint32_t id = 1; id < backends->limit; id++) {
+		struct backend_state *backend = backends->by_id[id];
+
+		if (backend && backend->named_in != backends->gc_pass) {
+			remove_backend(backends, backend);
+			count++;
+		}
+	}
+	return count;
+}
+
+void backend_start_check(struct backend_state *backend)
+{
+	if (backend->plan && !backend->check && backend->hop &&
+	    backend->hop->state != HOP_RESOLVING)
+		backend->check = check_start(backend->controller->prober, backend->plan,
+					     &backend->at, backend->verdict, backend);
+}
+
+void backend_set_plan(struct backend_state *backend, const struct probe_plan *plan)
+{
+	const struct probe_plan *old = backend->plan;
+
+	if (plan == old)
+		return;
+	/* One that has traffic keeps it until its new check fails. */
+	if (!old && backend->configured && backend->judged && !backend->down)
+		backend->verdict = VERDICT_UP;
+	backend->plan = plan ? probe_plan_ref(plan) : NULL;
+	if (backend->check && plan)
+		check_set_plan(backend->check, plan);
+	if (backend->check && !plan)
+		check_stop(g_steal_pointer(&backend->check));
+	if (old)
+		probe_plan_unref(old);
+	backend_start_check(backend);
+}
+
+void backend_check_afresh(struct backend_state *backend)
+{
+	if (backend->check)
+		check_stop(g_steal_pointer(&backend->check));
+	backend->verdict = VERDICT_PENDING;
+	backend->adopted = false;
+	backend_start_check(backend);
+}
+
+enum verdict backend_verdict(const struct backend_state *backend)
+{
+	return backend->check ? check_report(backend->check)->verdict : backend->verdict;
+}
+
+static bool is_reachable(const struct hop *hop)
+{
+	return hop->state == HOP_READY || hop->state == HOP_LOCAL;
+}
+
+bool backend_is_pending(const struct backend_state *backend)
+{
+	return backend->hop && (backend->hop->state == HOP_RESOLVING ||
+				(backend->plan && backend_verdict(backend) == VERDICT_PENDING));
+}
+
+bool backend_is_down(const struct backend_state *backend)
+{
+	if (!backend->hop)
+		return backend->down;
+	return !is_reachable(backend->hop) || backend->failed ||
+	       (backend->plan && backend_verdict(backend) != VERDICT_UP);
+}
+
+bool backend_is_dead(const struct backend_state *backend)
+{
+	return backend->hop && (backend->hop->state == HOP_NO_ANSWER ||
+				(backend->check && check_report(backend->check)->silent));
+}
+
+char *backend_trouble(const struct backend_state *backend)
+{
+	if (backend->hop && !is_reachable(backend->hop))
+		return network_explain(backend->controller->network, backend->hop);
+	if (backend->failed)
+		return g_strdup("its cluster agrees that it has failed");
+	if (backend->check && check_report(backend->check)->error[0])
+		return g_strdup(check_report(backend->check)->error);
+	return NULL;
+}
+
+uint8_t backend_effective_weight(const struct backend_state *backend)
+{
+	if (backend->down)
+		return 0;
+	return backend->warming_step ? backend->warming_step * WEIGHT_FULL / WARMING_STEPS
+				     : WEIGHT_FULL;
+}
+
+static void advance_warming(struct backend_state *backend, int64_t now)
+{
+	int64_t step = WARMING_STEPS, elapsed = (now - backend->warming_since) / 1000;
+
+	if (backend->warming_step && backend->slow_start)
+		step = backend->first_step + elapsed * (WARMING_STEPS - 1) / backend->slow_start;
+	backend->warming_step = step < WARMING_STEPS ? step : 0;
+}
+
+static void log_change(const struct backend_state *backend)
+{
+	const char *pool = backend->pool_name ? backend->pool_name : "(removed)";
+	g_autofree char *trouble = backend->down ? backend_trouble(backend) : NULL;
+
+	if (trouble)
+		log_warning("pool \"%s\": backend %s is down: %s", pool,
+			    show_endpoint(&backend->at).text, trouble);
+	else if (!backend->down)
+		log_info("pool \"%s\": backend %s is up", pool, show_endpoint(&backend->at).text);
+}
+
+bool backends_judge(struct backends *backends)
+{
+	int64_t now = g_get_monotonic_time();
+	bool warming = false;
+
+	EACH_BACKEND(backend, backends) {
+		bool pending = backend_is_pending(backend), was_down = backend->down;
+
+		/* An adopted backend keeps its standing while its next hop is looked up again. */
+		if (backend->hop &&
+		    !(pending && backend->verdict == VERDICT_UP && backend->adopted))
+			backend->down = backend_is_down(backend);
+		if (was_down && !backend->down && backend->judged)
+			start_warming(backend, 1, now);
+		if (!pending && backend->hop &&
+		    (backend->judged ? was_down != backend->down : backend->down))
+			log_change(backend);
+		backend->judged |= !pending && backend->hop;
+		backend->adopted &= pending || !backend->hop;
+		advance_warming(backend, now);
+		warming |= backend->warming_step != 0;
+	}
+	return warming;
+}

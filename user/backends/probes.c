@@ -1,0 +1,326 @@
+#include "backends/probes.h"
+
+#include <netinet/in.h>
+
+#include "backends/nexthop.h"
+#include "controller/change/queue.h"
+#include "dataplane/sender.h"
+#include "health/plan.h"
+#include "redis/credentials.h"
+
+/* Each interval probes one path, so more of them would only delay noticing a failure. */
+enum { MOST_PATHS = 16 };
+
+struct probes {
+	GHashTable *plans; /* by signature */
+};
+
+/* A direct probe comes from NAT's source where it can, to be routed as the traffic is. */
+static bool choose_source(const struct backend_state *backend, const struct probe_path *path,
+			  struct address *source, GError **error)
+{
+	const struct controller *controller = backend->controller;
+	const struct origin *origin = network_origin(backend->hop);
+	const struct address *to = path->direct ? &backend->at.address : &path->to.address;
+
+	if (path->direct && origin->kind == SOURCE_FIXED &&
+	    network_is_local(controller->network, &origin->source)) {
+		*source = origin->source;
+		return true;
+	}
+	return nexthop_source(controller, changes_snapshot(controller), backend->hop,
+			      address_family(to), source) ||
+	       fail(error, "this host has no address from which to probe %s",
+		    show_address(to).text);
+}
+
+static bool probe_source(void *target, const struct probe_path *path, struct probe_source *source,
+			 GError **error)
+{
+	const struct backend_state *backend = target;
+	const struct controller *controller = backend->controller;
+	const struct hop *hop = backend->hop;
+	g_autofree char *why = network_explain(controller->network, hop);
+
+	if (why)
+		return fail(error, "%s", why);
+	source->vrf = hop->vrf;
+	/* The two VRFs differ where a route leads out of its own. */
+	return prober_enter_vrf(controller->prober, hop->vrf, false, error) &&
+	       prober_enter_vrf(controller->prober,
+				host_vrf(network_host(controller->network), hop->link),
+				hop->state == HOP_LOCAL, error) &&
+	       choose_source(backend, path, &source->address, error);
+}
+
+static bool probe_send(void *target, const struct probe_path *path, const void *packet, size_t size,
+		       GError **error)
+{
+	const struct backend_state *backend = target;
+	const struct controller *controller = backend->controller;
+	struct tunnel tunnel = { .forward = path->forward, .port = path->gue_port };
+
+	if (backend->hop->state == HOP_LOCAL)
+		return network_is_local(controller->network, &path->to.address)
+			       ? prober_send(controller->prober, backend->hop->vrf, packet, size,
+					     error)
+			       : fail(error,
+				      "this host is the backend and does not hold %s; add it to lo",
+				      show_address(&path->to.address).text);
+	if (!nexthop_fill(controller, changes_snapshot(controller), backend, &tunnel.backend,
+			  &tunnel.path))
+		return fail(error, "there is no next hop");
+	return sender_send(controller->sender, &tunnel, packet, size, error);
+}
+
+static void probe_changed(void *target)
+{
+	controller_notice(((struct backend_state *)target)->controller);
+}
+
+static GHashTable *plans_new(void)
+{
+	return g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)probe_plan_unref);
+}
+
+bool probes_start(struct controller *controller, GError **error)
+{
+	static const struct prober_hooks hooks = { probe_source, probe_send, probe_changed };
+	struct probes *probes = controller->probes = g_new(struct probes, 1);
+
+	probes->plans = plans_new();
+	controller->sender = sender_new(controller->dataplane, error);
+	if (controller->sender)
+		controller->prober = prober_new(controller->base, &hooks, error);
+	return controller->prober;
+}
+
+void probes_free(struct probes *probes)
+{
+	if (!probes)
+		return;
+	g_hash_table_unref(probes->plans);
+	g_free(probes);
+}
+
+enum health_kind health_kind_of(const struct pool *pool, bool serves_tcp)
+{
+	if (pool->health.kind != HEALTH_DEFAULT)
+		return pool->health.kind;
+	return serves_tcp ? HEALTH_TCP : HEALTH_NONE;
+}
+
+/* The questions for the backends of one base ring, or of several. */
+struct questions {
+	const struct pool *pool;
+	size_t count;
+	struct probe_path paths[MOST_PATHS];
+};
+
+/* A TCP check tries every port. The others speak a protocol that only one port need know. */
+static void add_path(struct questions *questions, const struct probe_path *path,
+		     bool any_port_will_do)
+{
+	for (const struct probe_path *other = questions->paths;
+	     other < questions->paths + questions->count; other++)
+		if (other->direct == path->direct && other->forward == path->forward &&
+		    other->protocol == path->protocol &&
+		    address_equal(&other->to.address, &path->to.address) &&
+		    (any_port_will_do || other->to.port == path->to.port))
+			return;
+	if (questions->count < MOST_PATHS)
+		memcpy(&questions->paths[questions->count++], path, sizeof(*path));
+}
+
+static bool host_has_family(const struct controller *controller, const struct snapshot *snapshot,
+			    int family)
+{
+	struct hop nowhere = { .source = no_source(family) };
+	struct address source;
+
+	return nexthop_source(controller, snapshot, &nowhere, family, &source);
+}
+
+static void ask_through(const struct controller *controller, const struct snapshot *snapshot,
+			GHashTable *asked, const struct listener_state *listener,
+			const struct base_ring *base_ring)
+{
+	const struct pool *in_force = config_pool(snapshot->config, base_ring->pool->name, NULL);
+	const struct pool *pool = in_force ? in_force : base_ring->pool;
+	enum health_kind kind = health_kind_of(pool, listener->at.protocol == IPPROTO_TCP);
+	struct questions *questions = g_hash_table_lookup(asked, base_ring);
+	struct probe_path path;
+
+	if (kind == HEALTH_NONE || listener->to_one_node)
+		return;
+	if (!questions) {
+		questions = g_new0(struct questions, 1);
+		questions->pool = pool;
+		g_hash_table_insert(asked, (void *)base_ring, questions);
+	}
+	memset(&path, 0, sizeof(path)); /* it is hashed, padding and all */
+	path.to.port = listener->slot_zero;
+	path.protocol = kind == HEALTH_DNS ? listener->at.protocol : IPPROTO_TCP;
+	path.direct = listener->forward == FORWARD_NAT ||
+		      !host_has_family(controller, snapshot, address_family(&listener->at.address));
+	if (!path.direct) {
+		path.to.address = listener->at.address;
+		path.forward = listener->forward;
+		path.gue_port = listener->service->gue_port;
+	}
+	add_path(questions, &path,
+		 kind != HEALTH_TCP || pool->health.port || listener->at.protocol != IPPROTO_TCP);
+}
+
+static char *password_of(const struct pool *pool)
+{
+	return pool->health.kind == HEALTH_REDIS && pool->password_file
+		       ? password_read(pool->password_file, NULL)
+		       : NULL;
+}
+
+static uint64_t signature_of(const struct questions *questions)
+{
+	const struct pool *pool = questions->pool;
+	const struct health *health = &pool->health;
+	g_autofree char *password = password_of(pool);
+	const char *texts[] = { pool->name, health->target, health->host, pool->user, password };
+	const int64_t numbers[] = { health->kind,    health->port, health->interval,
+				    health->timeout, health->rise, health->fall };
+	uint64_t hash =
+		XXH3_64bits_withSeed(questions->paths, questions->count * sizeof(*questions->paths),
+				     XXH3_64bits(numbers, sizeof(numbers)));
+
+	for (size_t i = 0; i < G_N_ELEMENTS(texts); i++)
+		hash = XXH3_64bits_withSeed(texts[i], texts[i] ? strlen(texts[i]) : 0, hash);
+	return hash;
+}
+
+static const struct probe_plan *make_plan(const struct questions *questions)
+{
+	g_autofree char *password = password_of(questions->pool);
+	struct probe_plan plan = { questions->pool->health, questions->pool->user, password,
+				   questions->paths, questions->count };
+
+	plan.health.kind = health_kind_of(questions->pool, true);
+	return probe_plan_copy(&plan);
+}
+
+const struct probe_plan *probes_plan_for(const struct controller *controller,
+					 const struct snapshot *snapshot,
+					 const GPtrArray *listeners,
+					 const struct base_ring *base_ring)
+{
+	g_autoptr(GHashTable) asked = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+
+	for (guint i = 0; i < listeners->len; i++)
+		ask_through(controller, snapshot, asked, listeners->pdata[i], base_ring);
+	return g_hash_table_size(asked) ? make_plan(g_hash_table_lookup(asked, base_ring)) : NULL;
+}
+
+/* A backend on several base rings is asked the questions of them all. Backends on the same ones
+ * have the same signature, and share a plan. */
+static uint64_t *sign_backends(const struct snapshot *snapshot, GHashTable *asked, uint32_t limit)
+{
+	uint64_t *signatures = g_new0(uint64_t, limit);
+
+	EACH_BASE_RING(base_ring, snapshot) {
+		const struct questions *questions = g_hash_table_lookup(asked, base_ring);
+		uint64_t signature = questions ? signature_of(questions) : 0;
+
+		for (uint32_t i = 0; signature && i < base_ring->count; i++)
+			signatures[base_ring->ids[i]] += signature;
+	}
+	return signatures;
+}
+
+/* The questions for each signature that has no plan yet. */
+static GHashTable *gather_missing(const struct probes *probes, const struct snapshot *snapshot,
+				  GHashTable *asked, const uint64_t *signatures)
+{
+	GHashTable *missing = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+
+	EACH_BASE_RING(base_ring, snapshot) {
+		const struct questions *part = g_hash_table_lookup(asked, base_ring);
+
+		for (uint32_t i = 0; part && i < base_ring->count; i++) {
+			void *key = GSIZE_TO_POINTER(signatures[base_ring->ids[i]]);
+
+			if ((i &&
+			     signatures[base_ring->ids[i - 1]] == signatures[base_ring->ids[i]]) ||
+			    g_hash_table_contains(probes->plans, key))
+				continue;
+
+			struct questions *whole = g_hash_table_lookup(missing, key);
+
+			if (!whole)
+				g_hash_table_insert(missing, key, g_memdup2(part, sizeof(*part)));
+			for (size_t p = 0; whole && p < part->count; p++)
+				add_path(whole, &part->paths[p],
+					 health_kind_of(part->pool, true) != HEALTH_TCP);
+		}
+	}
+	return missing;
+}
+
+/* A removed backend that came from the kernel has no plan of its own, so it borrows one of its
+ * pool's. */
+static void plan_for_removed(struct controller *controller)
+{
+	g_autoptr(GHashTable) by_pool = g_hash_table_new(NULL, NULL);
+
+	EACH_BACKEND(backend, &controller->backends)
+		if (backend->configured && backend->plan)
+			g_hash_table_insert(by_pool, GUINT_TO_POINTER(backend->pool),
+					    (void *)backend->plan);
+	EACH_BACKEND(backend, &controller->backends)
+		if (!backend->configured && !backend->plan && backend->hop) {
+			backend_set_plan(
+				backend,
+				g_hash_table_lookup(by_pool, GUINT_TO_POINTER(backend->pool)));
+			controller_refresh_soon(controller);
+		}
+}
+
+void probes_assign(struct controller *controller, const struct snapshot *snapshot, bool live)
+{
+	g_autoptr(GHashTable) asked = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+	g_autoptr(GHashTable) used = plans_new();
+	struct probes *probes = controller->probes;
+
+	EACH_LISTENER(listener, snapshot) {
+		ask_through(controller, snapshot, asked, listener, listener->base_ring);
+		if (listener->from)
+			ask_through(controller, snapshot, asked, listener, listener->from);
+	}
+
+	g_autofree uint64_t *signatures =
+		sign_backends(snapshot, asked, controller->backends.limit);
+	g_autoptr(GHashTable) missing = gather_missing(probes, snapshot, asked, signatures);
+
+	EACH_BASE_RING(base_ring, snapshot) {
+		if (!live && snapshot_has_base_ring(controller->snapshot, base_ring))
+			continue;
+		for (uint32_t i = 0; i < base_ring->count; i++) {
+			struct backend_state *backend =
+				controller->backends.by_id[base_ring->ids[i]];
+			void *key = GSIZE_TO_POINTER(signatures[backend->id]);
+			const struct probe_plan *plan = g_hash_table_lookup(used, key);
+
+			if (key && !plan) {
+				plan = g_hash_table_lookup(probes->plans, key);
+				plan = plan ? probe_plan_ref(plan)
+					    : make_plan(g_hash_table_lookup(missing, key));
+				g_hash_table_insert(used, key, (void *)plan);
+			}
+			if (live || !backend->configured)
+				backend_set_plan(backend, plan);
+		}
+	}
+	if (live) {
+		g_hash_table_unref(probes->plans);
+		probes->plans = g_steal_pointer(&used);
+		if (controller->swaps == 1)
+			plan_for_removed(controller);
+	}
+}

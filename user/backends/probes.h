@@ -1,0 +1,21 @@
+/* Decides what each backend is asked, and carries the prober's packets along the forwarding path.
+ */
+#pragma once
+
+#include "controller/controller.h"
+
+bool probes_start(struct controller *controller, GError **error);
+void probes_free(struct probes *probes);
+
+/* Gives the snapshot's backends their probe plans. Unless the snapshot is live, backends that the
+ * config in force uses keep the plan that they have. */
+void probes_assign(struct controller *controller, const struct snapshot *snapshot, bool live);
+
+/* A new plan that asks the base ring's backends through these listeners; NULL if they are
+ * unchecked. */
+const struct probe_plan *probes_plan_for(const struct controller *controller,
+					 const struct snapshot *snapshot,
+					 const GPtrArray *listeners,
+					 const struct base_ring *base_ring);
+/* The kind of check that the pool gets: HEALTH_NONE if it is unchecked. */
+enum health_kind health_kind_of(const struct pool *pool, bool serves_tcp);

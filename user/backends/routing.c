@@ -1,0 +1,200 @@
+#include "backends/routing.h"
+
+#include "controller/change/queue.h"
+#include "dataplane/interfaces.h"
+
+#define USED_BY(forward) (1U << (forward))
+
+/* What the origins of a snapshot's backends are made from. */
+typedef struct {
+	const struct controller *controller;
+	const struct settings *settings; /* or NULL */
+	GBytes *vrfs;
+	uint8_t *uses; /* by backend: USED_BY() each way of forwarding that reaches it */
+} survey;
+
+static void survey_clear(survey *found)
+{
+	g_bytes_unref(found->vrfs);
+	g_free(found->uses);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(survey, survey_clear)
+
+static GBytes *vrfs_of(const struct controller *controller, const struct settings *settings)
+{
+	g_autoptr(GArray) links = g_array_new(false, false, sizeof(int));
+
+	for (char **name = settings ? settings->interfaces : NULL; name && *name; name++) {
+		const struct link *link = interfaces_link(controller, *name);
+
+		if (link)
+			g_array_append_val(links, link->index);
+	}
+	return host_vrfs_above(network_host(controller->network), links);
+}
+
+static void note_use(survey *found, const struct base_ring *base_ring, enum forward forward,
+		     GHashTable *seen)
+{
+	if (base_ring && g_hash_table_add(seen, GSIZE_TO_POINTER(base_ring->key + forward)))
+		for (uint32_t i = 0; i < base_ring->count; i++)
+			found->uses[base_ring->ids[i]] |= USED_BY(forward);
+}
+
+static survey survey_of(const struct controller *controller, const struct config *config,
+			const struct snapshot *snapshot)
+{
+	g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
+	const struct settings *settings = config ? config->settings : NULL;
+	survey found = { controller, settings, vrfs_of(controller, settings),
+			 g_new0(uint8_t, controller->backends.limit) };
+
+	EACH_LISTENER(listener, snapshot) {
+		note_use(&found, listener->base_ring, listener->forward, seen);
+		note_use(&found, listener->from, listener->forward, seen);
+	}
+	return found;
+}
+
+static bool is_vip(const struct address *address, const void *controller)
+{
+	return snapshot_has_vip(changes_snapshot(controller), address);
+}
+
+/* A backend that no service uses keeps the source that it had, for the flows that it still has. */
+static struct origin origin_of(const survey *found, const struct backend_state *backend)
+{
+	struct origin origin = { .vrfs = found->vrfs, .vips = { is_vip, found->controller } };
+	const struct settings *settings = found->settings;
+	uint8_t uses = found->uses[backend->id];
+
+	if (!uses && backend->hop) {
+		origin.kind = network_origin(backend->hop)->kind;
+		origin.source = network_origin(backend->hop)->source;
+	} else if (uses & USED_BY(FORWARD_L2)) {
+		origin.kind = SOURCE_CLIENT;
+	} else if (settings && (!uses || uses & USED_BY(FORWARD_NAT))) {
+		for (uint32_t i = settings->nat_source_count; i--;) {
+			if (address_family(&settings->nat_sources[i]) !=
+			    address_family(&backend->at.address))
+				continue;
+			origin.kind = SOURCE_FIXED;
+			origin.source = settings->nat_sources[i];
+		}
+	}
+	return origin;
+}
+
+/* Returns whether `hop` has become another. */
+static bool hold(const survey *found, const struct backend_state *backend, const struct hop **hop)
+{
+	struct network *network = found->controller->network;
+	struct origin origin = origin_of(found, backend);
+	const struct hop *old = *hop;
+
+	if (old && !origin_compare(network_origin(old), &origin))
+		return false;
+	*hop = network_hold(network, &backend->at.address, &origin);
+	network_release(network, old);
+	return old;
+}
+
+void routing_adopt(struct controller *controller)
+{
+	g_auto(survey) found =
+		survey_of(controller, controller->intent->config, controller->snapshot);
+
+	EACH_BACKEND(backend, &controller->backends)
+		hold(&found, backend, &backend->hop);
+}
+
+void routing_assign(struct controller *controller, const struct snapshot *snapshot, bool live)
+{
+	g_auto(survey) found = survey_of(controller, snapshot->config, snapshot);
+	/* While a change is staged, a backend that is not in use may be one of its newcomers. */
+	bool all = live && changes_snapshot(controller) == snapshot, moved = false;
+
+	EACH_BACKEND(backend, &controller->backends)
+		if (found.uses[backend->id] ? live || !backend->configured : all && backend->hop)
+			moved |= hold(&found, backend, &backend->hop);
+	if (moved && live)
+		controller_refresh_soon(controller);
+}
+
+void routing_stage(struct controller *controller, const struct snapshot *draft)
+{
+	g_auto(survey) found = survey_of(controller, draft->config, draft);
+
+	EACH_BACKEND(backend, &controller->backends) {
+		struct origin origin = origin_of(&found, backend);
+
+		if (backend->configured && origin_compare(network_origin(backend->hop), &origin))
+			hold(&found, backend, &backend->other_hop);
+	}
+}
+
+void routing_switch(struct controller *controller)
+{
+	EACH_BACKEND(backend, &controller->backends) {
+		const struct hop *other = backend->other_hop;
+
+		if (other) {
+			backend->other_hop = backend->hop;
+			backend->hop = other;
+		}
+	}
+}
+
+void routing_unstage(struct controller *controller)
+{
+	EACH_BACKEND(backend, &controller->backends)
+		network_release(controller->network, g_steal_pointer(&backend->other_hop));
+}
+
+/* Within one table, a multipath route may give each source another next hop, and any will do. */
+static bool routed_alike(struct network *network, const struct backend_state *backend,
+			 const struct address *source)
+{
+	struct origin origin = *network_origin(backend->hop);
+
+	origin.kind = SOURCE_FIXED;
+	origin.source = *source;
+	const struct hop *hop = network_hold(network, &backend->at.address, &origin);
+	bool alike =
+		hop->table == backend->hop->table ||
+		(hop->link == backend->hop->link && address_equal(&hop->via, &backend->hop->via));
+
+	network_release(network, hop);
+	return alike;
+}
+
+bool routing_check_sources(const struct controller *controller, const struct snapshot *snapshot,
+			   GError **error)
+{
+	const struct settings *settings = snapshot->config->settings;
+
+	if (!network_host(controller->network)->has_source_rules)
+		return true;
+	g_auto(survey) found = survey_of(controller, snapshot->config, snapshot);
+
+	EACH_BACKEND(backend, &controller->backends) {
+		if (!(found.uses[backend->id] & USED_BY(FORWARD_NAT)) ||
+		    network_origin(backend->hop)->kind != SOURCE_FIXED)
+			continue;
+		for (uint32_t i = 0; i < settings->nat_source_count; i++) {
+			const struct address *source = &settings->nat_sources[i];
+
+			if (address_family(source) == address_family(&backend->at.address) &&
+			    !routed_alike(controller->network, backend, source))
+				return fail(
+					error,
+					"the host's rules route backend %s one way from %s and "
+					"another from %s; list only `nat: sources` that share a "
+					"routing table",
+					show_endpoint(&backend->at).text,
+					show_address(&network_origin(backend->hop)->source).text,
+					show_address(source).text);
+		}
+	}
+	return true;
+}

@@ -1,0 +1,24 @@
+/* Writes a text in a forked child, which sees the caller's memory as it was at the fork. However
+ * long that takes, the caller's event loop goes on. */
+#pragma once
+
+#include <event2/event.h>
+
+#include "base/error.h"
+
+struct forked_writer {
+	void (*write)(GString *text, void *context);
+	/* The child closes every descriptor but these, lest it keep a socket open or a lock held.
+	 */
+	const int *descriptors;
+	size_t descriptor_count;
+	void *context;
+};
+
+struct forked_write;
+
+/* `done` takes a file that holds the text, or gets -1. The child is already freed by then. */
+struct forked_write *forked_write_start(struct event_base *base, const struct forked_writer *writer,
+					void (*done)(int file, void *user), void *user,
+					GError **error);
+void forked_write_cancel(struct forked_write *child);

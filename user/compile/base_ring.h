@@ -1,0 +1,55 @@
+/* A base ring is the ring that a config gives a service, before health, drains and migration. It is
+ * placed once and shared for as long as any config has it. */
+#pragma once
+
+#include "backends/backends.h"
+#include "config/members.h"
+#include "redis/topology.h"
+
+enum base_ring_kind {
+	BASE_RING_RING,
+	BASE_RING_SLOTS,
+	BASE_RING_NODES, /* a cluster's nodes, as a ring of equals */
+};
+
+struct base_ring_spec {
+	struct pool *pool;
+	char **require;
+	enum base_ring_kind kind;
+	int family;		   /* of the backends that it may have, or AF_UNSPEC */
+	struct topology *topology; /* of a cluster pool, if it is known */
+	uint64_t topology_version;
+};
+
+struct base_ring {
+	uint64_t key;
+	struct pool *pool;
+	enum base_ring_kind kind;
+	bool fixed; /* the cluster decides who owns a slot, whatever we think of their health */
+	bool has_ipv6;
+	uint32_t count;
+	uint32_t *ids;		 /* of its backends */
+	struct members *members; /* NULL for a cluster */
+	struct ring *ring;	 /* owners are indexes into `ids`, and `count` is nobody */
+	uint64_t fingerprint;	 /* 0 until lineup_fingerprint() */
+};
+
+struct base_ring_spec base_ring_spec_of(const struct config *config, const struct service *service,
+					const struct address *vip);
+uint64_t base_ring_key(const struct base_ring_spec *order);
+struct base_ring *base_ring_new(struct backends *backends, const struct base_ring_spec *order,
+				GError **error);
+struct base_ring *base_ring_ref(struct base_ring *base_ring);
+void base_ring_unref(struct base_ring *base_ring);
+
+/* The same ring, with backends' numbers for owners. */
+struct ring *base_ring_numbered(const struct base_ring *base_ring, GError **error);
+/* As `ring stats` gives it; 0 for a cluster. */
+uint64_t base_ring_fingerprint(struct base_ring *base_ring);
+
+/* The service of an earlier config whose traffic this one has, if it can move over gradually. */
+const struct service *service_before(const struct config *earlier, const struct config *config,
+				     const struct service *service);
+/* Whether the two services of the two configs have different rings. */
+bool rings_differ(const struct config *earlier, const struct service *before,
+		  const struct config *config, const struct service *service);

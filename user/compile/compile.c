@@ -1,0 +1,483 @@
+#include "compile/compile.h"
+
+#include <netinet/in.h>
+
+#include "backends/clusters.h"
+
+struct compiler {
+	struct controller *controller;
+	const struct intent *intent;
+	enum compile_depth depth;
+	const struct snapshot *old, *draft;
+	struct snapshot *new;
+	GHashTable *views;	    /* by the base rings' keys: struct view */
+	GHashTable *migrations;	    /* by pool */
+	GArray *nodes;		    /* listeners that are yet to be added */
+	uint8_t *effective_weights; /* by backend */
+	bool *drained;
+	struct transition_step step;
+	GError **error;
+};
+
+/* A base ring, or a migration between two, as health and drains leave it. */
+struct view {
+	struct packed_ring *packed;
+	bool all_down;
+};
+
+static void *key_of(const void *data, size_t size)
+{
+	return GSIZE_TO_POINTER(XXH3_64bits(data, size));
+}
+
+static struct base_ring *base_ring_for(struct compiler *compiler, const struct config *config,
+				       const struct service *service, const struct address *vip)
+{
+	struct base_ring_spec order = base_ring_spec_of(config, service, vip);
+	const struct cluster *cluster = clusters_find(compiler->controller, order.pool);
+
+	if (cluster) {
+		order.topology = cluster_topology(cluster);
+		order.topology_version = cluster->version;
+	}
+
+	void *key = GSIZE_TO_POINTER(base_ring_key(&order));
+	struct base_ring *base_ring = g_hash_table_lookup(compiler->new->base_rings, key);
+
+	if (base_ring)
+		return base_ring;
+	base_ring = g_hash_table_lookup(compiler->old->base_rings, key);
+	if (!base_ring && compiler->draft)
+		base_ring = g_hash_table_lookup(compiler->draft->base_rings, key);
+	base_ring =
+		base_ring ? base_ring_ref(base_ring)
+			  : base_ring_new(&compiler->controller->backends, &order, compiler->error);
+	if (base_ring) {
+		g_hash_table_insert(compiler->new->base_rings, key, base_ring);
+		g_ptr_array_add(compiler->new->base_ring_list, base_ring);
+	}
+	return base_ring;
+}
+
+/* Sets `base ring` and `from`. */
+static bool find_base_rings(struct compiler *compiler, struct listener_state *listener)
+{
+	const struct config *config = compiler->intent->config;
+	const struct migration *migration =
+		g_hash_table_lookup(compiler->migrations, listener->service->pool);
+	const struct service *before =
+		migration ? service_before(migration->from, config, listener->service) : NULL;
+
+	listener->base_ring =
+		base_ring_for(compiler, config, listener->service, &listener->at.address);
+	if (!listener->base_ring || !before)
+		return listener->base_ring;
+	listener->from = base_ring_for(compiler, migration->from, before, &listener->at.address);
+	if (!listener->from)
+		return false;
+	if (listener->from == listener->base_ring || !listener->from->members->weight)
+		listener->from = NULL;
+	return true;
+}
+
+static uint64_t hash_weights(const struct compiler *compiler, const struct base_ring *base_ring,
+			     uint64_t seed)
+{
+	g_autofree uint16_t *states = g_new(uint16_t, base_ring->count + 1);
+
+	for (uint32_t i = 0; i < base_ring->count; i++)
+		states[i] = base_ring->fixed ? 0
+					     : compiler->effective_weights[base_ring->ids[i]] |
+						       compiler->drained[base_ring->ids[i]] << 8;
+	return XXH3_64bits_withSeed(states, base_ring->count * sizeof(*states),
+				    seed ^ base_ring->key);
+}
+
+static bool any_present(const struct ring *ring, const uint8_t *effective_weights)
+{
+	for (uint32_t i = 0; i < ring->count; i++)
+		if (effective_weights[ring->arcs[i].owner])
+			return true;
+	return false;
+}
+
+/* If every backend is down, all are used but the drained ones. */
+static struct ring *fail_over(struct compiler *compiler, const struct ring *ring)
+{
+	uint32_t limit = compiler->controller->backends.limit;
+
+	if (any_present(ring, compiler->effective_weights))
+		return ring_fail_over(ring, compiler->effective_weights, compiler->error);
+
+	g_autofree uint8_t *undrained = g_new(uint8_t, limit);
+
+	for (uint32_t i = 0; i < ring->count; i++)
+		undrained[ring->arcs[i].owner] =
+			compiler->drained[ring->arcs[i].owner] ? 0 : WEIGHT_FULL;
+	return ring_fail_over(ring, undrained, compiler->error);
+}
+
+/* A backend that is in both pools is two backends. Where it owns a position in both, no traffic
+ * moves, so that must not count towards the migration's share. */
+static struct ring *without_false_moves(const struct compiler *compiler, const struct ring *from,
+					const struct ring *to)
+{
+	struct backend_state **backends = compiler->controller->backends.by_id;
+	struct ring *ring = ring_new((size_t)from->count + to->count, compiler->error);
+
+	for (struct overlay o = { from, to }; ring && overlay_next(&o);)
+		ring_append(ring, o.start,
+			    o.owner_b && endpoint_same(&backends[o.owner_a]->at,
+						       &backends[o.owner_b]->at)
+				    ? o.owner_b
+				    : o.owner_a);
+	return ring;
+}
+
+static struct packed_ring *make_packed_ring(struct compiler *compiler,
+					    const struct base_ring *base_ring,
+					    const struct base_ring *from, double fraction)
+{
+	GError **error = compiler->error;
+	g_autofree struct ring *ring = base_ring_numbered(base_ring, error);
+
+	if (ring && from) {
+		g_autofree struct ring *to = g_steal_pointer(&ring);
+		g_autofree struct ring *old = base_ring_numbered(from, error);
+
+		if (old && strcmp(from->pool->name, base_ring->pool->name)) {
+			g_autofree struct ring *whole = old;
+
+			old = without_false_moves(compiler, whole, to);
+		}
+		ring = old ? ring_splice(old, to, fraction, error) : NULL;
+	}
+	if (!ring)
+		return NULL;
+	return (base_ring->kind == BASE_RING_SLOTS ? packed_ring_of_slots : packed_ring_new)(
+		compiler->controller->store,
+		base_ring->fixed ? g_steal_pointer(&ring) : fail_over(compiler, ring), error);
+}
+
+/* One that this snapshot, or the last one, has under that key. */
+static struct packed_ring *known_packed_ring(struct compiler *compiler, void *key)
+{
+	struct packed_ring *packed = g_hash_table_lookup(compiler->new->packed_rings, key);
+
+	if (!packed &&
+	    (packed = packed_ring_ref(g_hash_table_lookup(compiler->old->packed_rings, key))))
+		g_hash_table_insert(compiler->new->packed_rings, key, packed);
+	return packed;
+}
+
+static struct packed_ring *keep_packed_ring(struct compiler *compiler, void *key,
+					    struct packed_ring *packed)
+{
+	if (packed)
+		g_hash_table_insert(compiler->new->packed_rings, key, packed);
+	return packed;
+}
+
+static bool is_all_down(const struct compiler *compiler, const struct packed_ring *packed)
+{
+	size_t count;
+	const uint32_t *owners = packed_ring_owners(packed, &count);
+
+	for (size_t i = 0; i < count; i++)
+		if (compiler->effective_weights[owners[i]])
+			return false;
+	return true;
+}
+
+static const struct view *view_of(struct compiler *compiler, const struct base_ring *base_ring,
+				  const struct base_ring *from)
+{
+	void *name = key_of((const uint64_t[]){ base_ring->key, from ? from->key : 0 },
+			    2 * sizeof(uint64_t));
+	struct view *view = g_hash_table_lookup(compiler->views, name);
+
+	if (view)
+		return view;
+
+	const struct migration *migration =
+		g_hash_table_lookup(compiler->migrations, base_ring->pool->name);
+	double fraction = from ? migration->fraction : 1;
+	uint64_t seed =
+		from ? hash_weights(compiler, from, XXH3_64bits(&fraction, sizeof(fraction))) : 0;
+	void *key = GSIZE_TO_POINTER(hash_weights(compiler, base_ring, seed));
+	struct packed_ring *packed = known_packed_ring(compiler, key);
+
+	if (!packed &&
+	    !(packed = keep_packed_ring(compiler, key,
+					make_packed_ring(compiler, base_ring, from, fraction))))
+		return NULL;
+	view = g_new(struct view, 1);
+	*view = (struct view){ packed, is_all_down(compiler, packed) };
+	g_hash_table_insert(compiler->views, name, view);
+	return view;
+}
+
+/* Transitions at rest with one ring are one transition, so that the parts of a listener can join
+ * again. */
+static struct ring_transition *transition_after(struct compiler *compiler,
+						struct ring_transition *old)
+{
+	const struct transition_step *step = &compiler->step;
+	uintptr_t name[] = { (uintptr_t)old, (uintptr_t)step->packed, (uintptr_t)step->staged,
+			     step->timeout, step->names_other };
+	void *key = key_of(name, sizeof(name));
+	struct ring_transition *transition = g_hash_table_lookup(compiler->new->transitions, key);
+
+	if (transition)
+		return transition;
+	transition = transition_advance(old, step, compiler->error);
+	if (!transition)
+		return NULL;
+	if (old && !transition->arc_states && !transition->other) {
+		name[0] = 0;
+
+		struct ring_transition *twin =
+			g_hash_table_lookup(compiler->new->transitions, key_of(name, sizeof(name)));
+
+		if (twin) {
+			transition_unref(transition);
+			transition = transition_ref(twin);
+		} else {
+			g_hash_table_insert(compiler->new->transitions, key_of(name, sizeof(name)),
+					    transition_ref(transition));
+		}
+	}
+	g_hash_table_insert(compiler->new->transitions, key, transition);
+	return transition;
+}
+
+static bool add_part(struct compiler *compiler, struct listener_state listener, uint32_t first,
+		     uint32_t last, const struct listener_state *past)
+{
+	GArray *listeners = compiler->new->listeners;
+	bool continues = past && past->forward != FORWARD_NAT && listener.forward != FORWARD_NAT &&
+			 past->steer == listener.steer;
+
+	listener.transition = transition_after(compiler, continues ? past->transition : NULL);
+	if (!listener.transition)
+		return false;
+
+	struct listener_state *previous =
+		first > listener.at.first
+			? &g_array_index(listeners, struct listener_state, listeners->len - 1)
+			: NULL;
+
+	if (previous && previous->transition == listener.transition) {
+		previous->at.last = last;
+		return true;
+	}
+	listener.at.first = first;
+	listener.at.last = last;
+	g_array_append_val(listeners, listener);
+	return true;
+}
+
+/* Connections know nothing of services' names, so a past belongs to ports. */
+static bool add_listener(struct compiler *compiler, struct listener_state listener)
+{
+	uint32_t next = listener.at.first;
+	const struct listener_state *past = NULL;
+
+	while (compiler->depth == COMPILE_LIVE &&
+	       (past = snapshot_overlap(compiler->old, &listener.at, past))) {
+		uint32_t first = MAX(past->at.first, next),
+			 last = MIN(past->at.last, listener.at.last);
+
+		if ((first > next && !add_part(compiler, listener, next, first - 1, NULL)) ||
+		    !add_part(compiler, listener, first, last, past))
+			return false;
+		next = last + 1;
+	}
+	return next > listener.at.last ||
+	       add_part(compiler, listener, next, listener.at.last, NULL);
+}
+
+static bool bind_listener(struct compiler *compiler, struct listener_state listener)
+{
+	const struct view *view = view_of(compiler, listener.base_ring, listener.from);
+	bool stages = listener.from && listener.forward == FORWARD_GUE &&
+		      listener.at.protocol == IPPROTO_TCP;
+	const struct view *target =
+		view && stages ? view_of(compiler, listener.base_ring, NULL) : NULL;
+
+	if (!view || (stages && !target))
+		return false;
+	listener.all_down = view->all_down;
+	compiler->step.packed = view->packed;
+	compiler->step.staged = target ? target->packed : NULL;
+	compiler->step.names_other =
+		listener.forward == FORWARD_GUE && listener.at.protocol == IPPROTO_TCP;
+	compiler->step.timeout = listener.forward == FORWARD_NAT
+					 ? 0
+					 : ticks_from_milliseconds(service_flow_timeout(
+						   listener.service, listener.at.protocol));
+	return add_listener(compiler, listener);
+}
+
+static bool bind_node(struct compiler *compiler, struct listener_state listener,
+		      const struct backend_state *node, GHashTable *taken)
+{
+	struct endpoint port = { listener.at.address, node->at.port };
+	struct listener_state *other =
+		snapshot_find(compiler->new, &port.address, IPPROTO_TCP, port.port);
+	void *key = key_of((const uint32_t[]){ node->id }, sizeof(uint32_t));
+	struct packed_ring *packed = known_packed_ring(compiler, key);
+
+	if (!g_hash_table_add(taken, g_memdup2(&port, sizeof(port))) ||
+	    (other && other->service != listener.service)) {
+		g_ptr_array_add(compiler->new->problems,
+				g_strdup_printf("service \"%s\": node %s cannot be reached at %s, "
+						"which is taken; give "
+						"every node a `port` of its own",
+						listener.service->name,
+						show_endpoint(&node->at).text,
+						show_endpoint(&port).text));
+		return true;
+	}
+	if (!packed && !(packed = keep_packed_ring(compiler, key,
+						   packed_ring_of_one(compiler->controller->store,
+								      node->id, compiler->error))))
+		return false;
+	compiler->step =
+		(struct transition_step){ compiler->step.store, compiler->step.backends, packed };
+	listener.transition = transition_after(compiler, NULL);
+	listener.at.first = listener.at.last = port.port;
+	listener.to_one_node = !other;
+	if (other)
+		*other = listener;
+	else
+		g_array_append_val(compiler->nodes, listener);
+	return listener.transition;
+}
+
+/* Under `steer: node`, each node's port is a listener too. */
+static bool bind_nodes(struct compiler *compiler)
+{
+	g_autoptr(GHashTable) taken =
+		g_hash_table_new_full(endpoint_hash, endpoint_same, g_free, NULL);
+	g_autoptr(GArray) nodes = compiler->nodes =
+		g_array_new(false, false, sizeof(struct listener_state));
+	g_autoptr(GArray) entrances = g_array_new(false, false, sizeof(struct listener_state));
+
+	EACH_LISTENER(listener, compiler->new)
+		if (listener->steer == STEER_NODE)
+			g_array_append_vals(entrances, listener, 1);
+	for (guint i = 0; i < entrances->len; i++) {
+		struct listener_state listener = g_array_index(entrances, struct listener_state, i);
+
+		for (uint32_t n = 0; n < listener.base_ring->count; n++)
+			if (!bind_node(compiler, listener,
+				       compiler->controller->backends
+					       .by_id[listener.base_ring->ids[n]],
+				       taken))
+				return false;
+	}
+	if (nodes->len) {
+		g_array_append_vals(compiler->new->listeners, nodes->data, nodes->len);
+		snapshot_sort(compiler->new);
+	}
+	return true;
+}
+
+static void snapshot_health(struct compiler *compiler)
+{
+	const struct backends *backends = &compiler->controller->backends;
+
+	compiler->effective_weights = g_new0(uint8_t, backends->limit);
+	compiler->drained = g_new0(bool, backends->limit);
+	EACH_BACKEND(backend, backends)
+		compiler->effective_weights[backend->id] = backend_effective_weight(backend);
+	for (guint i = 0; i < compiler->intent->drains->len; i++) {
+		const struct drain *drain =
+			&g_array_index(compiler->intent->drains, struct drain, i);
+		const struct backend_state *backend =
+			backends_find(backends, pool_key(drain->pool), &drain->at);
+
+		if (backend) {
+			compiler->effective_weights[backend->id] = 0;
+			compiler->drained[backend->id] = true;
+		}
+	}
+}
+
+static bool run_compiler(struct compiler *compiler)
+{
+	const struct config *config = compiler->intent->config;
+	g_autoptr(GArray) listeners = g_array_new(false, false, sizeof(struct listener_state));
+
+	for (guint i = 0; i < config->services->len; i++) {
+		const struct service *service = config->services->pdata[i];
+
+		for (uint32_t l = 0; l < service->listener_count; l++) {
+			struct listener_state listener = { service->listeners[l], service->forward,
+							   service->steer, .service = service,
+							   .slot_zero =
+								   service->listeners[l].first };
+
+			if (!find_base_rings(compiler, &listener))
+				return false;
+			g_array_append_val(listeners, listener);
+		}
+	}
+	if (compiler->depth == COMPILE_BASE_RINGS) {
+		g_array_append_vals(compiler->new->listeners, listeners->data, listeners->len);
+		snapshot_sort(compiler->new);
+		return true;
+	}
+	snapshot_health(compiler);
+	for (guint i = 0; i < listeners->len; i++)
+		if (!bind_listener(compiler, g_array_index(listeners, struct listener_state, i)))
+			return false;
+	snapshot_sort(compiler->new);
+	return bind_nodes(compiler);
+}
+
+/* A SYN that went to an old owner unremembered, just as its arc settles, would be stranded. So the
+ * program is told to drop such SYNs before we look whether there have been any. */
+static uint32_t begin_settling(struct controller *controller, uint32_t now)
+{
+	struct shared *shared = controller->dataplane->shared;
+
+	if (snapshot_is_due(controller->snapshot, &controller->backends, now,
+			    quiet_since(controller)))
+		__atomic_store_n(&shared->settling_until, now + TICKS(30), __ATOMIC_SEQ_CST);
+	return quiet_since(controller);
+}
+
+struct snapshot *compile(struct controller *controller, const struct intent *intent,
+			 enum compile_depth depth, const struct snapshot *draft, GError **error)
+{
+	g_autoptr(Snapshot) snapshot = snapshot_new();
+	g_autoptr(GHashTable) views = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+	g_autoptr(GHashTable) migrations = g_hash_table_new(g_str_hash, g_str_equal);
+	struct compiler compiler = {
+		controller,
+		intent,
+		depth,
+		controller->snapshot,
+		draft,
+		snapshot,
+		views,
+		migrations,
+		.step = { controller->store, &controller->backends, .now = tick_now() },
+		.error = error,
+	};
+
+	if (depth == COMPILE_LIVE)
+		compiler.step.quiet_since = begin_settling(controller, compiler.step.now);
+	snapshot->config = config_ref(intent->config);
+	for (guint i = 0; i < intent->migrations->len; i++)
+		g_hash_table_insert(migrations, intent_migration_at(intent, i)->pool,
+				    intent_migration_at(intent, i));
+
+	bool done = run_compiler(&compiler);
+
+	g_free(compiler.effective_weights);
+	g_free(compiler.drained);
+	return done ? g_steal_pointer(&snapshot) : NULL;
+}

@@ -1,0 +1,357 @@
+#include "control/socket.h"
+
+#include <errno.h>
+#include <event2/buffer.h>
+#include <event2/bufferevent.h>
+#include <event2/listener.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "base/forked_writer.h"
+#include "config/config.h"
+
+#define SOCKET_NAME "control.sock"
+
+enum { MOST_CALLS = 256, MOST_REQUEST_BYTES = MAX_CONFIG_BYTES + (1 << 20) };
+enum { TRANSFER_SECONDS = 30, REPLY_SECONDS = 600 };
+
+struct control {
+	struct evconnlistener *listener;
+	int folder;
+	GHashTable *calls;
+	control_handler *handle;
+	void *user;
+
+	/* One child at a time writes a report, for the calls that came before it began. */
+	struct report_maker maker;
+	struct forked_write *child;
+	GQueue served, waiting;
+};
+
+struct call {
+	struct control *control;
+	struct bufferevent *stream;
+};
+
+/* Through the folder's descriptor, since a socket's path has room for only 107 bytes. */
+static struct sockaddr_un socket_in(int folder)
+{
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+
+	snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d/" SOCKET_NAME,
+		 folder);
+	return address;
+}
+
+static void call_free(void *pointer)
+{
+	struct call *call = pointer;
+
+	bufferevent_free(call->stream);
+	g_free(call);
+}
+
+static void hang_up(struct bufferevent *stream, void *pointer)
+{
+	struct control *control = ((struct call *)pointer)->control;
+
+	g_hash_table_remove(control->calls, pointer);
+	evconnlistener_enable(control->listener);
+}
+
+static void hang_up_on_event(struct bufferevent *stream, short what, void *call)
+{
+	hang_up(stream, call);
+}
+
+static char *reply_text(json_t *result, const GError *error)
+{
+	g_autoptr(json_t) reply = error ? json_pack("{so}", "error", json_text(error->message))
+					: json_pack("{sO}", "result", result);
+
+	return json_dumps(reply, JSON_COMPACT | JSON_REAL_PRECISION(12));
+}
+
+static void hang_up_once_sent(struct call *call, bool more)
+{
+	bufferevent_setcb(call->stream, NULL, hang_up, hang_up_on_event, call);
+	if (more)
+		return;
+	shutdown(bufferevent_getfd(call->stream), SHUT_WR); /* libevent closes it only later */
+	hang_up(call->stream, call);
+}
+
+static void send_now(struct call *call)
+{
+	struct evbuffer *output = bufferevent_get_output(call->stream);
+
+	evbuffer_unfreeze(output, true);
+	evbuffer_write(output, bufferevent_getfd(call->stream));
+	evbuffer_freeze(output, true);
+}
+
+static bool queue_reply(struct call *call, json_t *result, const GError *error)
+{
+	g_autofree char *text = reply_text(result, error);
+
+	return text && !bufferevent_write(call->stream, text, strlen(text));
+}
+
+void call_reply(json_t *result, const GError *error, struct call *call)
+{
+	hang_up_once_sent(call, queue_reply(call, result, error));
+}
+
+void call_reply_at_once(json_t *result, const GError *error, void *pointer)
+{
+	struct call *call = pointer;
+	bool queued = queue_reply(call, result, error);
+
+	send_now(call);
+	hang_up_once_sent(call,
+			  queued && evbuffer_get_length(bufferevent_get_output(call->stream)));
+}
+
+/* This process is about to end, which frees the report. */
+static void write_report(GString *page, void *pointer)
+{
+	const struct control *control = pointer;
+	char *text = reply_text(control->maker.report(control->user), NULL);
+
+	g_string_append(page, text ? text : "");
+}
+
+static void start_report(struct control *control);
+
+static void send_report(int file, void *pointer)
+{
+	struct control *control = pointer;
+	struct evbuffer_file_segment *page =
+		file < 0 ? NULL : evbuffer_file_segment_new(file, 0, -1, EVBUF_FS_CLOSE_ON_FREE);
+	/* Without a child, a slow answer is better than none. */
+	g_autoptr(json_t) report = page ? NULL : control->maker.report(control->user);
+
+	for (struct call *call; (call = g_queue_pop_head(&control->served));) {
+		if (page)
+			hang_up_once_sent(
+				call, !evbuffer_add_file_segment(
+					      bufferevent_get_output(call->stream), page, 0, -1));
+		else
+			call_reply(report, NULL, call);
+	}
+	if (page)
+		evbuffer_file_segment_free(page);
+	else if (file >= 0)
+		close(file);
+	control->child = NULL;
+	start_report(control);
+}
+
+static void start_report(struct control *control)
+{
+	const struct forked_writer writer = { write_report, control->maker.descriptors,
+					      control->maker.descriptor_count, control };
+
+	if (control->child || !control->waiting.length)
+		return;
+	control->served = control->waiting;
+	g_queue_init(&control->waiting);
+	control->child = forked_write_start(evconnlistener_get_base(control->listener), &writer,
+					    send_report, control, NULL);
+	if (!control->child)
+		send_report(-1, control);
+}
+
+void call_report(struct call *call, const struct report_maker *maker)
+{
+	call->control->maker = *maker;
+	g_queue_push_tail(&call->control->waiting, call);
+	start_report(call->control);
+}
+
+static void read_request(struct bufferevent *stream, short what, void *pointer)
+{
+	struct call *call = pointer;
+	struct evbuffer *input = bufferevent_get_input(stream);
+	g_autofree char *line =
+		what & BEV_EVENT_EOF ? evbuffer_readln(input, NULL, EVBUFFER_EOL_LF) : NULL;
+	json_t *request = line ? json_loads(line, 0, NULL) : NULL;
+	size_t size = evbuffer_get_length(input);
+
+	/* A client that died while it was sending also ends its stream, so the request gives the
+	 * size. */
+	if (!json_get_text(request, "command") ||
+	    json_get_number(request, "size") != (double)size) {
+		json_decref(request);
+		hang_up(stream, call);
+		return;
+	}
+
+	void *body = g_malloc(size);
+
+	evbuffer_remove(input, body, size);
+	bufferevent_setcb(stream, NULL, NULL, NULL, NULL);
+	call->control->handle(call, request, g_bytes_new_take(body, size), call->control->user);
+}
+
+static void limit_request(struct bufferevent *stream, void *call)
+{
+	if (evbuffer_get_length(bufferevent_get_input(stream)) > MOST_REQUEST_BYTES)
+		hang_up(stream, call);
+}
+
+static void accept_call(struct evconnlistener *listener, evutil_socket_t fd,
+			struct sockaddr *address, int length, void *pointer)
+{
+	static const struct timeval patience = { TRANSFER_SECONDS };
+	struct control *control = pointer;
+	struct ucred peer;
+	socklen_t size = sizeof(peer);
+
+	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) || peer.uid != 0) {
+		close(fd);
+		return;
+	}
+
+	struct call *call = g_new(struct call, 1);
+
+	*call = (struct call){ control, bufferevent_socket_new(evconnlistener_get_base(listener),
+							       fd, BEV_OPT_CLOSE_ON_FREE) };
+	g_hash_table_add(control->calls, call);
+	bufferevent_setcb(call->stream, limit_request, NULL, read_request, call);
+	bufferevent_set_timeouts(call->stream, &patience, &patience);
+	bufferevent_set_max_single_write(call->stream, 1 << 20);
+	bufferevent_enable(call->stream, EV_READ);
+	if (g_hash_table_size(control->calls) >= MOST_CALLS)
+		evconnlistener_disable(listener);
+}
+
+struct control *control_listen(struct event_base *base, const char *state_dir,
+			       control_handler *handle, void *user, GError **error)
+{
+	struct control *control = g_new(struct control, 1);
+
+	*control = (struct control){ NULL, open(state_dir, O_PATH | O_CLOEXEC),
+				     g_hash_table_new_full(NULL, NULL, call_free, NULL), handle,
+				     user };
+
+	struct sockaddr_un address = socket_in(control->folder);
+	mode_t mask = umask(0177);
+
+	unlinkat(control->folder, SOCKET_NAME, 0);
+	control->listener = evconnlistener_new_bind(
+		base, accept_call, control, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC,
+		SOMAXCONN, (struct sockaddr *)&address, sizeof(address));
+	umask(mask);
+	if (control->listener)
+		return control;
+	fail(error, "cannot make the control socket in %s: %m", state_dir);
+	control_free(control);
+	return NULL;
+}
+
+void control_stop_listening(struct control *control)
+{
+	unlinkat(control->folder, SOCKET_NAME, 0);
+}
+
+void control_free(struct control *control)
+{
+	GHashTableIter iterator;
+	struct call *call;
+
+	if (!control)
+		return;
+	g_clear_pointer(&control->child, forked_write_cancel);
+	g_queue_clear(&control->served);
+	g_queue_clear(&control->waiting);
+	g_hash_table_iter_init(&iterator, control->calls);
+	while (g_hash_table_iter_next(&iterator, (void **)&call, NULL))
+		send_now(call);
+	g_hash_table_unref(control->calls);
+	if (control->listener)
+		evconnlistener_free(control->listener);
+	close(control->folder);
+	g_free(control);
+}
+
+static int connect_to(const char *state_dir, GError **error)
+{
+	static const struct timeval patience = { REPLY_SECONDS };
+	int folder = open(state_dir, O_PATH | O_CLOEXEC),
+	    fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	struct sockaddr_un address = socket_in(folder);
+
+	setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
+	setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
+	if (folder < 0 || connect(fd, (struct sockaddr *)&address, sizeof(address))) {
+		if (errno == ENOENT || errno == ECONNREFUSED) {
+			errno = NO_CONTROLLER;
+			fail(error,
+			     "no controller is running in %s; start one with `ringlb run CONFIG`, "
+			     "or name its --state-dir",
+			     state_dir);
+		} else {
+			fail(error, "cannot reach the controller in %s: %m%s", state_dir,
+			     errno == EACCES ? "; run this as root" : "");
+		}
+		close(fd);
+		fd = -1;
+	}
+	close(folder);
+	return fd;
+}
+
+static bool send_all(int fd, const char *data, size_t size)
+{
+	for (ssize_t sent; size; data += sent, size -= sent)
+		if ((sent = send(fd, data, size, MSG_NOSIGNAL)) < 0)
+			return false;
+	return true;
+}
+
+static json_t *exchange(int fd, const json_t *request, GBytes *body)
+{
+	g_autofree char *line = json_dumps(request, JSON_COMPACT);
+	g_autoptr(GString) reply = g_string_new(NULL);
+	char buffer[65536];
+
+	if (!line || !send_all(fd, line, strlen(line)) || !send_all(fd, "\n", 1) ||
+	    (body && !send_all(fd, g_bytes_get_data(body, NULL), g_bytes_get_size(body))) ||
+	    shutdown(fd, SHUT_WR))
+		return NULL;
+	for (ssize_t size; (size = read(fd, buffer, sizeof(buffer))) > 0;)
+		g_string_append_len(reply, buffer, size);
+	return json_loadb(reply->str, reply->len, 0, NULL);
+}
+
+json_t *control_call(const char *state_dir, json_t *request, GBytes *body, GError **error)
+{
+	g_autoptr(json_t) taken = request;
+	int fd = request ? connect_to(state_dir, error) : -1;
+
+	if (!request)
+		fail(error, "an argument is not valid UTF-8");
+	if (fd < 0)
+		return NULL;
+	json_object_set_new(taken, "size",
+			    json_integer(body ? (json_int_t)g_bytes_get_size(body) : 0));
+
+	g_autoptr(json_t) reply = exchange(fd, taken, body);
+
+	close(fd);
+	errno = 0;
+	if (json_object_get(reply, "result"))
+		return json_incref(json_object_get(reply, "result"));
+	if (json_get_text(reply, "error"))
+		fail(error, "%s", json_get_text(reply, "error"));
+	else if (geteuid())
+		fail(error, "the controller answers only root");
+	else
+		fail(error, "the controller ended without an answer; see `ringlb status` for "
+			    "whether the change was made");
+	return NULL;
+}

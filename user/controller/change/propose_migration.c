@@ -1,0 +1,232 @@
+/* Proposals that turn a migration's dial, or go back. */
+#include <math.h>
+
+#include "base/json.h"
+#include "controller/change/describe.h"
+#include "controller/change/preflight.h"
+#include "controller/change/proposals.h"
+#include "state/saved.h"
+
+void turn_dial(struct intent *intent, struct migration *migration, double fraction)
+{
+	migration->fraction = fraction;
+	migration->stepped_at = g_get_monotonic_time();
+	if (fraction >= 1)
+		intent_end_migration(intent, migration);
+}
+
+static bool has_migration(const struct intent *intent, const char *pool, GError **error)
+{
+	if (!pool)
+		return intent->migrations->len ||
+		       fail(error, "nothing is migrating; start with `ringlb apply CONFIG "
+				   "--percent N` or `--over DURATION`");
+	return config_pool(intent->config, pool, error) &&
+	       (intent_migration(intent, pool) ||
+		fail(error, "pool \"%s\" is not migrating; see `ringlb status`", pool));
+}
+
+bool propose_migrate(struct controller *controller, struct change *change, GError **error)
+{
+	const char *pool = json_get_text(change->request, "pool");
+	const json_t *pause = json_object_get(change->request, "pause");
+	double fraction = CLAMP(json_get_number(change->request, "fraction"), 0, 1);
+	struct intent *next = change->next;
+	guint count = 0;
+
+	if (!has_migration(next, pool, error))
+		return false;
+	for (guint i = next->migrations->len; i-- > 0;) {
+		struct migration *migration = intent_migration_at(next, i);
+
+		if ((pool && strcmp(pool, migration->pool) != 0) ||
+		    (pause && !migration->pace.over))
+			continue;
+		count++;
+		json_add_line(change->result, "migrating", "%s", migration->pool);
+		if (!pause && migration->pace.over && !migration->paused && fraction < 1)
+			json_add_line(change->result, "notes",
+				      "The timer of pool \"%s\" is paused; `ringlb migrate resume` "
+				      "starts it again.",
+				      migration->pool);
+		migration->paused = migration->pace.over && !json_is_false(pause);
+		turn_dial(next, migration, pause ? migration->fraction : fraction);
+	}
+	if (!count)
+		return fail(error, "only a migration that was started with --over can pause and "
+				   "resume; turn this one with `ringlb migrate PERCENT`");
+
+	g_autofree char *which = pool ? g_strdup_printf("pool \"%s\": ", pool) : g_strdup("");
+
+	change->summary = pause ? g_strdup_printf("%s%s the migration", which,
+						  json_is_true(pause) ? "pause" : "resume")
+				: g_strdup_printf("%smigrate to %g%%", which, fraction * 100);
+	return true;
+}
+
+/* Moves the request's pools on by the time since their last step. A slow guard or a stall makes the
+ * migration late, and not a leap. */
+bool propose_step(struct controller *controller, struct change *change, GError **error)
+{
+	const double longest_step = 0.1;
+	int64_t now = g_get_monotonic_time();
+	json_t *pool;
+	size_t i;
+
+	change->routine = change->force = true; /* --max-unhealthy has judged the target */
+	json_array_foreach(json_object_get(change->request, "pools"), i, pool) {
+		struct migration *migration =
+			intent_migration(change->next, json_string_value(pool));
+
+		if (!migration || migration->paused || !migration->pace.over)
+			continue;
+
+		double step =
+			(double)(now - migration->stepped_at) / 1000 / (double)migration->pace.over;
+		double fraction =
+			MIN(ceil((migration->fraction + MIN(step, longest_step)) * 1e6) / 1e6, 1);
+
+		if (fraction >= 1 || !change->summary) {
+			g_free(change->summary);
+			change->summary = g_strdup_printf("pool \"%s\": the migration is complete",
+							  migration->pool);
+			change->routine &= fraction < 1;
+		}
+		turn_dial(change->next, migration, fraction);
+	}
+	return true;
+}
+
+static bool uses_pool_differently(const struct config *earlier, const struct config *config,
+				  const char *name)
+{
+	const struct pool *before = config_pool(earlier, name, NULL);
+
+	if (before && before->digest != config_pool(config, name, NULL)->digest)
+		return true;
+	for (guint i = 0; i < config->services->len; i++) {
+		const struct service *service = config->services->pdata[i];
+		const struct service *old =
+			g_hash_table_lookup(earlier->services_by_name, service->name);
+
+		if (old && !strcmp(service->pool, name) && !services_select_alike(old, service))
+			return true;
+	}
+	return false;
+}
+
+/* The config that had the pool as it was before its last change. */
+static struct config *config_before_pool(const struct controller *controller, const char *pool,
+					 struct revision *revision, GError **error)
+{
+	const struct intent *intent = controller->intent;
+	const struct migration *migration = intent_migration(intent, pool);
+
+	if (migration) {
+		*revision = migration->revision;
+		return config_ref(migration->from);
+	}
+	for (guint back = 1; back < intent->revisions->len; back++) {
+		*revision = *intent_revision(intent, back);
+		if (revision->undone)
+			continue;
+
+		g_autoptr(Config) earlier = saved_config(controller->state_dir, *revision, error);
+
+		if (!earlier || uses_pool_differently(earlier, intent->config, pool))
+			return g_steal_pointer(&earlier);
+	}
+	fail(error, "pool \"%s\" has no earlier version to return to", pool);
+	return NULL;
+}
+
+static bool restore_pool(struct controller *controller, struct intent *next, const char *pool,
+			 struct config **config, GError **error)
+{
+	struct revision revision;
+	g_autoptr(Config) earlier = config_before_pool(controller, pool, &revision, error);
+	struct config *restored =
+		earlier ? config_restore_pool(*config, earlier, pool, error) : NULL;
+	const struct migration *migration = intent_migration(next, pool);
+
+	if (!restored)
+		return false;
+	config_unref(*config);
+	*config = restored;
+	intent_disown_after(next, revision);
+	if (migration)
+		intent_end_migration(next, migration);
+	return true;
+}
+
+static bool all_migrate_from(const struct intent *intent, const struct revision *revision)
+{
+	for (guint i = 0; i < intent->migrations->len; i++)
+		if (intent_migration_at(intent, i)->revision.file != revision->file)
+			return false;
+	return true;
+}
+
+/* With no pool named, that is the last change; but migrations under way come first. */
+static struct config *config_to_restore(struct controller *controller, struct change *change,
+					GError **error)
+{
+	const struct intent *intent = controller->intent;
+	const char *pool = json_get_text(change->request, "pool");
+	g_autoptr(Config) config = config_ref(intent->config);
+	guint back = intent_previous(intent);
+
+	if (pool)
+		return config_pool(config, pool, error) &&
+				       restore_pool(controller, change->next, pool, &config, error)
+			       ? g_steal_pointer(&config)
+			       : NULL;
+	if (!back && !intent->migrations->len) {
+		fail(error, "there is no earlier config to return to");
+		return NULL;
+	}
+	if (back && all_migrate_from(intent, intent_revision(intent, back))) {
+		intent_disown_after(change->next, *intent_revision(intent, back));
+		g_array_set_size(change->next->migrations, 0);
+		return saved_config(controller->state_dir, *intent_revision(intent, back), error);
+	}
+	for (guint i = 0; i < intent->migrations->len; i++)
+		if (!restore_pool(controller, change->next, intent_migration_at(intent, i)->pool,
+				  &config, error))
+			return NULL;
+	return g_steal_pointer(&config);
+}
+
+static void note_abandoned(const struct intent *old, struct intent *next, const char *reason)
+{
+	for (guint i = 0; i < old->migrations->len; i++)
+		if (!intent_migration(next, intent_migration_at(old, i)->pool))
+			intent_note_abandoned(next, intent_migration_at(old, i)->pool,
+					      reason ? reason : "`ringlb rollback` was run");
+}
+
+bool propose_rollback(struct controller *controller, struct change *change, GError **error)
+{
+	const char *pool = json_get_text(change->request, "pool");
+	const char *reason = json_get_text(change->request, "reason");
+	struct intent *next = change->next;
+
+	/* The migration that a timer gave up on may have ended while this waited. */
+	if (reason && pool && !intent_migration(next, pool))
+		return true;
+
+	g_autoptr(Config) config = config_to_restore(controller, change, error);
+	guint back = intent_previous(next);
+
+	if (!config)
+		return false;
+
+	/* Undoing the last change forgets it, so that the next rollback goes further back. */
+	if (back && intent_revision(next, back)->digest == config->digest)
+		g_array_set_size(next->revisions, next->revisions->len - back - 1);
+	change->force = true;
+	if (!propose_config(controller, change, config, error))
+		return false;
+	note_abandoned(controller->intent, next, reason);
+	return true;
+}

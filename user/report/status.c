@@ -1,0 +1,453 @@
+#include "report/status.h"
+
+#include <math.h>
+#include <netinet/in.h>
+
+#include "backends/clusters.h"
+#include "backends/probes.h"
+#include "base/json.h"
+#include "controller/announcer.h"
+#include "controller/flow_gc.h"
+#include "controller/root_writer.h"
+#include "dataplane/counters.h"
+
+struct reporter {
+	const struct controller *controller;
+	json_t *report;
+	GHashTable *service_slots;
+	GHashTable *uses;    /* by pool name: struct use */
+	GHashTable *drained; /* backends */
+	GHashTable *listed;  /* backends that the config has */
+	GHashTable *pools;   /* by pool_key(): the pool's "backends" */
+};
+
+/* How services use a pool. Shares are those of its first service, preferring one without `require`.
+ */
+struct use {
+	const struct listener_state *listener;
+	bool whole, serves_tcp;
+};
+
+static void set(json_t *object, const char *key, json_t *value)
+{
+	json_object_set_new_nocheck(object, key, value);
+}
+
+static json_t *count(uint64_t number)
+{
+	return json_integer((json_int_t)number);
+}
+
+static double seconds_until(uint32_t deadline)
+{
+	return ceil(ticks_to_seconds(MAX((int64_t)deadline + 1 - tick_now(), 0)));
+}
+
+static json_t *interfaces_report(const struct reporter *reporter)
+{
+	const struct controller *controller = reporter->controller;
+	json_t *interfaces = json_array();
+
+	for (char **name = controller->intent->config->settings->interfaces; *name; name++) {
+		const struct attached_interface *port = controller->ports;
+
+		while (port < controller->ports + INTERFACE_SLOTS &&
+		       (!port->ifindex || port->lost || strcmp(port->listed_as, *name) != 0))
+			port++;
+		if (port == controller->ports + INTERFACE_SLOTS) {
+			json_array_append_new(interfaces, json_pack("{ss ss}", "name", *name,
+								    "mode", "detached"));
+			json_add_line(reporter->report, "problems",
+				      "interface %s does not have the program", *name);
+			continue;
+		}
+		json_array_append_new(
+			interfaces,
+			json_pack("{ss so ss sb sI ss*}", "name", *name, "device",
+				  json_text(port->name), "mode",
+				  port->attachment.mode == XDP_CHOICE_GENERIC ? "generic"
+									      : "native",
+				  "dispatcher", port->attachment.dispatcher, "program",
+				  (json_int_t)port->attachment.id, "why_generic",
+				  port->attachment.why_generic[0] ? port->attachment.why_generic
+								  : NULL));
+	}
+	return interfaces;
+}
+
+static json_t *listen_report(const struct service *service)
+{
+	json_t *listen = json_array();
+	uint8_t protocol = service->listeners[0].protocol;
+
+	for (uint32_t i = 0; i < service->listener_count; i++)
+		if (service->listeners[i].protocol == protocol)
+			json_array_append_new(
+				listen, json_string(show_listener(&service->listeners[i]).text));
+	return listen;
+}
+
+static void note_use(struct reporter *reporter, const struct service *service,
+		     const struct listener_state *listener)
+{
+	struct use *use = g_hash_table_lookup(reporter->uses, service->pool);
+
+	if (!use)
+		g_hash_table_insert(reporter->uses, service->pool, use = g_new0(struct use, 1));
+	use->serves_tcp |= (service->protocols & SERVES_TCP) != 0;
+	if (listener && (!use->listener ||
+			 (!use->whole && !service->require[0] && service->steer != STEER_NODE))) {
+		use->listener = listener;
+		use->whole = !service->require[0] && service->steer != STEER_NODE;
+	}
+}
+
+static void report_rings(struct reporter *reporter, const struct service *service, json_t *json)
+{
+	const struct controller *controller = reporter->controller;
+	const struct listener_state *first =
+		snapshot_overlap(controller->snapshot, service->listeners, NULL);
+	double moving = 0, settles_in = 0;
+	bool all_down = false;
+
+	for (uint32_t i = 0; i < service->listener_count; i++) {
+		for (const struct listener_state *listener = NULL;
+		     (listener = snapshot_overlap(controller->snapshot, &service->listeners[i],
+						  listener));) {
+			const struct ring_transition *transition = listener->transition;
+
+			moving = MAX(moving, transition->moving);
+			all_down |= listener->all_down;
+			if (transition->latest)
+				settles_in = MAX(settles_in, seconds_until(transition_deadline(
+								     transition, transition->latest,
+								     quiet_since(controller))));
+		}
+	}
+	note_use(reporter, service, first);
+	if (first && first->base_ring && base_ring_fingerprint(first->base_ring))
+		set(json, "ring_fingerprint", json_hex(base_ring_fingerprint(first->base_ring)));
+	set(json, "moving", json_real(moving));
+	set(json, "settles_in", json_real(settles_in));
+	set(json, "all_down", json_boolean(all_down));
+	if (all_down)
+		json_add_line(reporter->report, "problems",
+			      "service \"%s\": all backends are down, so all are used",
+			      service->name);
+}
+
+static json_t *service_report(struct reporter *reporter, const struct service *service)
+{
+	static const char *const forwards[] = { FORWARD_NAMES }, *const steers[] = { STEER_NAMES };
+	uint32_t slot = service_slot(reporter->service_slots, service->name);
+	struct service_traffic traffic =
+		slot < SERVICE_SLOTS ? count_service(reporter->controller->dataplane, slot)
+				     : (struct service_traffic){ 0 };
+	json_t *json = json_pack(
+		"{ss so s[s*s*] ss ss ss}", "name", service->name, "listen", listen_report(service),
+		"protocol", service->protocols & SERVES_TCP ? "tcp" : NULL,
+		service->protocols & SERVES_UDP ? "udp" : NULL, "pool", service->pool, "forward",
+		forwards[service->forward], "steer", steers[service->steer]);
+
+	set(json, "packets", count(traffic.requests.packets));
+	set(json, "bytes", count(traffic.requests.bytes));
+	set(json, "reply_packets", count(traffic.replies.packets));
+	set(json, "reply_bytes", count(traffic.replies.bytes));
+	report_rings(reporter, service, json);
+	return json;
+}
+
+static const char *health_of(const struct backend_state *backend, bool checked)
+{
+	if (!backend)
+		return "unused";
+	if (backend->down)
+		return backend_is_pending(backend) ? "pending" : "down";
+	return checked ? "up" : "unchecked";
+}
+
+static json_t *backend_report(struct reporter *reporter, const struct backend_state *backend,
+			      const char *address, bool checked, struct packed_ring *packed)
+{
+	struct traffic traffic =
+		backend ? count_backend(reporter->controller->dataplane, backend->id)
+			: (struct traffic){ 0 };
+	g_autofree char *trouble = backend ? backend_trouble(backend) : NULL;
+	json_t *json = json_object();
+
+	set(json, "address", json_string(address));
+	set(json, "health", json_string_nocheck(health_of(backend, checked)));
+	set(json, "drained", json_boolean(g_hash_table_contains(reporter->drained, backend)));
+	set(json, "share",
+	    json_real(backend && packed ? packed_ring_share(packed, backend->id) : 0));
+	set(json, "packets", count(traffic.packets));
+	set(json, "bytes", count(traffic.bytes));
+	set(json, "flows", count(backend ? backend->flows : 0));
+	if (backend && backend->warming_step)
+		set(json, "warming", json_true());
+	if (trouble)
+		set(json, "error", json_text(trouble));
+	g_hash_table_add(reporter->listed, (void *)backend);
+	return json;
+}
+
+static void report_backends(struct reporter *reporter, const struct pool *pool, bool checked,
+			    struct packed_ring *packed, json_t *list)
+{
+	uint32_t key = pool_key(pool->name);
+	uint64_t weight = 0;
+
+	for (uint32_t i = 0; i < pool->backend_count; i++)
+		weight += pool->backends[i].weight;
+	for (const struct backend *backend = pool->backends;
+	     backend < pool->backends + pool->backend_count; backend++) {
+		json_t *json = backend_report(
+			reporter, backends_find(&reporter->controller->backends, key, &backend->at),
+			backend->address, checked, packed);
+
+		if (backend->name)
+			set(json, "name", json_string(backend->name));
+		set(json, "weight", count(backend->weight));
+		set(json, "weight_share", json_real((double)backend->weight / (double)weight));
+		json_array_append_new(list, json);
+	}
+}
+
+static void report_cluster(struct reporter *reporter, const struct pool *pool, bool checked,
+			   struct packed_ring *packed, json_t *json)
+{
+	const struct controller *controller = reporter->controller;
+	const struct cluster *cluster = clusters_find(controller, pool);
+	const struct topology *topology = cluster_topology(cluster);
+	const char *trouble = cluster ? follower_error(cluster->follower) : NULL;
+	uint32_t slots = 0;
+
+	for (uint32_t i = 0; topology && i < topology->node_count; i++) {
+		const struct redis_node *node = &topology->nodes[i];
+		json_t *backend = backend_report(
+			reporter,
+			backends_find(&controller->backends, pool_key(pool->name), &node->at),
+			show_endpoint(&node->at).text, checked, packed);
+
+		set(backend, "role", json_string(node->primary ? "primary" : "replica"));
+		set(backend, "slots", count(node->slot_count));
+		json_array_append_new(json_object_get(json, "backends"), backend);
+		slots += node->slot_count;
+	}
+	if (cluster)
+		set(json, "cluster",
+		    json_pack("{sb si so}", "reachable", !trouble, "slots", slots, "error",
+			      json_text(trouble)));
+	if (trouble)
+		json_add_line(reporter->report, "problems", "pool \"%s\": %s", pool->name, trouble);
+}
+
+static json_t *migration_report(const struct migration *migration)
+{
+	json_t *json = json_pack("{sf sb}", "percent", migration->fraction * 100, "paused",
+				 migration->paused);
+	double seconds = (double)migration->pace.over / 1000;
+
+	if (migration->pace.over) {
+		set(json, "over", json_real(seconds));
+		set(json, "remaining", json_real(ceil((1 - migration->fraction) * seconds)));
+		set(json, "guard", json_text(migration->pace.guard));
+	}
+	return json;
+}
+
+static json_t *pool_report(struct reporter *reporter, const struct pool *pool)
+{
+	static const char *const checks[] = { [HEALTH_NONE] = "unchecked",
+					      [HEALTH_TCP] = "tcp",
+					      [HEALTH_HTTP] = "http",
+					      [HEALTH_DNS] = "dns",
+					      [HEALTH_REDIS] = "redis" };
+	const struct controller *controller = reporter->controller;
+	const struct use *use = g_hash_table_lookup(reporter->uses, pool->name);
+	const struct migration *migration = intent_migration(controller->intent, pool->name);
+	const char *verdict = json_get_text(controller->intent->abandoned, pool->name);
+	enum health_kind kind = use ? health_kind_of(pool, use->serves_tcp) : HEALTH_NONE;
+	struct packed_ring *packed =
+		use && use->listener ? use->listener->transition->packed : NULL;
+	json_t *backends = json_array();
+	json_t *json =
+		json_pack("{ss ss ss so so}", "name", pool->name, "ring",
+			  pool->ring == RING_KETAMA ? "ketama" : "balanced", "health", checks[kind],
+			  "migration", migration ? migration_report(migration) : json_null(),
+			  "backends", backends);
+
+	if (verdict && !migration)
+		set(json, "rolled_back_because", json_text(verdict));
+	report_backends(reporter, pool, kind != HEALTH_NONE, packed, backends);
+	report_cluster(reporter, pool, kind != HEALTH_NONE, packed, json);
+	g_hash_table_insert(reporter->pools, GUINT_TO_POINTER(pool_key(pool->name)), json);
+	return json;
+}
+
+/* Those that flows, or a migration, still use. Without a controller, a cluster's nodes come here
+ * too. */
+static void report_unlisted(struct reporter *reporter)
+{
+	const struct controller *controller = reporter->controller;
+	const struct root *root = controller->dataplane->root;
+
+	EACH_BACKEND(backend, &controller->backends) {
+		json_t *pool =
+			g_hash_table_lookup(reporter->pools, GUINT_TO_POINTER(backend->pool));
+
+		if (!pool || g_hash_table_contains(reporter->listed, backend) ||
+		    !(root->backends[backend->id].flags & BACKEND_USED) ||
+		    (controller->live && !backend->hop))
+			continue;
+
+		const char *name = json_get_text(pool, "name");
+		const struct use *use = g_hash_table_lookup(reporter->uses, name);
+		json_t *json = backend_report(
+			reporter, backend, show_endpoint(&backend->at).text,
+			strcmp(json_get_text(pool, "health"), "unchecked") != 0,
+			use && use->listener ? use->listener->transition->packed : NULL);
+		bool is_node =
+			!controller->live &&
+			config_pool(controller->intent->config, name, NULL)->redis_cluster[0];
+
+		if (!json_object_get(pool, "leaving"))
+			set(pool, "leaving", json_array());
+		json_array_append_new(json_object_get(pool, is_node ? "backends" : "leaving"),
+				      json);
+	}
+}
+
+static void report_counters(const struct controller *controller, json_t *report)
+{
+	static const char *const tables[] = { [TABLE_TRACKED] = "tracked", [TABLE_NAT] = "nat" };
+	json_t *drops = json_object(), *events = json_object(), *flows = json_object();
+	struct ring_memory memory = store_memory(controller->dataplane);
+
+	for (enum drop_reason reason = DROP_NONE + 1; reason < DROP_COUNT; reason++)
+		set(drops, drop_names[reason].name,
+		    count(count_drops(controller->dataplane, reason)));
+	for (enum event_kind event = 0; event < EVENT_COUNT; event++)
+		set(events, event_names[event].name,
+		    count(count_events(controller->dataplane, event)));
+	for (enum table_kind kind = 0; kind < TABLE_KINDS; kind++)
+		set(flows, tables[kind],
+		    json_pack("{so so so}", "entries", count(controller->entries[kind]), "size",
+			      count(controller->tables[kind].place.limit), "bytes",
+			      count(table_bytes(&controller->tables[kind]))));
+	set(report, "drops", drops);
+	set(report, "events", events);
+	set(report, "flows", flows);
+	set(report, "ring_memory",
+	    json_pack("{so so so}", "bytes", count(memory.in_root + memory.in_arenas), "in_arenas",
+		      count(memory.in_arenas), "arenas", count(memory.arenas)));
+}
+
+static bool is_attached(const struct controller *controller)
+{
+	for (uint32_t slot = 0; slot < INTERFACE_SLOTS; slot++)
+		if (controller->ports[slot].current)
+			return true;
+	return false;
+}
+
+static void report_controller(const struct controller *controller, json_t *report)
+{
+	g_autoptr(GPtrArray) problems =
+		g_ptr_array_copy(controller->snapshot->problems, (GCopyFunc)(void *)g_strdup, NULL);
+	g_autoptr(GArray) vips = vips_of(controller);
+	json_t *list = json_array();
+
+	for (const struct vip *vip = (void *)vips->data;
+	     vip < (struct vip *)(void *)vips->data + vips->len; vip++)
+		json_array_append_new(list, json_pack("{ss sb}", "address",
+						      show_address(&vip->address).text, "served",
+						      vip->served));
+	set(report, "forwarding", json_boolean(is_attached(controller)));
+	set(report, "vips", list);
+	set(report, "swaps", count(controller->swaps));
+	clusters_advise(controller, controller->intent->config, problems);
+	for (guint i = 0; i < problems->len; i++)
+		json_add_line(report, "problems", "%s", (const char *)problems->pdata[i]);
+	if (controller->refresh_error)
+		json_add_line(report, "problems", "health and next hops are not taking effect: %s",
+			      controller->refresh_error);
+	if (controller->resizer && resizer_error(controller->resizer))
+		json_add_line(report, "problems", "%s", resizer_error(controller->resizer));
+	if (quiet_since(controller) && quiet_since(controller) + TICKS(10) > tick_now())
+		json_add_line(report, "problems",
+			      "the table of tracked flows is full, so changes cannot settle; raise "
+			      "`tracked_flows`");
+}
+
+json_t *status_report(const struct controller *controller)
+{
+	const struct config *config = controller->intent->config;
+	json_t *services = json_array(), *pools = json_array();
+	json_t *report = json_pack("{sb sb ss so sb s[]}", "controller", controller->live,
+				   "forwarding", true, "version", RINGLB_VERSION, "fingerprint",
+				   json_hex(intent_fingerprint(controller->intent)), "out",
+				   controller->intent->out, "problems");
+	g_autoptr(GHashTable) slots = service_slots(controller->dataplane->root);
+	g_autoptr(GHashTable) uses = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
+	g_autoptr(GHashTable) drained = drained_backends(controller);
+	g_autoptr(GHashTable) listed = g_hash_table_new(NULL, NULL);
+	g_autoptr(GHashTable) by_key = g_hash_table_new(NULL, NULL);
+	struct reporter reporter = { controller, report, slots, uses, drained, listed, by_key };
+
+	if (!controller->live)
+		json_add_line(report, "problems",
+			      "no controller is running: forwarding goes on, but health is frozen; "
+			      "start it with `ringlb run`");
+	set(report, "interfaces", interfaces_report(&reporter));
+	for (guint i = 0; i < config->services->len; i++)
+		json_array_append_new(services,
+				      service_report(&reporter, config->services->pdata[i]));
+	for (guint i = 0; i < config->pools->len; i++)
+		json_array_append_new(pools, pool_report(&reporter, config->pools->pdata[i]));
+	report_unlisted(&reporter);
+	set(report, "services", services);
+	set(report, "pools", pools);
+	report_counters(controller, report);
+	if (controller->live)
+		report_controller(controller, report);
+	return report;
+}
+
+json_t *migrations_report(const struct controller *controller)
+{
+	const struct intent *intent = controller->intent;
+	json_t *migrating = json_object();
+
+	for (guint i = 0; i < intent->migrations->len; i++)
+		json_object_set_new(migrating, intent_migration_at(intent, i)->pool,
+				    migration_report(intent_migration_at(intent, i)));
+	return json_pack("{so sO}", "migrating", migrating, "rolled_back", intent->abandoned);
+}
+
+json_t *drain_report(const struct controller *controller, const char *pool,
+		     const struct endpoint *at)
+{
+	const struct backend_state *backend =
+		backends_find(&controller->backends, pool_key(pool), at);
+	g_autoptr(GPtrArray) transitions = snapshot_transitions(controller->snapshot);
+	g_autoptr(GHashTable) drained = drained_backends(controller);
+	double sure_in = 0;
+	bool in_use = false;
+
+	for (guint i = 0; backend && i < transitions->len; i++) {
+		struct ring_transition *transition = transitions->pdata[i];
+		uint32_t since = transition_leaving(transition, backend->id);
+
+		in_use |= packed_ring_share(transition->packed, backend->id) > 0;
+		if (since)
+			sure_in = MAX(sure_in,
+				      MAX(seconds_until(transition_deadline(
+						  transition, since, quiet_since(controller))),
+					  1));
+	}
+	return json_pack("{sb sb so sf so}", "drained",
+			 !backend || g_hash_table_contains(drained, backend), "in_use", in_use,
+			 "flows", count(backend ? backend->flows : 0), "sure_in", sure_in, "sweeps",
+			 count(flow_gc_count(controller->flow_gc)));
+}

@@ -1,0 +1,22 @@
+/* The state folder. docs/changes.md gives its format. */
+#pragma once
+
+#include "redis/topology.h"
+#include "state/intent.h"
+
+/* Makes the folder if need be and locks it. Returns the lock's descriptor, or -1. */
+int saved_lock(const char *state_dir, GError **error);
+
+/* An intent with no config if nothing is saved. */
+struct intent *saved_load(const char *state_dir, GError **error);
+struct config *saved_config(const char *state_dir, struct revision revision, GError **error);
+/* All or nothing, and on the disk when it returns. */
+bool saved_store(const char *state_dir, const struct intent *intent, GError **error);
+/* Removes the files that the intent does not name. */
+void saved_tidy(const char *state_dir, const struct intent *intent);
+
+/* The last known layout of a pool's Redis Cluster, or NULL. It can be learned again, so failing to
+ * keep it is no error. */
+struct topology *saved_topology(const char *state_dir, uint64_t key);
+void saved_store_topology(const char *state_dir, uint64_t key, const struct topology *topology);
+void saved_forget_topology(const char *state_dir, uint64_t key);
