@@ -3,8 +3,6 @@
 #include <arpa/inet.h>
 
 #include "base/log.h"
-#include "controller/controller.h"
-#include "dataplane/counters.h"
 #include "health/plan.h"
 
 /* Each step of a slow start is a change of the ring. */
@@ -23,23 +21,13 @@ static gboolean backend_same(gconstpointer left, gconstpointer right)
 	return a->pool == b->pool && endpoint_same(&a->at, &b->at);
 }
 
-void backends_init(struct backends *backends, struct controller *controller)
-{
-	*backends = (struct backends){ .controller = controller,
-				       .by_address = g_hash_table_new(backend_hash, backend_same),
-				       .by_id = g_new0(struct backend_state *, BACKEND_SLOTS),
-				       .limit = 1,
-				       .lowest_free = 1 };
-}
-
 static void remove_backend(struct backends *backends, struct backend_state *backend)
 {
 	backend_set_plan(backend, NULL);
-	network_release(backends->controller->network, backend->hop);
-	network_release(backends->controller->network, backend->other_hop);
+	network_release(backends->network, backend->hop);
+	network_release(backends->network, backend->other_hop);
 	g_hash_table_remove(backends->by_address, backend);
 	backends->by_id[backend->id] = NULL;
-	backends->lowest_free = MIN(backends->lowest_free, backend->id);
 	while (backends->limit > 1 && !backends->by_id[backends->limit - 1])
 		backends->limit--;
 	if (backend->pool_name)
@@ -63,12 +51,12 @@ struct backend_state *backends_next(const struct backends *backends, uint32_t af
 	return NULL;
 }
 
-struct backend_state *backends_find(const struct backends *backends, uint32_t pool,
+struct backend_state *backends_find(const struct backends *backends, const char *pool,
 				    const struct endpoint *at)
 {
 	struct backend_state key;
 
-	key.pool = pool;
+	key.pool = pool_key(pool);
 	key.at = *at;
 	return g_hash_table_lookup(backends->by_address, &key);
 }
@@ -79,12 +67,12 @@ static void start_warming(struct backend_state *backend, uint8_t step, int64_t n
 	backend->warming_since = now;
 }
 
-static struct backend_state *add_backend(struct backends *backends, uint32_t id, uint32_t pool,
-					 const struct endpoint *at)
+static struct backend_state *add_backend(struct backends *backends, uint32_t id,
+					 const struct backend_entry *entry)
 {
 	struct backend_state *backend = g_new(struct backend_state, 1);
 
-	*backend = (struct backend_state){ pool, *at, id, backends->controller,
+	*backend = (struct backend_state){ entry->pool, entry->at, id, backends,
 					   .named_in = backends->gc_pass };
 	backends->by_id[id] = backend;
 	backends->limit = MAX(backends->limit, id + 1);
@@ -92,54 +80,79 @@ static struct backend_state *add_backend(struct backends *backends, uint32_t id,
 	return backend;
 }
 
-struct backend_state *backends_obtain(struct backends *backends, const char *pool,
-				      const struct endpoint *at, GError **error)
-{
-	uint32_t key = pool_key(pool);
-	struct backend_state *backend = backends_find(backends, key, at);
-
-	if (!backend) {
-		while (backends->lowest_free < BACKEND_SLOTS &&
-		       backends->by_id[backends->lowest_free])
-			backends->lowest_free++;
-		if (backends->lowest_free == BACKEND_SLOTS) {
-			fail(error,
-			     "flows still name too many removed backends (%d fit, with those of "
-			     "the config); "
-			     "wait for `flow_timeout` to pass",
-			     BACKEND_SLOTS - 1);
-			return NULL;
-		}
-		backend = add_backend(backends, backends->lowest_free, key, at);
-		clear_backend_counters(backends->controller->dataplane, backend->id);
-	}
-	if (!backend->pool_name)
-		backend->pool_name = g_ref_string_new_intern(pool);
-	backend->named_in = backends->gc_pass;
-	return backend;
-}
-
-void backends_adopt(struct backends *backends, const struct root *root)
+void backends_init(struct backends *backends, const struct interfaces *interfaces,
+		   const struct snapshot *live)
 {
 	int64_t now = g_get_monotonic_time();
 
-	for (uint32_t id = 1; id < root->backend_count; id++) {
-		const struct backend_slot *slot = &root->backends[id];
+	*backends = (struct backends){ interfaces->network,
+				       interfaces,
+				       .live = live,
+				       .by_address = g_hash_table_new(backend_hash, backend_same),
+				       .by_id = g_new0(struct backend_state *, BACKEND_SLOTS),
+				       .limit = 1 };
+	for (uint32_t id = 1; id < live->backends->len; id++) {
+		const struct backend_entry *entry = backend_list_at(live->backends, id);
 
-		if (!(slot->flags & BACKEND_USED))
+		if (!entry->used)
 			continue;
 
-		struct backend_state *backend =
-			add_backend(backends, id, slot->pool,
-				    &(struct endpoint){ slot->address, ntohs(slot->port) });
+		struct backend_state *backend = add_backend(backends, id, entry);
+		uint32_t flags = interfaces->dataplane->root->backends[id].flags;
 
 		backend->judged = backend->adopted = true;
-		backend->down = slot->flags & BACKEND_DOWN;
-		backend->verdict = slot->flags & BACKEND_PENDING       ? VERDICT_PENDING
-				   : slot->flags & BACKEND_FAILS_CHECK ? VERDICT_DOWN
-								       : VERDICT_UP;
-		start_warming(backend, slot->flags >> BACKEND_WARMING_SHIFT, now);
+		backend->down = entry->down;
+		backend->verdict = flags & BACKEND_PENDING	 ? VERDICT_PENDING
+				   : flags & BACKEND_FAILS_CHECK ? VERDICT_DOWN
+								 : VERDICT_UP;
+		start_warming(backend, flags >> BACKEND_WARMING_SHIFT, now);
 	}
+}
+
+void backends_admit(struct backends *backends, const struct snapshot *snapshot)
+{
+	EACH_BASE_RING(base_ring, snapshot) {
+		if (snapshot_has_base_ring(backends->live, base_ring))
+			continue;
+		for (const uint32_t *id = base_ring->ids; id < base_ring->ids + base_ring->count;
+		     id++) {
+			struct backend_state *backend = backends->by_id[*id];
+
+			if (!backend)
+				backend = add_backend(backends, *id,
+						      backend_list_at(snapshot->backends, *id));
+			if (!backend->pool_name)
+				backend->pool_name = g_ref_string_new_intern(base_ring->pool->name);
+			backend->named_in = backends->gc_pass;
+		}
+	}
+}
+
+GHashTable *backends_drained(const struct backends *backends, const struct intent *intent)
+{
+	GHashTable *drained = g_hash_table_new(NULL, NULL);
+
+	for (guint i = 0; i < intent->drains->len; i++) {
+		const struct drain *drain = &g_array_index(intent->drains, struct drain, i);
+		struct backend_state *backend = backends_find(backends, drain->pool, &drain->at);
+
+		if (backend)
+			g_hash_table_add(drained, backend);
+	}
+	return drained;
+}
+
+static void keep(uint32_t id, void *argument)
+{
+	const struct backends *backends = argument;
+
+	if (backends->by_id[id])
+		backends->by_id[id]->named_in = backends->gc_pass;
+}
+
+void backends_keep(struct backends *backends, const struct snapshot *snapshot)
+{
+	snapshot_each_named(snapshot, keep, backends);
 }
 
 uint32_t backends_reap(struct backends *backends)
@@ -161,8 +174,8 @@ void backend_start_check(struct backend_state *backend)
 {
 	if (backend->plan && !backend->check && backend->hop &&
 	    backend->hop->state != HOP_RESOLVING)
-		backend->check = check_start(backend->controller->prober, backend->plan,
-					     &backend->at, backend->verdict, backend);
+		backend->check = check_start(backend->owner->prober, backend->plan, &backend->at,
+					     backend->verdict, backend);
 }
 
 void backend_set_plan(struct backend_state *backend, const struct probe_plan *plan)
@@ -209,7 +222,7 @@ bool backend_is_pending(const struct backend_state *backend)
 				(backend->plan && backend_verdict(backend) == VERDICT_PENDING));
 }
 
-bool backend_is_down(const struct backend_state *backend)
+static bool backend_is_down(const struct backend_state *backend)
 {
 	if (!backend->hop)
 		return backend->down;
@@ -217,7 +230,7 @@ bool backend_is_down(const struct backend_state *backend)
 	       (backend->plan && backend_verdict(backend) != VERDICT_UP);
 }
 
-bool backend_is_dead(const struct backend_state *backend)
+static bool backend_is_dead(const struct backend_state *backend)
 {
 	return backend->hop && (backend->hop->state == HOP_NO_ANSWER ||
 				(backend->check && check_report(backend->check)->silent));
@@ -226,7 +239,7 @@ bool backend_is_dead(const struct backend_state *backend)
 char *backend_trouble(const struct backend_state *backend)
 {
 	if (backend->hop && !is_reachable(backend->hop))
-		return network_explain(backend->controller->network, backend->hop);
+		return network_explain(backend->owner->network, backend->hop);
 	if (backend->failed)
 		return g_strdup("its cluster agrees that it has failed");
 	if (backend->check && check_report(backend->check)->error[0])
@@ -234,12 +247,29 @@ char *backend_trouble(const struct backend_state *backend)
 	return NULL;
 }
 
-uint8_t backend_effective_weight(const struct backend_state *backend)
+static uint8_t backend_effective_weight(const struct backend_state *backend)
 {
 	if (backend->down)
 		return 0;
 	return backend->warming_step ? backend->warming_step * WEIGHT_FULL / WARMING_STEPS
 				     : WEIGHT_FULL;
+}
+
+GArray *backends_list(const struct backends *backends)
+{
+	GArray *list = backend_list_new(backends->limit);
+
+	EACH_BACKEND(backend, backends)
+		g_array_index(list, struct backend_entry, backend->id) = (struct backend_entry){
+			backend->at,
+			backend->pool,
+			backend_effective_weight(backend),
+			.used = true,
+			.configured = backend->configured,
+			.down = backend->down,
+			.dead = backend_is_dead(backend),
+		};
+	return list;
 }
 
 static void advance_warming(struct backend_state *backend, int64_t now)

@@ -1,16 +1,17 @@
-/* A backend is a backend at run time: its number in the kernel, its next hop and its health. It
- * lasts while a ring or a flow names it, which can be long after it has left the config. */
+/* Backends at run time: each one's number, next hop and health. A backend's state lasts while a
+ * ring or a flow names it, which can be long after it has left the config. */
 #pragma once
 
-#include "dataplane/maps.h"
+#include "compile/snapshot.h"
+#include "dataplane/interfaces.h"
 #include "health/prober.h"
-#include "net/network.h"
+#include "state/intent.h"
 
 struct backend_state {
 	uint32_t pool; /* see pool_key() */
 	struct endpoint at;
 	uint32_t id;
-	struct controller *controller;
+	struct backends *owner;
 	const char *pool_name; /* interned; NULL if it came from the kernel and no config has it */
 
 	const struct hop *hop;	       /* NULL until routing_assign() */
@@ -18,7 +19,7 @@ struct backend_state {
 	const struct probe_plan *plan; /* NULL if it is not checked */
 	struct check *check;
 	enum verdict verdict; /* while it has no check */
-	bool down;	      /* as last judged; see servers_judge() */
+	bool down;	      /* as last judged; see backends_judge() */
 	bool judged, adopted;
 	bool failed;	 /* in the eyes of its Redis Cluster */
 	bool configured; /* on a ring of the config in force, or of one that is being left */
@@ -27,43 +28,61 @@ struct backend_state {
 	uint8_t first_step;    /* from which this controller took it on... */
 	int64_t warming_since; /* ...and when, by g_get_monotonic_time() */
 
-	uint32_t named_in;	       /* the last gc during which something named it */
-	uint32_t flows, flows_counted; /* open ones, as of the last gc and so far in this one */
+	uint32_t named_in;	       /* the last GC pass during which something named it */
+	uint32_t flows, flows_counted; /* open ones, as of the last pass and so far in this one */
 };
 
 struct backends {
-	struct controller *controller;
+	struct network *network;
+	const struct interfaces *interfaces;
+	/* These two carry packets to backends. They are NULL in a command that only looks. */
+	struct prober *prober;
+	struct sender *sender;
+	/* The snapshot in force, and the draft of a change that waits for probes, or NULL. */
+	const struct snapshot *live, *staged;
+
 	GHashTable *by_address;
 	struct backend_state **by_id;
-	uint32_t limit; /* one more than the highest number in use */
-	uint32_t lowest_free;
-	uint32_t gc_pass; /* the number of the gc under way */
+	uint32_t limit;	  /* one more than the highest number in use */
+	uint32_t gc_pass; /* the number of the one under way */
+
+	/* A backend's health or next hop may have changed. */
+	void (*changed)(void *user);
+	void *user;
 };
 
 #define EACH_BACKEND(backend, backends)                                                            \
 	for (struct backend_state *backend = backends_next(backends, NO_BACKEND); backend;         \
 	     backend = backends_next(backends, backend->id))
 
-void backends_init(struct backends *backends, struct controller *controller);
+/* Starts with the numbers and the health that the live root has, if there is one. */
+void backends_init(struct backends *backends, const struct interfaces *interfaces,
+		   const struct snapshot *live);
 void backends_clear(struct backends *backends);
 struct backend_state *backends_next(const struct backends *backends, uint32_t after);
+struct backend_state *backends_find(const struct backends *backends, const char *pool,
+				    const struct endpoint *at);
 
-static inline uint32_t pool_key(const char *name)
+/* The staged snapshot, or else the live one. */
+static inline const struct snapshot *backends_newest(const struct backends *backends)
 {
-	return name_hash(name) >> 32;
+	return backends->staged ? backends->staged : backends->live;
 }
 
-struct backend_state *backends_find(const struct backends *backends, uint32_t pool,
-				    const struct endpoint *at);
-/* Finds or makes it. That touches neither the network nor the backend. */
-struct backend_state *backends_obtain(struct backends *backends, const char *pool,
-				      const struct endpoint *at, GError **error);
-/* With the numbers and the health that a root has. */
-void backends_adopt(struct backends *backends, const struct root *root);
+/* Gives a state to each backend that a snapshot, just compiled, has numbered. That touches neither
+ * the network nor the backend. */
+void backends_admit(struct backends *backends, const struct snapshot *snapshot);
 /* Brings `down` and the slow starts up to date, and logs each change. Returns whether a slow start
  * is under way. */
 bool backends_judge(struct backends *backends);
-/* Frees those that nothing has named since the gc began. Returns how many. */
+/* Their health as last judged, for the compiler. See compile/backend_list.h. */
+GArray *backends_list(const struct backends *backends);
+/* The set of those that the intent drains. */
+GHashTable *backends_drained(const struct backends *backends, const struct intent *intent);
+
+/* Spares the backends that the snapshot names, in the GC pass under way. */
+void backends_keep(struct backends *backends, const struct snapshot *snapshot);
+/* Frees those that nothing has named since the pass began. Returns how many. */
 uint32_t backends_reap(struct backends *backends);
 
 /* Takes a reference to the plan, which may be NULL. Probing starts once the next hop is known. */
@@ -75,10 +94,5 @@ void backend_check_afresh(struct backend_state *backend);
 enum verdict backend_verdict(const struct backend_state *backend);
 /* Its first probe, or its next hop, is still out. */
 bool backend_is_pending(const struct backend_state *backend);
-bool backend_is_down(const struct backend_state *backend);
-/* Down, and nothing at all answers at its address. */
-bool backend_is_dead(const struct backend_state *backend);
 /* Why it is down, or else its last probe error, or NULL. */
 char *backend_trouble(const struct backend_state *backend);
-/* How much of its share its health lets it take, from 0 to WEIGHT_FULL. */
-uint8_t backend_effective_weight(const struct backend_state *backend);

@@ -1,8 +1,24 @@
 #include "backends/clusters.h"
 
 #include "base/log.h"
-#include "controller/change/queue.h"
 #include "state/saved.h"
+
+struct clusters {
+	struct event_base *base;
+	const char *state_dir;
+	void (*changed)(void *user);
+	void *user;
+	GHashTable *by_key;
+};
+
+struct cluster {
+	struct clusters *owner;
+	uint64_t key;
+	uint64_t version; /* changes with its topology */
+	struct follower *follower;
+	uint64_t logged_layout; /* a hash */
+	bool logged_lost;
+};
 
 static void cluster_free(void *pointer)
 {
@@ -13,31 +29,72 @@ static void cluster_free(void *pointer)
 	g_free(cluster);
 }
 
-GHashTable *clusters_new(void)
+struct clusters *clusters_new(struct event_base *base, const char *state_dir,
+			      void (*changed)(void *user), void *user)
 {
-	return g_hash_table_new_full(NULL, NULL, NULL, cluster_free);
+	struct clusters clusters = { base, state_dir, changed, user,
+				     g_hash_table_new_full(NULL, NULL, NULL, cluster_free) };
+
+	return g_memdup2(&clusters, sizeof(clusters));
 }
 
-uint64_t cluster_key(const struct pool *pool)
+void clusters_free(struct clusters *clusters)
 {
-	uint64_t key = name_hash(pool->user ? pool->user : "") +
-		       3 * name_hash(pool->password_file ? pool->password_file : "");
-
-	for (char **seed = pool->redis_cluster; *seed; seed++)
-		key += 5 * name_hash(*seed);
-	return key;
+	g_hash_table_unref(clusters->by_key);
+	g_free(clusters);
 }
 
-const struct cluster *clusters_find(const struct controller *controller, const struct pool *pool)
+static struct cluster *clusters_find(const struct clusters *clusters, const struct pool *pool)
 {
-	return pool->redis_cluster[0] ? g_hash_table_lookup(controller->clusters,
-							    GSIZE_TO_POINTER(cluster_key(pool)))
-				      : NULL;
+	return clusters && pool->redis_cluster[0]
+		       ? g_hash_table_lookup(clusters->by_key, GSIZE_TO_POINTER(cluster_key(pool)))
+		       : NULL;
 }
 
-struct topology *cluster_topology(const struct cluster *cluster)
+static struct topology *cluster_topology(const struct cluster *cluster)
 {
 	return cluster ? follower_topology(cluster->follower) : NULL;
+}
+
+bool clusters_has(const struct clusters *clusters, const struct pool *pool)
+{
+	return clusters_find(clusters, pool);
+}
+
+struct topology *clusters_topology(const struct clusters *clusters, const struct pool *pool)
+{
+	return cluster_topology(clusters_find(clusters, pool));
+}
+
+const char *clusters_error(const struct clusters *clusters, const struct pool *pool)
+{
+	const struct cluster *cluster = clusters_find(clusters, pool);
+
+	return cluster ? follower_error(cluster->follower) : NULL;
+}
+
+bool clusters_is_pending(const struct clusters *clusters, const struct pool *pool)
+{
+	return clusters_has(clusters, pool) && !clusters_topology(clusters, pool) &&
+	       !clusters_error(clusters, pool);
+}
+
+GHashTable *clusters_topologies(const struct clusters *clusters, const struct config *config)
+{
+	GHashTable *topologies = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
+
+	for (guint i = 0; g_hash_table_size(clusters->by_key) && i < config->pools->len; i++) {
+		const struct pool *pool = config->pools->pdata[i];
+		const struct cluster *cluster = clusters_find(clusters, pool);
+
+		if (cluster)
+			g_hash_table_insert(
+				topologies, pool->name,
+				g_memdup2(&(struct known_topology){ cluster_topology(cluster),
+								    cluster->version },
+					  sizeof(struct known_topology)));
+	}
+	return topologies;
 }
 
 /* A topology also changes with details that move no traffic. */
@@ -66,15 +123,16 @@ static void topology_changed(struct topology *topology, void *context)
 
 	log_layout(cluster, topology);
 	cluster->version++;
-	saved_store_topology(cluster->controller->state_dir, cluster->key, topology);
-	changes_restage(cluster->controller);
-	controller_notice(cluster->controller);
+	if (cluster->owner->state_dir)
+		saved_store_topology(cluster->owner->state_dir, cluster->key, topology);
+	cluster->owner->changed(cluster->owner->user);
 }
 
-static bool follow(struct controller *controller, const struct pool *pool, GError **error)
+static bool follow(struct clusters *clusters, const struct pool *pool, GError **error)
 {
 	struct cluster *cluster = g_new(struct cluster, 1);
-	g_autoptr(Topology) saved = saved_topology(controller->state_dir, cluster_key(pool));
+	g_autoptr(Topology) saved =
+		clusters->state_dir ? saved_topology(clusters->state_dir, cluster_key(pool)) : NULL;
 	struct follower_options options = { pool->redis_cluster,
 					    { pool->user, pool->password_file },
 					    saved,
@@ -82,81 +140,80 @@ static bool follow(struct controller *controller, const struct pool *pool, GErro
 					    cluster };
 
 	/* No two followers may give a base ring the same version. */
-	*cluster = (struct cluster){ controller, cluster_key(pool),
+	*cluster = (struct cluster){ clusters, cluster_key(pool),
 				     (uint64_t)g_get_monotonic_time() << 20 };
-	cluster->follower = follower_new(controller->base, &options, error);
+	cluster->follower = follower_new(clusters->base, &options, error);
 	if (!cluster->follower) {
 		g_prefix_error(error, "pool \"%s\": ", pool->name);
 		cluster_free(cluster);
 		return false;
 	}
-	g_hash_table_insert(controller->clusters, GSIZE_TO_POINTER(cluster->key), cluster);
+	g_hash_table_insert(clusters->by_key, GSIZE_TO_POINTER(cluster->key), cluster);
 	return true;
 }
 
 /* The service's cluster if it has `steer: node`, or NULL. */
-static const struct cluster *steered_by_node(const struct controller *controller,
+static const struct cluster *steered_by_node(const struct clusters *clusters,
 					     const struct config *config,
 					     const struct service *service)
 {
-	return service->steer == STEER_NODE
-		       ? clusters_find(controller, config_pool(config, service->pool, NULL))
+	return steer_modes[service->steer].layout == LAYOUT_NODES
+		       ? clusters_find(clusters, config_pool(config, service->pool, NULL))
 		       : NULL;
 }
 
 /* Under `steer: node`, the hostname that nodes announce is the VIP. */
-static void shun_vips(const struct controller *controller, const struct config *config)
+static void choose_node_names(const struct clusters *clusters, const struct config *config)
 {
 	GHashTableIter iterator;
 	const struct cluster *cluster;
 
-	g_hash_table_iter_init(&iterator, controller->clusters);
+	g_hash_table_iter_init(&iterator, clusters->by_key);
 	while (g_hash_table_iter_next(&iterator, NULL, (void **)&cluster))
 		follower_use_hostnames(cluster->follower, true);
 	for (guint i = 0; i < config->services->len; i++)
-		if ((cluster = steered_by_node(controller, config, config->services->pdata[i])))
+		if ((cluster = steered_by_node(clusters, config, config->services->pdata[i])))
 			follower_use_hostnames(cluster->follower, false);
 }
 
-bool clusters_follow(struct controller *controller, const struct config *config, GError **error)
+bool clusters_follow(struct clusters *clusters, const struct config *config, GError **error)
 {
 	for (guint i = 0; i < config->pools->len; i++) {
 		const struct pool *pool = config->pools->pdata[i];
 
-		if (pool->redis_cluster[0] && !clusters_find(controller, pool) &&
-		    !follow(controller, pool, error))
+		if (pool->redis_cluster[0] && !clusters_find(clusters, pool) &&
+		    !follow(clusters, pool, error))
 			return false;
 	}
-	shun_vips(controller, config);
+	choose_node_names(clusters, config);
 	return true;
 }
 
-void clusters_prune(struct controller *controller, const struct config *config)
+void clusters_prune(struct clusters *clusters, const struct config *config)
 {
 	g_autoptr(GHashTable) wanted = g_hash_table_new(NULL, NULL);
 	GHashTableIter iterator;
 	struct cluster *cluster;
 
 	for (guint i = 0; i < config->pools->len; i++)
-		g_hash_table_add(wanted,
-				 (void *)clusters_find(controller, config->pools->pdata[i]));
-	g_hash_table_iter_init(&iterator, controller->clusters);
+		g_hash_table_add(wanted, clusters_find(clusters, config->pools->pdata[i]));
+	g_hash_table_iter_init(&iterator, clusters->by_key);
 	while (g_hash_table_iter_next(&iterator, NULL, (void **)&cluster)) {
 		if (!g_hash_table_contains(wanted, cluster)) {
-			saved_forget_topology(controller->state_dir, cluster->key);
+			saved_forget_topology(clusters->state_dir, cluster->key);
 			g_hash_table_iter_remove(&iterator);
 		}
 	}
-	shun_vips(controller, config);
+	choose_node_names(clusters, config);
 }
 
-void clusters_watch(struct controller *controller)
+void clusters_watch(struct clusters *clusters, const struct config *config)
 {
-	const GPtrArray *pools = controller->intent->config->pools;
+	const GPtrArray *pools = config->pools;
 
 	for (guint i = 0; i < pools->len; i++) {
 		const struct pool *pool = pools->pdata[i];
-		struct cluster *cluster = (struct cluster *)clusters_find(controller, pool);
+		struct cluster *cluster = clusters_find(clusters, pool);
 		const char *trouble = cluster ? follower_error(cluster->follower) : NULL;
 
 		if (!cluster || cluster->logged_lost == (trouble != NULL))
@@ -171,16 +228,16 @@ void clusters_watch(struct controller *controller)
 	}
 }
 
-void clusters_judge(struct controller *controller, const struct config *config)
+void clusters_judge(const struct clusters *clusters, const struct config *config,
+		    struct backends *backends)
 {
 	for (guint i = 0; i < config->pools->len; i++) {
 		const struct pool *pool = config->pools->pdata[i];
-		const struct topology *topology = cluster_topology(clusters_find(controller, pool));
+		const struct topology *topology = cluster_topology(clusters_find(clusters, pool));
 
 		for (uint32_t n = 0; topology && n < topology->node_count; n++) {
 			struct backend_state *backend =
-				backends_find(&controller->backends, pool_key(pool->name),
-					      &topology->nodes[n].at);
+				backends_find(backends, pool->name, &topology->nodes[n].at);
 
 			if (backend)
 				backend->failed = topology->nodes[n].failed;
@@ -232,18 +289,18 @@ static void advise_pool(const struct pool *pool, const struct topology *topology
 							show_node(&topology->nodes[n]).text));
 }
 
-void clusters_advise(const struct controller *controller, const struct config *config,
+void clusters_advise(const struct clusters *clusters, const struct config *config,
 		     GPtrArray *problems)
 {
 	for (guint i = 0; i < config->pools->len; i++) {
 		const struct pool *pool = config->pools->pdata[i];
 
-		advise_pool(pool, cluster_topology(clusters_find(controller, pool)), problems);
+		advise_pool(pool, cluster_topology(clusters_find(clusters, pool)), problems);
 	}
 	for (guint i = 0; i < config->services->len; i++) {
 		const struct service *service = config->services->pdata[i];
 		const struct topology *topology =
-			cluster_topology(steered_by_node(controller, config, service));
+			cluster_topology(steered_by_node(clusters, config, service));
 
 		for (uint32_t n = 0; topology && n < topology->node_count; n++)
 			advise_node(&topology->nodes[n], service, problems);

@@ -3,7 +3,6 @@
 #include <arpa/inet.h>
 
 #include "base/kernel.h"
-#include "dataplane/interfaces.h"
 #include "net/device.h"
 
 static bool is_vip(const struct address *address, const void *snapshot)
@@ -11,29 +10,30 @@ static bool is_vip(const struct address *address, const void *snapshot)
 	return snapshot_has_vip(snapshot, address);
 }
 
-bool nexthop_source(const struct controller *controller, const struct snapshot *snapshot,
+bool nexthop_source(const struct network *network, const struct snapshot *snapshot,
 		    const struct hop *hop, int family, struct address *source)
 {
 	*source = hop->source;
-	return host_source(network_host(controller->network), hop->link, family,
+	return host_source(network_host(network), hop->link, family,
 			   &(struct address_filter){ is_vip, snapshot }, source);
 }
 
 /* The device that frames are handed to. XDP adds a VLAN's tag itself, unless it runs on the VLAN.
  */
-static int device_of(const struct controller *controller, const struct link *link)
+static int device_of(const struct interfaces *interfaces, const struct link *link)
 {
-	return link->parent && interface_slot(controller, link->index) == INTERFACE_SLOTS
+	return link->parent && interface_slot(interfaces, link->index) == INTERFACE_SLOTS
 		       ? link->parent
 		       : link->index;
 }
 
-bool nexthop_fill(const struct controller *controller, const struct snapshot *snapshot,
-		  const struct backend_state *backend, struct backend_slot *slot, struct path *path)
+bool nexthop_fill(const struct snapshot *snapshot, const struct backend_state *backend,
+		  struct backend_slot *slot, struct path *path)
 {
+	const struct interfaces *interfaces = backend->owner->interfaces;
 	const struct hop *hop = backend->hop;
 	const struct link *link = hop && hop->state == HOP_READY
-					  ? network_link(controller->network, hop->link)
+					  ? network_link(interfaces->network, hop->link)
 					  : NULL;
 
 	*slot = (struct backend_slot){ backend->at.address, .port = htons(backend->at.port),
@@ -45,13 +45,13 @@ bool nexthop_fill(const struct controller *controller, const struct snapshot *sn
 	if (!link)
 		return false;
 
-	int device = device_of(controller, link);
+	int device = device_of(interfaces, link);
 
 	*path = (struct path){ .vlan = device == link->index ? 0 : htons(link->vlan),
 			       .ifindex = device,
 			       .mtu = MIN(hop->mtu, UINT16_MAX),
-			       .interface = interface_slot(controller, device) };
-	nexthop_source(controller, snapshot, hop, address_family(&backend->at.address),
+			       .interface = interface_slot(interfaces, device) };
+	nexthop_source(interfaces->network, snapshot, hop, address_family(&backend->at.address),
 		       &path->source);
 	memcpy(path->mac, link->mac, sizeof(path->mac));
 	memcpy(slot->mac, hop->mac, sizeof(slot->mac));
@@ -61,77 +61,75 @@ bool nexthop_fill(const struct controller *controller, const struct snapshot *sn
 }
 
 /* Whether the program sees what arrives on that device, itself or as a bond of listed ones. */
-static bool sees_replies(const struct controller *controller, int device)
+static bool sees_replies(const struct interfaces *interfaces, int device)
 {
-	const struct link *link = network_link(controller->network, device);
+	const struct link *link = network_link(interfaces->network, device);
 
-	for (const struct attached_interface *port = controller->ports;
-	     link && port < controller->ports + INTERFACE_SLOTS; port++) {
-		const struct link *listed =
-			port->ifindex ? network_link(controller->network, port->ifindex) : NULL;
+	EACH_INTERFACE(interface, interfaces) {
+		const struct link *listed = network_link(interfaces->network, interface->ifindex);
 
-		if (listed && (listed->index == device ||
-			       (listed->master == device && !strcmp(link->kind, "bond"))))
+		if (link && listed &&
+		    (listed->index == device ||
+		     (listed->master == device && !strcmp(link->kind, "bond"))))
 			return true;
 	}
 	return false;
 }
 
-static bool redirects_natively(const struct attached_interface *port, int device)
+static bool redirects_natively(const struct attached_interface *interface, int device)
 {
-	return port->ifindex && port->ifindex != device &&
-	       port->attachment.mode == XDP_CHOICE_NATIVE;
+	return interface->ifindex && interface->ifindex != device &&
+	       interface->attachment.mode == XDP_CHOICE_NATIVE;
 }
 
 /* A native program can hand frames only to drivers that take them. Returns an interface that
  * cannot. */
-static const struct attached_interface *cannot_reach(const struct controller *controller,
+static const struct attached_interface *cannot_reach(const struct interfaces *interfaces,
 						     int device)
 {
 	static const char *const kinds[] = { "", "veth", "bond", "tun", NULL };
-	const struct link *link = network_link(controller->network, device);
+	const struct link *link = network_link(interfaces->network, device);
 
 	if (!link || g_strv_contains(kinds, link->kind))
 		return NULL;
-	for (const struct attached_interface *port = controller->ports;
-	     port < controller->ports + INTERFACE_SLOTS; port++)
-		if (redirects_natively(port, device))
-			return port;
+	EACH_INTERFACE(interface, interfaces)
+		if (redirects_natively(interface, device))
+			return interface;
 	return NULL;
 }
 
-static bool has_jumbo_frames(const struct controller *controller, int device)
+static bool has_jumbo_frames(const struct interfaces *interfaces, int device)
 {
-	const struct link *link = network_link(controller->network, device);
+	const struct link *link = network_link(interfaces->network, device);
 
 	return link && link->mtu > ONE_PAGE_MTU;
 }
 
 /* Before Linux 6.3, xdp_do_redirect() drops a frame of several buffers. Returns an interface whose
  * frames for that device it would drop. */
-static const struct attached_interface *loses_jumbo_frames(const struct controller *controller,
+static const struct attached_interface *loses_jumbo_frames(const struct interfaces *interfaces,
 							   int device)
 {
-	if (!has_jumbo_frames(controller, device) || kernel_is_at_least("6.3"))
+	if (!has_jumbo_frames(interfaces, device) || kernel_is_at_least("6.3"))
 		return NULL;
-	for (const struct attached_interface *port = controller->ports;
-	     port < controller->ports + INTERFACE_SLOTS; port++)
-		if (redirects_natively(port, device) && has_jumbo_frames(controller, port->ifindex))
-			return port;
+	EACH_INTERFACE(interface, interfaces)
+		if (redirects_natively(interface, device) &&
+		    has_jumbo_frames(interfaces, interface->ifindex))
+			return interface;
 	return NULL;
 }
 
-static bool check_nexthop(const struct controller *controller,
-			  const struct listener_state *listener,
+static bool check_nexthop(const struct listener_state *listener,
 			  const struct backend_state *backend, int *good_link, GError **error)
 {
+	const struct interfaces *interfaces = backend->owner->interfaces;
 	const struct hop *hop = backend->hop;
 	const struct link *link = hop && hop->state != HOP_LOCAL && hop->state != HOP_NO_ROUTE
-					  ? network_link(controller->network, hop->link)
+					  ? network_link(interfaces->network, hop->link)
 					  : NULL;
 	const char *service = listener->service->name;
 
-	if (link && listener->forward == FORWARD_L2 && !hop->on_link)
+	if (link && forward_modes[listener->forward].needs_link && !hop->on_link)
 		return fail(error,
 			    "service \"%s\": backend %s is behind the router %s, and `l2` needs it "
 			    "on the link; use `forward: ipip` or `nat`",
@@ -140,16 +138,16 @@ static bool check_nexthop(const struct controller *controller,
 	if (!link || link->index == *good_link)
 		return true;
 
-	int device = device_of(controller, link);
-	const struct attached_interface *native = cannot_reach(controller, device);
-	const struct attached_interface *jumbo = loses_jumbo_frames(controller, device);
+	int device = device_of(interfaces, link);
+	const struct attached_interface *native = cannot_reach(interfaces, device);
+	const struct attached_interface *jumbo = loses_jumbo_frames(interfaces, device);
 
 	if (hop->state == HOP_UNSUITABLE)
 		return fail(error,
 			    "service \"%s\": backend %s is behind %s, and XDP can send only over "
 			    "Ethernet; route it another way",
 			    service, show_endpoint(&backend->at).text, link->name);
-	if (listener->forward == FORWARD_NAT && !sees_replies(controller, device))
+	if (forward_modes[listener->forward].translates && !sees_replies(interfaces, device))
 		return fail(error,
 			    "service \"%s\": the replies of backend %s arrive on %s, where `nat` "
 			    "must see them; add %s to `interfaces`",
@@ -171,34 +169,37 @@ static bool check_nexthop(const struct controller *controller,
 	return true;
 }
 
-/* A change answers for its own backends, and not for what the network did to others meanwhile. */
-static bool is_live(const struct controller *controller, const struct snapshot *snapshot,
-		    const struct listener_state *listener)
+bool nexthop_check(const struct listener_state *listener, const struct backend_state *backend,
+		   GError **error)
 {
-	const struct listener_state *old =
-		snapshot_overlap(controller->snapshot, &listener->at, NULL);
-
-	return old && old->base_ring == listener->base_ring && old->forward == listener->forward &&
-	       g_bytes_equal(controller->snapshot->config->settings->text,
-			     snapshot->config->settings->text);
+	return check_nexthop(listener, backend, &(int){ 0 }, error);
 }
 
-bool nexthops_check(const struct controller *controller, const struct snapshot *snapshot,
-		    GError **error)
+/* A change answers for its own backends, and not for what the network did to others meanwhile. */
+static bool is_live(const struct backends *backends, const struct listener_state *listener)
+{
+	const struct listener_state *old = snapshot_overlap(backends->live, &listener->at, NULL);
+
+	return old && old->base_ring == listener->base_ring && old->forward == listener->forward &&
+	       g_bytes_equal(backends->live->config->settings->text,
+			     backends->staged->config->settings->text);
+}
+
+bool nexthops_check(const struct backends *backends, GError **error)
 {
 	g_autoptr(GHashTable) checked = g_hash_table_new(NULL, NULL);
 
-	EACH_LISTENER(listener, snapshot) {
+	EACH_LISTENER(listener, backends->staged) {
+		const struct base_ring *base_ring = listener->base_ring;
 		int good_link = 0;
 
-		if (is_live(controller, snapshot, listener) ||
-		    !g_hash_table_add(checked, GSIZE_TO_POINTER(listener->base_ring->key +
-								listener->forward)))
+		if (is_live(backends, listener) ||
+		    !g_hash_table_add(checked,
+				      GSIZE_TO_POINTER(base_ring->key + listener->forward)))
 			continue;
-		for (uint32_t i = 0; i < listener->base_ring->count; i++)
-			if (!check_nexthop(controller, listener,
-					   controller->backends.by_id[listener->base_ring->ids[i]],
-					   &good_link, error))
+		for (uint32_t i = 0; i < base_ring->count; i++)
+			if (!check_nexthop(listener, backends->by_id[base_ring->ids[i]], &good_link,
+					   error))
 				return false;
 	}
 	return true;

@@ -31,17 +31,15 @@ struct precheck {
 	int64_t deadline;
 };
 
-static enum novelty novelty_of(const struct controller *controller,
+static enum novelty novelty_of(const struct backends *backends,
 			       const struct listener_state *listener)
 {
-	const struct listener_state *past =
-		snapshot_overlap(controller->snapshot, &listener->at, NULL);
+	const struct listener_state *past = snapshot_overlap(backends->live, &listener->at, NULL);
 
 	if (!past || !past->service)
 		return NEW_LISTENER;
 	if (past->forward != listener->forward ||
-	    (listener->forward == FORWARD_GUE &&
-	     past->service->gue_port != listener->service->gue_port))
+	    past->service->gue_port != listener->service->gue_port)
 		return OTHER_FORWARD;
 	return services_select_alike(past->service, listener->service) ? SAME_WAY : NEW_LISTENER;
 }
@@ -75,22 +73,20 @@ static void note_novelty(GHashTable *approaches, struct base_ring *base_ring,
 }
 
 /* A new listener can change which of the others are probed, so it is tried along with them all. */
-static void note_listener(const struct controller *controller, struct approach *approach,
+static void note_listener(const struct backends *backends, struct approach *approach,
 			  struct listener_state *listener)
 {
-	if (approach &&
-	    (approach->has_new_listener || novelty_of(controller, listener) != SAME_WAY))
+	if (approach && (approach->has_new_listener || novelty_of(backends, listener) != SAME_WAY))
 		g_ptr_array_add(approach->listeners, listener);
 }
 
 /* By base ring, for those that the draft reaches in a new way. */
-static GHashTable *find_approaches(const struct controller *controller,
-				   const struct snapshot *draft)
+static GHashTable *find_approaches(const struct backends *backends, const struct snapshot *draft)
 {
 	GHashTable *approaches = g_hash_table_new_full(NULL, NULL, NULL, approach_free);
 
 	EACH_LISTENER(listener, draft) {
-		enum novelty novelty = novelty_of(controller, listener);
+		enum novelty novelty = novelty_of(backends, listener);
 
 		if (novelty != SAME_WAY)
 			note_novelty(approaches, listener->base_ring, listener, novelty);
@@ -98,31 +94,30 @@ static GHashTable *find_approaches(const struct controller *controller,
 			note_novelty(approaches, listener->from, listener, novelty);
 	}
 	EACH_LISTENER(listener, draft) {
-		note_listener(controller, g_hash_table_lookup(approaches, listener->base_ring),
+		note_listener(backends, g_hash_table_lookup(approaches, listener->base_ring),
 			      listener);
-		note_listener(controller, g_hash_table_lookup(approaches, listener->from),
-			      listener);
+		note_listener(backends, g_hash_table_lookup(approaches, listener->from), listener);
 	}
 	return approaches;
 }
 
-static void enter(struct precheck *precheck, struct controller *controller,
+static void enter(struct precheck *precheck, const struct backends *backends,
 		  const struct snapshot *draft, const struct approach *approach,
 		  const struct base_ring *base_ring)
 {
 	const struct probe_plan *plan =
-		probes_plan_for(controller, draft, approach->listeners, base_ring);
+		probes_plan_for(backends, draft, approach->listeners, base_ring);
 
 	if (!plan)
 		return;
 	for (uint32_t i = 0; i < base_ring->count; i++) {
-		struct backend_state *backend = controller->backends.by_id[base_ring->ids[i]];
+		struct backend_state *backend = backends->by_id[base_ring->ids[i]];
 
 		if (!backend->configured || backend->down || probe_plan_equal(backend->plan, plan))
 			continue;
 
 		struct candidate candidate = { backend, approach,
-					       check_start(controller->prober, plan, &backend->at,
+					       check_start(backends->prober, plan, &backend->at,
 							   VERDICT_PENDING, backend) };
 
 		g_array_append_val(precheck->candidates, candidate);
@@ -134,18 +129,19 @@ static void enter(struct precheck *precheck, struct controller *controller,
 	probe_plan_unref(plan);
 }
 
-struct precheck *precheck_start(struct controller *controller, const struct snapshot *draft)
+struct precheck *precheck_start(const struct backends *backends)
 {
+	const struct snapshot *draft = backends->staged;
 	struct precheck *precheck = g_new(struct precheck, 1);
 
-	*precheck = (struct precheck){ find_approaches(controller, draft),
+	*precheck = (struct precheck){ find_approaches(backends, draft),
 				       g_array_new(false, false, sizeof(struct candidate)) };
 	EACH_BASE_RING(base_ring, draft) {
 		const struct approach *approach =
 			g_hash_table_lookup(precheck->approaches, base_ring);
 
 		if (approach)
-			enter(precheck, controller, draft, approach, base_ring);
+			enter(precheck, backends, draft, approach, base_ring);
 	}
 	return precheck;
 }
@@ -179,8 +175,8 @@ static const struct novel_listener *to_blame(const struct candidate *failed)
 			&g_array_index(novel, struct novel_listener, i);
 		const struct listener_state *listener = entry->listener;
 
-		if (listener->slot_zero == path->to.port &&
-		    (path->direct ? listener->forward == FORWARD_NAT
+		if (listener->first_port == path->to.port &&
+		    (path->direct ? forward_modes[listener->forward].translates
 				  : address_equal(&listener->at.address, &path->to.address)))
 			return entry;
 	}
@@ -189,7 +185,6 @@ static const struct novel_listener *to_blame(const struct candidate *failed)
 
 bool precheck_passed(const struct precheck *precheck, GError **error)
 {
-	static const char *const forwards[] = { FORWARD_NAMES };
 	const struct candidate *failed = find_verdict(precheck, VERDICT_DOWN);
 
 	if (!failed)
@@ -203,7 +198,7 @@ bool precheck_passed(const struct precheck *precheck, GError **error)
 				  "for this service, so it would be down for all of pool \"%s\"",
 				  service->pool)
 			: g_strdup_printf("under `forward: %s`, so its connections would break",
-					  forwards[service->forward]);
+					  forward_names[service->forward]);
 
 	return fail(error,
 		    "service \"%s\": backend %s fails its check %s (%s); fix that, or do it anyway "

@@ -3,10 +3,10 @@
  * the new way before the change is made. */
 #pragma once
 
-#include "controller/controller.h"
+#include "backends/backends.h"
 
-/* Of the backends that the draft reaches in a new way. The draft must outlast it. */
-struct precheck *precheck_start(struct controller *controller, const struct snapshot *draft);
+/* Of the backends that the staged snapshot reaches in a new way. That must outlast it. */
+struct precheck *precheck_start(const struct backends *backends);
 
 /* These take NULL. */
 bool precheck_is_over(const struct precheck *precheck);

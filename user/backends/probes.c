@@ -3,7 +3,6 @@
 #include <netinet/in.h>
 
 #include "backends/nexthop.h"
-#include "controller/change/queue.h"
 #include "dataplane/sender.h"
 #include "health/plan.h"
 #include "redis/credentials.h"
@@ -12,23 +11,25 @@
 enum { MOST_PATHS = 16 };
 
 struct probes {
+	struct backends *backends;
 	GHashTable *plans; /* by signature */
+	bool started;	   /* a live snapshot has had its plans */
 };
 
 /* A direct probe comes from NAT's source where it can, to be routed as the traffic is. */
 static bool choose_source(const struct backend_state *backend, const struct probe_path *path,
 			  struct address *source, GError **error)
 {
-	const struct controller *controller = backend->controller;
+	const struct backends *backends = backend->owner;
 	const struct origin *origin = network_origin(backend->hop);
 	const struct address *to = path->direct ? &backend->at.address : &path->to.address;
 
 	if (path->direct && origin->kind == SOURCE_FIXED &&
-	    network_is_local(controller->network, &origin->source)) {
+	    network_is_local(backends->network, &origin->source)) {
 		*source = origin->source;
 		return true;
 	}
-	return nexthop_source(controller, changes_snapshot(controller), backend->hop,
+	return nexthop_source(backends->network, backends_newest(backends), backend->hop,
 			      address_family(to), source) ||
 	       fail(error, "this host has no address from which to probe %s",
 		    show_address(to).text);
@@ -38,17 +39,17 @@ static bool probe_source(void *target, const struct probe_path *path, struct pro
 			 GError **error)
 {
 	const struct backend_state *backend = target;
-	const struct controller *controller = backend->controller;
+	const struct backends *backends = backend->owner;
 	const struct hop *hop = backend->hop;
-	g_autofree char *why = network_explain(controller->network, hop);
+	g_autofree char *why = network_explain(backends->network, hop);
 
 	if (why)
 		return fail(error, "%s", why);
 	source->vrf = hop->vrf;
 	/* The two VRFs differ where a route leads out of its own. */
-	return prober_enter_vrf(controller->prober, hop->vrf, false, error) &&
-	       prober_enter_vrf(controller->prober,
-				host_vrf(network_host(controller->network), hop->link),
+	return prober_enter_vrf(backends->prober, hop->vrf, false, error) &&
+	       prober_enter_vrf(backends->prober,
+				host_vrf(network_host(backends->network), hop->link),
 				hop->state == HOP_LOCAL, error) &&
 	       choose_source(backend, path, &source->address, error);
 }
@@ -57,25 +58,26 @@ static bool probe_send(void *target, const struct probe_path *path, const void *
 		       GError **error)
 {
 	const struct backend_state *backend = target;
-	const struct controller *controller = backend->controller;
+	const struct backends *backends = backend->owner;
 	struct tunnel tunnel = { .forward = path->forward, .port = path->gue_port };
 
 	if (backend->hop->state == HOP_LOCAL)
-		return network_is_local(controller->network, &path->to.address)
-			       ? prober_send(controller->prober, backend->hop->vrf, packet, size,
+		return network_is_local(backends->network, &path->to.address)
+			       ? prober_send(backends->prober, backend->hop->vrf, packet, size,
 					     error)
 			       : fail(error,
 				      "this host is the backend and does not hold %s; add it to lo",
 				      show_address(&path->to.address).text);
-	if (!nexthop_fill(controller, changes_snapshot(controller), backend, &tunnel.backend,
-			  &tunnel.path))
+	if (!nexthop_fill(backends_newest(backends), backend, &tunnel.backend, &tunnel.path))
 		return fail(error, "there is no next hop");
-	return sender_send(controller->sender, &tunnel, packet, size, error);
+	return sender_send(backends->sender, &tunnel, packet, size, error);
 }
 
 static void probe_changed(void *target)
 {
-	controller_notice(((struct backend_state *)target)->controller);
+	const struct backends *backends = ((struct backend_state *)target)->owner;
+
+	backends->changed(backends->user);
 }
 
 static GHashTable *plans_new(void)
@@ -83,22 +85,25 @@ static GHashTable *plans_new(void)
 	return g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)probe_plan_unref);
 }
 
-bool probes_start(struct controller *controller, GError **error)
+struct probes *probes_new(struct event_base *base, struct backends *backends, GError **error)
 {
 	static const struct prober_hooks hooks = { probe_source, probe_send, probe_changed };
-	struct probes *probes = controller->probes = g_new(struct probes, 1);
+	struct probes *probes = g_new(struct probes, 1);
 
-	probes->plans = plans_new();
-	controller->sender = sender_new(controller->dataplane, error);
-	if (controller->sender)
-		controller->prober = prober_new(controller->base, &hooks, error);
-	return controller->prober;
+	*probes = (struct probes){ backends, plans_new() };
+	if ((backends->sender = sender_new(backends->interfaces->dataplane, error)) &&
+	    (backends->prober = prober_new(base, &hooks, error)))
+		return probes;
+	probes_free(probes);
+	return NULL;
 }
 
 void probes_free(struct probes *probes)
 {
 	if (!probes)
 		return;
+	g_clear_pointer(&probes->backends->prober, prober_free);
+	g_clear_pointer(&probes->backends->sender, sender_free);
 	g_hash_table_unref(probes->plans);
 	g_free(probes);
 }
@@ -132,16 +137,16 @@ static void add_path(struct questions *questions, const struct probe_path *path,
 		memcpy(&questions->paths[questions->count++], path, sizeof(*path));
 }
 
-static bool host_has_family(const struct controller *controller, const struct snapshot *snapshot,
+static bool host_has_family(const struct backends *backends, const struct snapshot *snapshot,
 			    int family)
 {
 	struct hop nowhere = { .source = no_source(family) };
 	struct address source;
 
-	return nexthop_source(controller, snapshot, &nowhere, family, &source);
+	return nexthop_source(backends->network, snapshot, &nowhere, family, &source);
 }
 
-static void ask_through(const struct controller *controller, const struct snapshot *snapshot,
+static void ask_through(const struct backends *backends, const struct snapshot *snapshot,
 			GHashTable *asked, const struct listener_state *listener,
 			const struct base_ring *base_ring)
 {
@@ -159,10 +164,10 @@ static void ask_through(const struct controller *controller, const struct snapsh
 		g_hash_table_insert(asked, (void *)base_ring, questions);
 	}
 	memset(&path, 0, sizeof(path)); /* it is hashed, padding and all */
-	path.to.port = listener->slot_zero;
+	path.to.port = listener->first_port;
 	path.protocol = kind == HEALTH_DNS ? listener->at.protocol : IPPROTO_TCP;
-	path.direct = listener->forward == FORWARD_NAT ||
-		      !host_has_family(controller, snapshot, address_family(&listener->at.address));
+	path.direct = forward_modes[listener->forward].translates ||
+		      !host_has_family(backends, snapshot, address_family(&listener->at.address));
 	if (!path.direct) {
 		path.to.address = listener->at.address;
 		path.forward = listener->forward;
@@ -206,7 +211,7 @@ static const struct probe_plan *make_plan(const struct questions *questions)
 	return probe_plan_copy(&plan);
 }
 
-const struct probe_plan *probes_plan_for(const struct controller *controller,
+const struct probe_plan *probes_plan_for(const struct backends *backends,
 					 const struct snapshot *snapshot,
 					 const GPtrArray *listeners,
 					 const struct base_ring *base_ring)
@@ -214,7 +219,7 @@ const struct probe_plan *probes_plan_for(const struct controller *controller,
 	g_autoptr(GHashTable) asked = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 
 	for (guint i = 0; i < listeners->len; i++)
-		ask_through(controller, snapshot, asked, listeners->pdata[i], base_ring);
+		ask_through(backends, snapshot, asked, listeners->pdata[i], base_ring);
 	return g_hash_table_size(asked) ? make_plan(g_hash_table_lookup(asked, base_ring)) : NULL;
 }
 
@@ -265,45 +270,44 @@ static GHashTable *gather_missing(const struct probes *probes, const struct snap
 
 /* A removed backend that came from the kernel has no plan of its own, so it borrows one of its
  * pool's. */
-static void plan_for_removed(struct controller *controller)
+static void plan_for_removed(struct backends *backends)
 {
 	g_autoptr(GHashTable) by_pool = g_hash_table_new(NULL, NULL);
 
-	EACH_BACKEND(backend, &controller->backends)
+	EACH_BACKEND(backend, backends)
 		if (backend->configured && backend->plan)
 			g_hash_table_insert(by_pool, GUINT_TO_POINTER(backend->pool),
 					    (void *)backend->plan);
-	EACH_BACKEND(backend, &controller->backends)
+	EACH_BACKEND(backend, backends)
 		if (!backend->configured && !backend->plan && backend->hop) {
 			backend_set_plan(
 				backend,
 				g_hash_table_lookup(by_pool, GUINT_TO_POINTER(backend->pool)));
-			controller_refresh_soon(controller);
+			backends->changed(backends->user);
 		}
 }
 
-void probes_assign(struct controller *controller, const struct snapshot *snapshot, bool live)
+void probes_assign(struct probes *probes, const struct snapshot *snapshot)
 {
 	g_autoptr(GHashTable) asked = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 	g_autoptr(GHashTable) used = plans_new();
-	struct probes *probes = controller->probes;
+	struct backends *backends = probes->backends;
+	bool live = snapshot == backends->live;
 
 	EACH_LISTENER(listener, snapshot) {
-		ask_through(controller, snapshot, asked, listener, listener->base_ring);
+		ask_through(backends, snapshot, asked, listener, listener->base_ring);
 		if (listener->from)
-			ask_through(controller, snapshot, asked, listener, listener->from);
+			ask_through(backends, snapshot, asked, listener, listener->from);
 	}
 
-	g_autofree uint64_t *signatures =
-		sign_backends(snapshot, asked, controller->backends.limit);
+	g_autofree uint64_t *signatures = sign_backends(snapshot, asked, backends->limit);
 	g_autoptr(GHashTable) missing = gather_missing(probes, snapshot, asked, signatures);
 
 	EACH_BASE_RING(base_ring, snapshot) {
-		if (!live && snapshot_has_base_ring(controller->snapshot, base_ring))
+		if (!live && snapshot_has_base_ring(backends->live, base_ring))
 			continue;
 		for (uint32_t i = 0; i < base_ring->count; i++) {
-			struct backend_state *backend =
-				controller->backends.by_id[base_ring->ids[i]];
+			struct backend_state *backend = backends->by_id[base_ring->ids[i]];
 			void *key = GSIZE_TO_POINTER(signatures[backend->id]);
 			const struct probe_plan *plan = g_hash_table_lookup(used, key);
 
@@ -320,7 +324,8 @@ void probes_assign(struct controller *controller, const struct snapshot *snapsho
 	if (live) {
 		g_hash_table_unref(probes->plans);
 		probes->plans = g_steal_pointer(&used);
-		if (controller->swaps == 1)
-			plan_for_removed(controller);
+		if (!probes->started)
+			plan_for_removed(backends);
+		probes->started = true;
 	}
 }

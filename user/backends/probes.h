@@ -2,18 +2,19 @@
  */
 #pragma once
 
-#include "controller/controller.h"
+#include "backends/backends.h"
 
-bool probes_start(struct controller *controller, GError **error);
+/* Gives `backends` their prober and their sender. */
+struct probes *probes_new(struct event_base *base, struct backends *backends, GError **error);
 void probes_free(struct probes *probes);
 
-/* Gives the snapshot's backends their probe plans. Unless the snapshot is live, backends that the
+/* Gives the snapshot's backends their probe plans. Unless it is the live one, backends that the
  * config in force uses keep the plan that they have. */
-void probes_assign(struct controller *controller, const struct snapshot *snapshot, bool live);
+void probes_assign(struct probes *probes, const struct snapshot *snapshot);
 
 /* A new plan that asks the base ring's backends through these listeners; NULL if they are
  * unchecked. */
-const struct probe_plan *probes_plan_for(const struct controller *controller,
+const struct probe_plan *probes_plan_for(const struct backends *backends,
 					 const struct snapshot *snapshot,
 					 const GPtrArray *listeners,
 					 const struct base_ring *base_ring);

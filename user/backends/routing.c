@@ -1,16 +1,14 @@
 #include "backends/routing.h"
 
-#include "controller/change/queue.h"
-#include "dataplane/interfaces.h"
-
-#define USED_BY(forward) (1U << (forward))
+/* How services reach a backend. */
+enum { USED = 1 << 0, USED_BY_NAT = 1 << 1, USED_ON_LINK = 1 << 2 };
 
 /* What the origins of a snapshot's backends are made from. */
 typedef struct {
-	const struct controller *controller;
+	const struct backends *backends;
 	const struct settings *settings; /* or NULL */
 	GBytes *vrfs;
-	uint8_t *uses; /* by backend: USED_BY() each way of forwarding that reaches it */
+	uint8_t *uses; /* by backend */
 } survey;
 
 static void survey_clear(survey *found)
@@ -20,17 +18,17 @@ static void survey_clear(survey *found)
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(survey, survey_clear)
 
-static GBytes *vrfs_of(const struct controller *controller, const struct settings *settings)
+static GBytes *vrfs_of(const struct backends *backends, const struct settings *settings)
 {
 	g_autoptr(GArray) links = g_array_new(false, false, sizeof(int));
 
 	for (char **name = settings ? settings->interfaces : NULL; name && *name; name++) {
-		const struct link *link = interfaces_link(controller, *name);
+		const struct link *link = interfaces_link(backends->interfaces, *name);
 
 		if (link)
 			g_array_append_val(links, link->index);
 	}
-	return host_vrfs_above(network_host(controller->network), links);
+	return host_vrfs_above(network_host(backends->network), links);
 }
 
 static void note_use(survey *found, const struct base_ring *base_ring, enum forward forward,
@@ -38,16 +36,18 @@ static void note_use(survey *found, const struct base_ring *base_ring, enum forw
 {
 	if (base_ring && g_hash_table_add(seen, GSIZE_TO_POINTER(base_ring->key + forward)))
 		for (uint32_t i = 0; i < base_ring->count; i++)
-			found->uses[base_ring->ids[i]] |= USED_BY(forward);
+			found->uses[base_ring->ids[i]] |=
+				USED | (forward_modes[forward].translates ? USED_BY_NAT : 0) |
+				(forward_modes[forward].needs_link ? USED_ON_LINK : 0);
 }
 
-static survey survey_of(const struct controller *controller, const struct config *config,
+static survey survey_of(const struct backends *backends, const struct config *config,
 			const struct snapshot *snapshot)
 {
 	g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
 	const struct settings *settings = config ? config->settings : NULL;
-	survey found = { controller, settings, vrfs_of(controller, settings),
-			 g_new0(uint8_t, controller->backends.limit) };
+	survey found = { backends, settings, vrfs_of(backends, settings),
+			 g_new0(uint8_t, backends->limit) };
 
 	EACH_LISTENER(listener, snapshot) {
 		note_use(&found, listener->base_ring, listener->forward, seen);
@@ -56,24 +56,24 @@ static survey survey_of(const struct controller *controller, const struct config
 	return found;
 }
 
-static bool is_vip(const struct address *address, const void *controller)
+static bool is_vip(const struct address *address, const void *backends)
 {
-	return snapshot_has_vip(changes_snapshot(controller), address);
+	return snapshot_has_vip(backends_newest(backends), address);
 }
 
 /* A backend that no service uses keeps the source that it had, for the flows that it still has. */
 static struct origin origin_of(const survey *found, const struct backend_state *backend)
 {
-	struct origin origin = { .vrfs = found->vrfs, .vips = { is_vip, found->controller } };
+	struct origin origin = { .vrfs = found->vrfs, .vips = { is_vip, found->backends } };
 	const struct settings *settings = found->settings;
 	uint8_t uses = found->uses[backend->id];
 
 	if (!uses && backend->hop) {
 		origin.kind = network_origin(backend->hop)->kind;
 		origin.source = network_origin(backend->hop)->source;
-	} else if (uses & USED_BY(FORWARD_L2)) {
+	} else if (uses & USED_ON_LINK) {
 		origin.kind = SOURCE_CLIENT;
-	} else if (settings && (!uses || uses & USED_BY(FORWARD_NAT))) {
+	} else if (settings && (!uses || uses & USED_BY_NAT)) {
 		for (uint32_t i = settings->nat_source_count; i--;) {
 			if (address_family(&settings->nat_sources[i]) !=
 			    address_family(&backend->at.address))
@@ -88,7 +88,7 @@ static struct origin origin_of(const survey *found, const struct backend_state *
 /* Returns whether `hop` has become another. */
 static bool hold(const survey *found, const struct backend_state *backend, const struct hop **hop)
 {
-	struct network *network = found->controller->network;
+	struct network *network = found->backends->network;
 	struct origin origin = origin_of(found, backend);
 	const struct hop *old = *hop;
 
@@ -99,33 +99,33 @@ static bool hold(const survey *found, const struct backend_state *backend, const
 	return old;
 }
 
-void routing_adopt(struct controller *controller)
+void routing_adopt(struct backends *backends, const struct config *saved)
 {
-	g_auto(survey) found =
-		survey_of(controller, controller->intent->config, controller->snapshot);
+	g_auto(survey) found = survey_of(backends, saved, backends->live);
 
-	EACH_BACKEND(backend, &controller->backends)
+	EACH_BACKEND(backend, backends)
 		hold(&found, backend, &backend->hop);
 }
 
-void routing_assign(struct controller *controller, const struct snapshot *snapshot, bool live)
+void routing_assign(struct backends *backends, const struct snapshot *snapshot)
 {
-	g_auto(survey) found = survey_of(controller, snapshot->config, snapshot);
+	g_auto(survey) found = survey_of(backends, snapshot->config, snapshot);
+	bool live = snapshot == backends->live;
 	/* While a change is staged, a backend that is not in use may be one of its newcomers. */
-	bool all = live && changes_snapshot(controller) == snapshot, moved = false;
+	bool all = live && !backends->staged, moved = false;
 
-	EACH_BACKEND(backend, &controller->backends)
+	EACH_BACKEND(backend, backends)
 		if (found.uses[backend->id] ? live || !backend->configured : all && backend->hop)
 			moved |= hold(&found, backend, &backend->hop);
 	if (moved && live)
-		controller_refresh_soon(controller);
+		backends->changed(backends->user);
 }
 
-void routing_stage(struct controller *controller, const struct snapshot *draft)
+void routing_stage(struct backends *backends, const struct snapshot *draft)
 {
-	g_auto(survey) found = survey_of(controller, draft->config, draft);
+	g_auto(survey) found = survey_of(backends, draft->config, draft);
 
-	EACH_BACKEND(backend, &controller->backends) {
+	EACH_BACKEND(backend, backends) {
 		struct origin origin = origin_of(&found, backend);
 
 		if (backend->configured && origin_compare(network_origin(backend->hop), &origin))
@@ -133,9 +133,9 @@ void routing_stage(struct controller *controller, const struct snapshot *draft)
 	}
 }
 
-void routing_switch(struct controller *controller)
+void routing_switch(struct backends *backends)
 {
-	EACH_BACKEND(backend, &controller->backends) {
+	EACH_BACKEND(backend, backends) {
 		const struct hop *other = backend->other_hop;
 
 		if (other) {
@@ -145,10 +145,10 @@ void routing_switch(struct controller *controller)
 	}
 }
 
-void routing_unstage(struct controller *controller)
+void routing_unstage(struct backends *backends)
 {
-	EACH_BACKEND(backend, &controller->backends)
-		network_release(controller->network, g_steal_pointer(&backend->other_hop));
+	EACH_BACKEND(backend, backends)
+		network_release(backends->network, g_steal_pointer(&backend->other_hop));
 }
 
 /* Within one table, a multipath route may give each source another next hop, and any will do. */
@@ -168,24 +168,24 @@ static bool routed_alike(struct network *network, const struct backend_state *ba
 	return alike;
 }
 
-bool routing_check_sources(const struct controller *controller, const struct snapshot *snapshot,
+bool routing_check_sources(const struct backends *backends, const struct snapshot *snapshot,
 			   GError **error)
 {
 	const struct settings *settings = snapshot->config->settings;
 
-	if (!network_host(controller->network)->has_source_rules)
+	if (!network_host(backends->network)->has_source_rules)
 		return true;
-	g_auto(survey) found = survey_of(controller, snapshot->config, snapshot);
+	g_auto(survey) found = survey_of(backends, snapshot->config, snapshot);
 
-	EACH_BACKEND(backend, &controller->backends) {
-		if (!(found.uses[backend->id] & USED_BY(FORWARD_NAT)) ||
+	EACH_BACKEND(backend, backends) {
+		if (!(found.uses[backend->id] & USED_BY_NAT) ||
 		    network_origin(backend->hop)->kind != SOURCE_FIXED)
 			continue;
 		for (uint32_t i = 0; i < settings->nat_source_count; i++) {
 			const struct address *source = &settings->nat_sources[i];
 
 			if (address_family(source) == address_family(&backend->at.address) &&
-			    !routed_alike(controller->network, backend, source))
+			    !routed_alike(backends->network, backend, source))
 				return fail(
 					error,
 					"the host's rules route backend %s one way from %s and "

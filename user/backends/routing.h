@@ -2,22 +2,22 @@
  * interfaces, and from the source address that its services use. */
 #pragma once
 
-#include "controller/controller.h"
+#include "backends/backends.h"
 
 /* Starts following the adopted backends' next hops, under the saved config if there is one. */
-void routing_adopt(struct controller *controller);
+void routing_adopt(struct backends *backends, const struct config *saved);
 /* Gives the snapshot's backends their next hops. Unless it is live, those that the config in force
  * uses keep theirs. */
-void routing_assign(struct controller *controller, const struct snapshot *snapshot, bool live);
+void routing_assign(struct backends *backends, const struct snapshot *snapshot);
 
 /* A change can move backends that are in use to other next hops. These are resolved beforehand, as
  * each backend's `other_hop`. */
-void routing_stage(struct controller *controller, const struct snapshot *draft);
+void routing_stage(struct backends *backends, const struct snapshot *draft);
 /* Exchanges the hops in use with the staged ones. A second call undoes that. */
-void routing_switch(struct controller *controller);
+void routing_switch(struct backends *backends);
 /* Lets go of the hops that are not in use. */
-void routing_unstage(struct controller *controller);
+void routing_unstage(struct backends *backends);
 
 /* XDP has one next hop for a backend, so this refuses `nat: sources` that are routed apart. */
-bool routing_check_sources(const struct controller *controller, const struct snapshot *snapshot,
+bool routing_check_sources(const struct backends *backends, const struct snapshot *snapshot,
 			   GError **error);

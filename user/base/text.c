@@ -4,6 +4,8 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "xxh.h"
+
 static const struct unit {
 	const char *name;
 	int64_t milliseconds;
@@ -125,4 +127,9 @@ char *printable(const char *text, gssize length)
 		}
 	}
 	return g_string_free(out, false);
+}
+
+uint64_t name_hash(const char *name)
+{
+	return XXH64(name, strlen(name), 0) | 1;
 }

@@ -21,3 +21,6 @@ struct shown show_bytes(uint64_t bytes);
 
 /* A copy of text (length -1: up to its NUL) with control characters and invalid UTF-8 as \xNN. */
 char *printable(const char *text, gssize length);
+
+/* How the kernel's maps name services and pools. Never 0. */
+uint64_t name_hash(const char *name);

@@ -2,7 +2,8 @@
 #include <unistd.h>
 
 #include "cli/remote.h"
-#include "controller/requests.h"
+#include "control/socket.h"
+#include "controller/detach.h"
 #include "dataplane/instance.h"
 #include "state/saved.h"
 

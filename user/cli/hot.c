@@ -1,6 +1,5 @@
 #include "cli/hot.h"
 
-#include "backends/clusters.h"
 #include "cli/command.h"
 #include "dataplane/counters.h"
 #include "dataplane/store.h"
@@ -25,7 +24,7 @@ struct heat {
 
 static bool samples_requests(const struct service *service)
 {
-	return service->steer == STEER_SLOT || service->steer == STEER_NODE;
+	return steer_modes[service->steer].for_redis;
 }
 
 static void set_owner(struct heat *heat, uint32_t slot, struct endpoint at)
@@ -48,7 +47,7 @@ static bool find_owners(const struct names *names, const struct pool *pool, stru
 	uint64_t hash = name_hash(pool->name);
 
 	for (const struct rule *rule = root->rules; rule < root->rules + root->rule_count; rule++) {
-		if (rule->steer != STEER_SLOT || rule->pool != hash)
+		if (steer_modes[rule->steer].layout != LAYOUT_SLOTS || rule->pool != hash)
 			continue;
 
 		g_autofree uint32_t *owners =

@@ -1,28 +1,13 @@
 #include "cli/remote.h"
-#include "controller/announcer.h"
+#include "compile/snapshot.h"
+#include "report/offline.h"
 
-/* It reads what is forwarding and never asks the controller, which may be restarting or busy. */
-static struct controller *inspect(GError **error)
-{
-	g_autoptr(Controller) controller = controller_new(common.state_dir, false, error);
-
-	if (!controller || !(controller->network = network_new(NULL, NULL, NULL, error)))
-		return NULL;
-	return g_steal_pointer(&controller);
-}
-
-static const char *why_not(const struct controller *controller)
-{
-	if (controller->intent->out)
-		return "this balancer is out; `ringlb in` puts it back";
-	return any_interface_is_up(controller) ? "it has no healthy backend" : "no interface is up";
-}
-
-/* Of one VIP, or with NULL of all. */
+/* Of one VIP, or with NULL of all. It reads what is forwarding and never asks the controller, which
+ * may be restarting or busy. */
 static json_t *judge(const struct address *wanted, GError **error)
 {
-	g_autoptr(Controller) controller = inspect(error);
-	g_autoptr(GArray) vips = controller ? vips_of(controller) : NULL;
+	const char *why_not;
+	g_autoptr(GArray) vips = offline_vips(common.state_dir, &why_not, error);
 	g_autoptr(json_t) list = json_array();
 	bool ready = true;
 
@@ -37,7 +22,7 @@ static json_t *judge(const struct address *wanted, GError **error)
 		json_array_append_new(list, json_pack("{ss sb ss?}", "address",
 						      show_address(&vip->address).text, "ready",
 						      vip->served, "reason",
-						      vip->served ? NULL : why_not(controller)));
+						      vip->served ? NULL : why_not));
 	}
 	if (json_array_size(list))
 		return json_pack("{sb sO}", "ready", ready, "vips", list);

@@ -3,9 +3,9 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "config/config.h"
 #include "control/socket.h"
-#include "controller/flow_gc.h"
-#include "report/status.h"
+#include "report/offline.h"
 
 enum { POLL_MICROSECONDS = 100000, BAR_WIDTH = 24, RESTART_SECONDS = 30 };
 
@@ -206,17 +206,5 @@ json_t *fetch_status(GError **error)
 		return report;
 	}
 
-	g_autoptr(Controller) controller = controller_new(common.state_dir, false, error);
-
-	if (!controller)
-		return NULL;
-	if (!controller->intent->config) {
-		fail(error,
-		     "a program is forwarding, but %s has no saved state; `ringlb run CONFIG` "
-		     "adopts it",
-		     common.state_dir);
-		return NULL;
-	}
-	count_flows(controller);
-	return status_report(controller);
+	return offline_status(common.state_dir, error);
 }

@@ -11,7 +11,7 @@ static bool steered_only_by_slot(const struct config *config, const struct pool 
 
 		if (strcmp(service->pool, pool->name))
 			continue;
-		if (service->steer != STEER_SLOT && service->steer != STEER_KEY)
+		if (steer_modes[service->steer].layout != LAYOUT_SLOTS)
 			return false;
 		used = true;
 	}

@@ -76,7 +76,6 @@ static const char *interface_name(uint32_t index)
 static struct story story_of(const struct trace_event *event, const struct service *service,
 			     int64_t time)
 {
-	static const char *const forwards[] = { FORWARD_NAMES };
 	static const char *const kinds[UINT8_MAX + 1] = {
 		[PACKET_FIRST_FRAGMENT] = "first fragment",
 		[PACKET_LATER_FRAGMENT] = "later fragment",
@@ -92,7 +91,7 @@ static struct story story_of(const struct trace_event *event, const struct servi
 		verdict_of(event),
 		reason && reason < DROP_COUNT ? &drop_names[reason] : NULL,
 		service ? service->name : NULL,
-		service ? forwards[service->forward] : NULL,
+		service ? forward_names[service->forward] : NULL,
 		kinds[packet->kind],
 		show_time(time),
 		.flags = show_flags(packet->tcp_flags),

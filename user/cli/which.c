@@ -52,7 +52,8 @@ static json_t *answer_json(const struct names *names, const struct packet *packe
 		"{so ss? ss? ss sI}", "backend", backend_json(names, service, packet->backend),
 		"service", service ? service->name : NULL, "pool", service ? service->pool : NULL,
 		"reason", explain_choice(packet->choice),
-		rule->steer == STEER_SLOT ? "slot" : "position", (json_int_t)packet->position);
+		steer_modes[rule->steer].layout == LAYOUT_SLOTS ? "slot" : "position",
+		(json_int_t)packet->position);
 
 	if (packet->choice == CHOICE_NEW_OWNER && packet->flow.protocol == IPPROTO_TCP)
 		json_object_set_new(json, "older_connections", backend_json(names, service, old));
@@ -97,7 +98,7 @@ static json_t *answer_for_any_port(const struct names *names, const struct packe
 {
 	const struct rule *rule = &names->dataplane->root->rules[packet->rule];
 	const struct service *service = service_numbered(names, rule->service);
-	enum table_kind kind = rule->forward == FORWARD_NAT ? TABLE_NAT : TABLE_TRACKED;
+	enum table_kind kind = forward_modes[rule->forward].translates ? TABLE_NAT : TABLE_TRACKED;
 	struct flow_table table;
 
 	if (!table_open(names->dataplane, kind, &table, error))
@@ -150,7 +151,7 @@ static int run(char **arguments)
 		return report_error(error);
 
 	const struct rule *rule = &names->dataplane->root->rules[packet.rule];
-	bool any_port = !packet.flow.source_port && rule->steer == STEER_FLOW;
+	bool any_port = !packet.flow.source_port && steer_modes[rule->steer].hashes_ports;
 	g_autoptr(json_t) answer = any_port ? answer_for_any_port(names, &packet, &error)
 					    : answer_json(names, &packet);
 

@@ -1,6 +1,6 @@
 #include "compile/base_ring.h"
 
-enum { SLOT_SHIFT = 18, NODE_POINTS = 64 };
+enum { NODE_POINTS = 64 };
 
 static bool follows_cluster(const struct pool *pool)
 {
@@ -10,25 +10,21 @@ static bool follows_cluster(const struct pool *pool)
 struct base_ring_spec base_ring_spec_of(const struct config *config, const struct service *service,
 					const struct address *vip)
 {
-	struct base_ring_spec order = { config_pool(config, service->pool, NULL),
-					service->require };
+	struct base_ring_spec spec = { config_pool(config, service->pool, NULL), service->require,
+				       steer_modes[service->steer].layout };
 
-	if (service->steer == STEER_SLOT || service->steer == STEER_KEY)
-		order.kind = BASE_RING_SLOTS;
-	else if (service->steer == STEER_NODE)
-		order.kind = BASE_RING_NODES;
-	if (service->forward == FORWARD_NAT && vip)
-		order.family = address_family(vip);
-	return order;
+	if (forward_modes[service->forward].translates && vip)
+		spec.family = address_family(vip);
+	return spec;
 }
 
-uint64_t base_ring_key(const struct base_ring_spec *order)
+uint64_t base_ring_key(const struct base_ring_spec *spec)
 {
-	const uint64_t parts[] = { order->pool->digest, name_hash(order->pool->name), order->kind,
-				   order->family, order->topology_version };
+	const uint64_t parts[] = { spec->pool->digest, name_hash(spec->pool->name), spec->layout,
+				   spec->family, spec->cluster.version };
 	uint64_t key = XXH3_64bits(parts, sizeof(parts));
 
-	for (char **label = order->require; *label; label++)
+	for (char **label = spec->require; *label; label++)
 		key = XXH3_64bits_withSeed(*label, strlen(*label), key);
 	return key;
 }
@@ -59,16 +55,15 @@ static bool is_of_family(const struct address *address, int family)
 	return family == AF_UNSPEC || address_family(address) == family;
 }
 
-static bool enlist(struct base_ring *base_ring, struct backends *backends,
-		   const struct endpoint *at, GError **error)
+static bool add_member(struct base_ring *base_ring, struct numbering *numbering,
+		       const struct endpoint *at, GError **error)
 {
-	const struct backend_state *backend =
-		backends_obtain(backends, base_ring->pool->name, at, error);
+	uint32_t id = numbering_obtain(numbering, base_ring->pool->name, at, error);
 
-	if (backend)
-		base_ring->ids[base_ring->count++] = backend->id;
+	if (id)
+		base_ring->ids[base_ring->count++] = id;
 	base_ring->has_ipv6 |= address_is_ipv6(&at->address);
-	return backend;
+	return id;
 }
 
 static struct ring *ring_of_nobody(const struct base_ring *base_ring, GError **error)
@@ -80,27 +75,27 @@ static struct ring *ring_of_nobody(const struct base_ring *base_ring, GError **e
 	return ring;
 }
 
-static bool place_backends(struct base_ring *base_ring, struct backends *backends,
-			   const struct base_ring_spec *order, GError **error)
+static bool place_backends(struct base_ring *base_ring, struct numbering *numbering,
+			   const struct base_ring_spec *spec, GError **error)
 {
-	struct members *members = members_select(order->pool, order->require);
+	struct members *members = members_select(spec->pool, spec->require);
 
 	base_ring->members = members;
 	base_ring->ids = g_new0(uint32_t, members->count + 1);
 	members->weight = 0;
 	for (uint32_t i = 0; i < members->count; i++) {
-		if (!is_of_family(&members->backends[i]->at.address, order->family))
+		if (!is_of_family(&members->backends[i]->at.address, spec->family))
 			continue;
 		members->ring[base_ring->count] = members->ring[i];
 		members->backends[base_ring->count] = members->backends[i];
 		members->weight += members->ring[i].weight;
-		if (!enlist(base_ring, backends, &members->backends[i]->at, error))
+		if (!add_member(base_ring, numbering, &members->backends[i]->at, error))
 			return false;
 	}
 	members->count = base_ring->count;
 	if (!members->weight)
 		base_ring->ring = ring_of_nobody(base_ring, error);
-	else if (order->kind == BASE_RING_SLOTS)
+	else if (spec->layout == LAYOUT_SLOTS)
 		base_ring->ring = ring_place_slots(members->ring, members->count, error);
 	else
 		base_ring->ring = members_place(members, error);
@@ -115,52 +110,52 @@ static struct ring *place_slots_as(const struct topology *topology, const uint32
 	for (uint32_t slot = 0; ring && slot < SLOT_COUNT; slot++) {
 		uint32_t node = topology->owners[slot];
 
-		ring_append(ring, slot << SLOT_SHIFT,
+		ring_append(ring, slot << RING_SLOT_SHIFT,
 			    node == NO_OWNER ? nobody : MIN(indexes[node], nobody));
 	}
 	return ring;
 }
 
-static bool place_nodes(struct base_ring *base_ring, struct backends *backends,
-			const struct base_ring_spec *order, GError **error)
+static bool place_nodes(struct base_ring *base_ring, struct numbering *numbering,
+			const struct base_ring_spec *spec, GError **error)
 {
-	uint32_t count = order->topology ? order->topology->node_count : 0;
+	uint32_t count = spec->cluster.topology ? spec->cluster.topology->node_count : 0;
 	g_autofree struct ring_member *members = g_new(struct ring_member, count);
 	g_autofree uint32_t *indexes = g_new(uint32_t, count);
 
-	base_ring->fixed = order->kind == BASE_RING_SLOTS;
+	base_ring->fixed = spec->layout == LAYOUT_SLOTS;
 	base_ring->ids = g_new0(uint32_t, count + 1);
 	for (uint32_t i = 0; i < count; i++) {
-		const struct redis_node *node = &order->topology->nodes[i];
+		const struct redis_node *node = &spec->cluster.topology->nodes[i];
 
-		indexes[i] =
-			node_has_address(node) && is_of_family(&node->at.address, order->family)
-				? base_ring->count
-				: UINT32_MAX;
+		indexes[i] = node_has_address(node) && is_of_family(&node->at.address, spec->family)
+				     ? base_ring->count
+				     : UINT32_MAX;
 		members[base_ring->count] = (struct ring_member){ node->id, 1 };
-		if (indexes[i] != UINT32_MAX && !enlist(base_ring, backends, &node->at, error))
+		if (indexes[i] != UINT32_MAX && !add_member(base_ring, numbering, &node->at, error))
 			return false;
 	}
 	if (!base_ring->count)
 		base_ring->ring = ring_of_nobody(base_ring, error);
 	else if (base_ring->fixed)
-		base_ring->ring = place_slots_as(order->topology, indexes, base_ring->count, error);
+		base_ring->ring =
+			place_slots_as(spec->cluster.topology, indexes, base_ring->count, error);
 	else
 		base_ring->ring =
 			ring_place(RING_BALANCED, NODE_POINTS, members, base_ring->count, error);
 	return base_ring->ring;
 }
 
-struct base_ring *base_ring_new(struct backends *backends, const struct base_ring_spec *order,
+struct base_ring *base_ring_new(struct numbering *numbering, const struct base_ring_spec *spec,
 				GError **error)
 {
 	struct base_ring *base_ring = g_rc_box_new0(struct base_ring);
 
-	base_ring->key = base_ring_key(order);
-	base_ring->pool = pool_ref(order->pool);
-	base_ring->kind = order->kind;
-	if (follows_cluster(order->pool) ? place_nodes(base_ring, backends, order, error)
-					 : place_backends(base_ring, backends, order, error))
+	base_ring->key = base_ring_key(spec);
+	base_ring->pool = pool_ref(spec->pool);
+	base_ring->layout = spec->layout;
+	if (follows_cluster(spec->pool) ? place_nodes(base_ring, numbering, spec, error)
+					: place_backends(base_ring, numbering, spec, error))
 		return base_ring;
 	base_ring_unref(base_ring);
 	return NULL;
@@ -196,13 +191,14 @@ const struct service *service_before(const struct config *earlier, const struct 
 	for (guint i = 0; !before && i < earlier->services->len; i++)
 		if (listen_alike(earlier->services->pdata[i], service))
 			before = earlier->services->pdata[i];
-	if (!before || (before->forward == FORWARD_NAT) != (service->forward == FORWARD_NAT))
+	if (!before ||
+	    forward_modes[before->forward].translates != forward_modes[service->forward].translates)
 		return NULL;
 
 	struct base_ring_spec old = base_ring_spec_of(earlier, before, NULL),
 			      new = base_ring_spec_of(config, service, NULL);
 
-	return old.kind == new.kind && !follows_cluster(old.pool) && !follows_cluster(new.pool)
+	return old.layout == new.layout && !follows_cluster(old.pool) && !follows_cluster(new.pool)
 		       ? before
 		       : NULL;
 }

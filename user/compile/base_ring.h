@@ -1,30 +1,30 @@
 /* A base ring is the ring that a config gives a service, before health, drains and migration. It is
- * placed once and shared for as long as any config has it. */
+ * placed once, and shared for as long as any config has it. */
 #pragma once
 
-#include "backends/backends.h"
+#include "compile/backend_list.h"
 #include "config/members.h"
 #include "redis/topology.h"
 
-enum base_ring_kind {
-	BASE_RING_RING,
-	BASE_RING_SLOTS,
-	BASE_RING_NODES, /* a cluster's nodes, as a ring of equals */
+/* The layout of a pool's Redis Cluster. */
+struct known_topology {
+	struct topology *topology; /* NULL until a node has answered */
+	uint64_t version;	   /* changes with it */
 };
 
+/* All that decides a base ring. */
 struct base_ring_spec {
 	struct pool *pool;
 	char **require;
-	enum base_ring_kind kind;
-	int family;		   /* of the backends that it may have, or AF_UNSPEC */
-	struct topology *topology; /* of a cluster pool, if it is known */
-	uint64_t topology_version;
+	enum ring_layout layout;
+	int family; /* of the backends that it may have, or AF_UNSPEC */
+	struct known_topology cluster;
 };
 
 struct base_ring {
 	uint64_t key;
 	struct pool *pool;
-	enum base_ring_kind kind;
+	enum ring_layout layout;
 	bool fixed; /* the cluster decides who owns a slot, whatever we think of their health */
 	bool has_ipv6;
 	uint32_t count;
@@ -36,8 +36,8 @@ struct base_ring {
 
 struct base_ring_spec base_ring_spec_of(const struct config *config, const struct service *service,
 					const struct address *vip);
-uint64_t base_ring_key(const struct base_ring_spec *order);
-struct base_ring *base_ring_new(struct backends *backends, const struct base_ring_spec *order,
+uint64_t base_ring_key(const struct base_ring_spec *spec);
+struct base_ring *base_ring_new(struct numbering *numbering, const struct base_ring_spec *spec,
 				GError **error);
 struct base_ring *base_ring_ref(struct base_ring *base_ring);
 void base_ring_unref(struct base_ring *base_ring);

@@ -2,18 +2,17 @@
 
 #include <netinet/in.h>
 
-#include "backends/clusters.h"
+#include "base/ticks.h"
 
 struct compiler {
-	struct controller *controller;
-	const struct intent *intent;
-	enum compile_depth depth;
-	const struct snapshot *old, *draft;
+	const struct compile_input *input;
 	struct snapshot *new;
-	GHashTable *views;	    /* by the base rings' keys: struct view */
-	GHashTable *migrations;	    /* by pool */
-	GArray *nodes;		    /* listeners that are yet to be added */
-	uint8_t *effective_weights; /* by backend */
+	struct numbering *numbering;  /* of the new snapshot's backends */
+	struct conditions conditions; /* with those backends */
+	GHashTable *views;	      /* by the base rings' keys: struct view */
+	GHashTable *migrations;	      /* by pool */
+	GArray *nodes;		      /* listeners that are yet to be added */
+	uint8_t *effective_weights;   /* by backend, with 0 for a drained one */
 	bool *drained;
 	struct transition_step step;
 	GError **error;
@@ -33,25 +32,24 @@ static void *key_of(const void *data, size_t size)
 static struct base_ring *base_ring_for(struct compiler *compiler, const struct config *config,
 				       const struct service *service, const struct address *vip)
 {
-	struct base_ring_spec order = base_ring_spec_of(config, service, vip);
-	const struct cluster *cluster = clusters_find(compiler->controller, order.pool);
+	struct base_ring_spec spec = base_ring_spec_of(config, service, vip);
+	GHashTable *topologies = compiler->input->topologies;
+	const struct known_topology *cluster =
+		topologies ? g_hash_table_lookup(topologies, spec.pool->name) : NULL;
 
-	if (cluster) {
-		order.topology = cluster_topology(cluster);
-		order.topology_version = cluster->version;
-	}
+	if (cluster)
+		spec.cluster = *cluster;
 
-	void *key = GSIZE_TO_POINTER(base_ring_key(&order));
+	void *key = GSIZE_TO_POINTER(base_ring_key(&spec));
 	struct base_ring *base_ring = g_hash_table_lookup(compiler->new->base_rings, key);
 
 	if (base_ring)
 		return base_ring;
-	base_ring = g_hash_table_lookup(compiler->old->base_rings, key);
-	if (!base_ring && compiler->draft)
-		base_ring = g_hash_table_lookup(compiler->draft->base_rings, key);
-	base_ring =
-		base_ring ? base_ring_ref(base_ring)
-			  : base_ring_new(&compiler->controller->backends, &order, compiler->error);
+	base_ring = g_hash_table_lookup(compiler->input->previous->base_rings, key);
+	if (!base_ring && compiler->input->draft)
+		base_ring = g_hash_table_lookup(compiler->input->draft->base_rings, key);
+	base_ring = base_ring ? base_ring_ref(base_ring)
+			      : base_ring_new(compiler->numbering, &spec, compiler->error);
 	if (base_ring) {
 		g_hash_table_insert(compiler->new->base_rings, key, base_ring);
 		g_ptr_array_add(compiler->new->base_ring_list, base_ring);
@@ -62,7 +60,7 @@ static struct base_ring *base_ring_for(struct compiler *compiler, const struct c
 /* Sets `base ring` and `from`. */
 static bool find_base_rings(struct compiler *compiler, struct listener_state *listener)
 {
-	const struct config *config = compiler->intent->config;
+	const struct config *config = compiler->input->intent->config;
 	const struct migration *migration =
 		g_hash_table_lookup(compiler->migrations, listener->service->pool);
 	const struct service *before =
@@ -104,7 +102,7 @@ static bool any_present(const struct ring *ring, const uint8_t *effective_weight
 /* If every backend is down, all are used but the drained ones. */
 static struct ring *fail_over(struct compiler *compiler, const struct ring *ring)
 {
-	uint32_t limit = compiler->controller->backends.limit;
+	uint32_t limit = compiler->new->backends->len;
 
 	if (any_present(ring, compiler->effective_weights))
 		return ring_fail_over(ring, compiler->effective_weights, compiler->error);
@@ -122,13 +120,13 @@ static struct ring *fail_over(struct compiler *compiler, const struct ring *ring
 static struct ring *without_false_moves(const struct compiler *compiler, const struct ring *from,
 					const struct ring *to)
 {
-	struct backend_state **backends = compiler->controller->backends.by_id;
+	const GArray *backends = compiler->new->backends;
 	struct ring *ring = ring_new((size_t)from->count + to->count, compiler->error);
 
 	for (struct overlay o = { from, to }; ring && overlay_next(&o);)
 		ring_append(ring, o.start,
-			    o.owner_b && endpoint_same(&backends[o.owner_a]->at,
-						       &backends[o.owner_b]->at)
+			    o.owner_b && endpoint_same(&backend_list_at(backends, o.owner_a)->at,
+						       &backend_list_at(backends, o.owner_b)->at)
 				    ? o.owner_b
 				    : o.owner_a);
 	return ring;
@@ -154,8 +152,7 @@ static struct packed_ring *make_packed_ring(struct compiler *compiler,
 	}
 	if (!ring)
 		return NULL;
-	return (base_ring->kind == BASE_RING_SLOTS ? packed_ring_of_slots : packed_ring_new)(
-		compiler->controller->store,
+	return (base_ring->layout == LAYOUT_SLOTS ? packed_ring_of_slots : packed_ring_new)(
 		base_ring->fixed ? g_steal_pointer(&ring) : fail_over(compiler, ring), error);
 }
 
@@ -164,8 +161,8 @@ static struct packed_ring *known_packed_ring(struct compiler *compiler, void *ke
 {
 	struct packed_ring *packed = g_hash_table_lookup(compiler->new->packed_rings, key);
 
-	if (!packed &&
-	    (packed = packed_ring_ref(g_hash_table_lookup(compiler->old->packed_rings, key))))
+	if (!packed && (packed = packed_ring_ref(
+				g_hash_table_lookup(compiler->input->previous->packed_rings, key))))
 		g_hash_table_insert(compiler->new->packed_rings, key, packed);
 	return packed;
 }
@@ -230,7 +227,7 @@ static struct ring_transition *transition_after(struct compiler *compiler,
 
 	if (transition)
 		return transition;
-	transition = transition_advance(old, step, compiler->error);
+	transition = transition_advance(old, step, &compiler->conditions, compiler->error);
 	if (!transition)
 		return NULL;
 	if (old && !transition->arc_states && !transition->other) {
@@ -255,7 +252,8 @@ static bool add_part(struct compiler *compiler, struct listener_state listener, 
 		     uint32_t last, const struct listener_state *past)
 {
 	GArray *listeners = compiler->new->listeners;
-	bool continues = past && past->forward != FORWARD_NAT && listener.forward != FORWARD_NAT &&
+	bool continues = past && !forward_modes[past->forward].translates &&
+			 !forward_modes[listener.forward].translates &&
 			 past->steer == listener.steer;
 
 	listener.transition = transition_after(compiler, continues ? past->transition : NULL);
@@ -277,14 +275,15 @@ static bool add_part(struct compiler *compiler, struct listener_state listener, 
 	return true;
 }
 
-/* Connections know nothing of services' names, so a past belongs to ports. */
+/* Ring history is keyed by VIP and port, so renaming a service keeps its connections. A range whose
+ * ports had different rings is added in parts. */
 static bool add_listener(struct compiler *compiler, struct listener_state listener)
 {
 	uint32_t next = listener.at.first;
 	const struct listener_state *past = NULL;
 
-	while (compiler->depth == COMPILE_LIVE &&
-	       (past = snapshot_overlap(compiler->old, &listener.at, past))) {
+	while (compiler->input->depth == COMPILE_LIVE &&
+	       (past = snapshot_overlap(compiler->input->previous, &listener.at, past))) {
 		uint32_t first = MAX(past->at.first, next),
 			 last = MIN(past->at.last, listener.at.last);
 
@@ -300,8 +299,9 @@ static bool add_listener(struct compiler *compiler, struct listener_state listen
 static bool bind_listener(struct compiler *compiler, struct listener_state listener)
 {
 	const struct view *view = view_of(compiler, listener.base_ring, listener.from);
-	bool stages = listener.from && listener.forward == FORWARD_GUE &&
-		      listener.at.protocol == IPPROTO_TCP;
+	bool names_other = forward_modes[listener.forward].has_second_hop &&
+			   listener.at.protocol == IPPROTO_TCP;
+	bool stages = listener.from && names_other;
 	const struct view *target =
 		view && stages ? view_of(compiler, listener.base_ring, NULL) : NULL;
 
@@ -310,22 +310,22 @@ static bool bind_listener(struct compiler *compiler, struct listener_state liste
 	listener.all_down = view->all_down;
 	compiler->step.packed = view->packed;
 	compiler->step.staged = target ? target->packed : NULL;
-	compiler->step.names_other =
-		listener.forward == FORWARD_GUE && listener.at.protocol == IPPROTO_TCP;
-	compiler->step.timeout = listener.forward == FORWARD_NAT
+	compiler->step.names_other = names_other;
+	compiler->step.timeout = forward_modes[listener.forward].translates
 					 ? 0
 					 : ticks_from_milliseconds(service_flow_timeout(
 						   listener.service, listener.at.protocol));
 	return add_listener(compiler, listener);
 }
 
-static bool bind_node(struct compiler *compiler, struct listener_state listener,
-		      const struct backend_state *node, GHashTable *taken)
+static bool bind_node(struct compiler *compiler, struct listener_state listener, uint32_t id,
+		      GHashTable *taken)
 {
+	const struct backend_entry *node = backend_list_at(compiler->new->backends, id);
 	struct endpoint port = { listener.at.address, node->at.port };
 	struct listener_state *other =
 		snapshot_find(compiler->new, &port.address, IPPROTO_TCP, port.port);
-	void *key = key_of((const uint32_t[]){ node->id }, sizeof(uint32_t));
+	void *key = key_of(&id, sizeof(id));
 	struct packed_ring *packed = known_packed_ring(compiler, key);
 
 	if (!g_hash_table_add(taken, g_memdup2(&port, sizeof(port))) ||
@@ -339,12 +339,10 @@ static bool bind_node(struct compiler *compiler, struct listener_state listener,
 						show_endpoint(&port).text));
 		return true;
 	}
-	if (!packed && !(packed = keep_packed_ring(compiler, key,
-						   packed_ring_of_one(compiler->controller->store,
-								      node->id, compiler->error))))
+	if (!packed &&
+	    !(packed = keep_packed_ring(compiler, key, packed_ring_of_one(id, compiler->error))))
 		return false;
-	compiler->step =
-		(struct transition_step){ compiler->step.store, compiler->step.backends, packed };
+	compiler->step = (struct transition_step){ packed };
 	listener.transition = transition_after(compiler, NULL);
 	listener.at.first = listener.at.last = port.port;
 	listener.to_one_node = !other;
@@ -365,16 +363,13 @@ static bool bind_nodes(struct compiler *compiler)
 	g_autoptr(GArray) entrances = g_array_new(false, false, sizeof(struct listener_state));
 
 	EACH_LISTENER(listener, compiler->new)
-		if (listener->steer == STEER_NODE)
+		if (steer_modes[listener->steer].layout == LAYOUT_NODES)
 			g_array_append_vals(entrances, listener, 1);
 	for (guint i = 0; i < entrances->len; i++) {
 		struct listener_state listener = g_array_index(entrances, struct listener_state, i);
 
 		for (uint32_t n = 0; n < listener.base_ring->count; n++)
-			if (!bind_node(compiler, listener,
-				       compiler->controller->backends
-					       .by_id[listener.base_ring->ids[n]],
-				       taken))
+			if (!bind_node(compiler, listener, listener.base_ring->ids[n], taken))
 				return false;
 	}
 	if (nodes->len) {
@@ -384,30 +379,26 @@ static bool bind_nodes(struct compiler *compiler)
 	return true;
 }
 
-static void snapshot_health(struct compiler *compiler)
+static void weigh_backends(struct compiler *compiler)
 {
-	const struct backends *backends = &compiler->controller->backends;
+	const GArray *backends = compiler->new->backends, *drains = compiler->input->intent->drains;
 
-	compiler->effective_weights = g_new0(uint8_t, backends->limit);
-	compiler->drained = g_new0(bool, backends->limit);
-	EACH_BACKEND(backend, backends)
-		compiler->effective_weights[backend->id] = backend_effective_weight(backend);
-	for (guint i = 0; i < compiler->intent->drains->len; i++) {
-		const struct drain *drain =
-			&g_array_index(compiler->intent->drains, struct drain, i);
-		const struct backend_state *backend =
-			backends_find(backends, pool_key(drain->pool), &drain->at);
+	compiler->effective_weights = g_new(uint8_t, backends->len);
+	compiler->drained = g_new0(bool, backends->len);
+	for (uint32_t id = 0; id < backends->len; id++)
+		compiler->effective_weights[id] = backend_list_at(backends, id)->effective_weight;
+	for (guint i = 0; i < drains->len; i++) {
+		const struct drain *drain = &g_array_index(drains, struct drain, i);
+		uint32_t id = numbering_find(compiler->numbering, drain->pool, &drain->at);
 
-		if (backend) {
-			compiler->effective_weights[backend->id] = 0;
-			compiler->drained[backend->id] = true;
-		}
+		compiler->effective_weights[id] = 0;
+		compiler->drained[id] = id != NO_BACKEND;
 	}
 }
 
 static bool run_compiler(struct compiler *compiler)
 {
-	const struct config *config = compiler->intent->config;
+	const struct config *config = compiler->input->intent->config;
 	g_autoptr(GArray) listeners = g_array_new(false, false, sizeof(struct listener_state));
 
 	for (guint i = 0; i < config->services->len; i++) {
@@ -416,7 +407,7 @@ static bool run_compiler(struct compiler *compiler)
 		for (uint32_t l = 0; l < service->listener_count; l++) {
 			struct listener_state listener = { service->listeners[l], service->forward,
 							   service->steer, .service = service,
-							   .slot_zero =
+							   .first_port =
 								   service->listeners[l].first };
 
 			if (!find_base_rings(compiler, &listener))
@@ -424,12 +415,12 @@ static bool run_compiler(struct compiler *compiler)
 			g_array_append_val(listeners, listener);
 		}
 	}
-	if (compiler->depth == COMPILE_BASE_RINGS) {
+	if (compiler->input->depth == COMPILE_DRAFT) {
 		g_array_append_vals(compiler->new->listeners, listeners->data, listeners->len);
 		snapshot_sort(compiler->new);
 		return true;
 	}
-	snapshot_health(compiler);
+	weigh_backends(compiler);
 	for (guint i = 0; i < listeners->len; i++)
 		if (!bind_listener(compiler, g_array_index(listeners, struct listener_state, i)))
 			return false;
@@ -437,39 +428,17 @@ static bool run_compiler(struct compiler *compiler)
 	return bind_nodes(compiler);
 }
 
-/* A SYN that went to an old owner unremembered, just as its arc settles, would be stranded. So the
- * program is told to drop such SYNs before we look whether there have been any. */
-static uint32_t begin_settling(struct controller *controller, uint32_t now)
+struct snapshot *compile(const struct compile_input *input, GError **error)
 {
-	struct shared *shared = controller->dataplane->shared;
-
-	if (snapshot_is_due(controller->snapshot, &controller->backends, now,
-			    quiet_since(controller)))
-		__atomic_store_n(&shared->settling_until, now + TICKS(30), __ATOMIC_SEQ_CST);
-	return quiet_since(controller);
-}
-
-struct snapshot *compile(struct controller *controller, const struct intent *intent,
-			 enum compile_depth depth, const struct snapshot *draft, GError **error)
-{
-	g_autoptr(Snapshot) snapshot = snapshot_new();
+	const struct intent *intent = input->intent;
+	g_autoptr(Snapshot) snapshot = snapshot_new(input->conditions.backends);
+	g_auto(Numbering) numbers = { snapshot->backends };
 	g_autoptr(GHashTable) views = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 	g_autoptr(GHashTable) migrations = g_hash_table_new(g_str_hash, g_str_equal);
-	struct compiler compiler = {
-		controller,
-		intent,
-		depth,
-		controller->snapshot,
-		draft,
-		snapshot,
-		views,
-		migrations,
-		.step = { controller->store, &controller->backends, .now = tick_now() },
-		.error = error,
-	};
+	struct compiler compiler = { input, snapshot,	&numbers,      input->conditions,
+				     views, migrations, .error = error };
 
-	if (depth == COMPILE_LIVE)
-		compiler.step.quiet_since = begin_settling(controller, compiler.step.now);
+	compiler.conditions.backends = snapshot->backends;
 	snapshot->config = config_ref(intent->config);
 	for (guint i = 0; i < intent->migrations->len; i++)
 		g_hash_table_insert(migrations, intent_migration_at(intent, i)->pool,

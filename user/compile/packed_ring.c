@@ -3,15 +3,9 @@
 #include "ring/pack.h"
 #include "slot.h"
 
-enum { SLOT_SHIFT = 18 };
-
-static struct blob *add_words(struct store *store, void *memory, const uint32_t *words,
-			      size_t count)
+static struct blob blob_of(void *memory, const uint32_t *words, uint32_t size)
 {
-	g_autoptr(GBytes) bytes =
-		g_bytes_new_with_free_func(words, count * sizeof(*words), g_free, memory);
-
-	return store_add(store, bytes);
+	return (struct blob){ XXH3_128bits(words, size * sizeof(*words)), words, size, memory };
 }
 
 /* Renumbers the owners from 0, in the order in which they appear. Rings that differ only in their
@@ -38,7 +32,7 @@ static GArray *number_owners(struct ring *ring)
 	return owners;
 }
 
-struct packed_ring *packed_ring_new(struct store *store, struct ring *ring, GError **error)
+struct packed_ring *packed_ring_new(struct ring *ring, GError **error)
 {
 	if (!ring)
 		return NULL;
@@ -59,12 +53,12 @@ struct packed_ring *packed_ring_new(struct store *store, struct ring *ring, GErr
 
 	packed->ring = ring;
 	packed->bits = array->bits;
-	packed->points = add_words(store, array, array->words, array->size);
-	packed->owners = add_words(store, owners, owners, count);
+	packed->points = blob_of(array, array->words, array->size);
+	packed->owners = blob_of(owners, owners, count);
 	return packed;
 }
 
-struct packed_ring *packed_ring_of_slots(struct store *store, struct ring *ring, GError **error)
+struct packed_ring *packed_ring_of_slots(struct ring *ring, GError **error)
 {
 	g_autofree struct ring *given = ring;
 	struct ring *exact = ring ? ring_new(MIN(ring->count, SLOT_COUNT), error) : NULL;
@@ -76,61 +70,23 @@ struct packed_ring *packed_ring_of_slots(struct store *store, struct ring *ring,
 	uint32_t *owners = g_new(uint32_t, SLOT_COUNT);
 
 	for (uint32_t slot = 0, arc = 0; slot < SLOT_COUNT; slot++) {
-		while (ring_arc_end(given, arc) <= slot << SLOT_SHIFT)
+		while (ring_arc_end(given, arc) <= slot << RING_SLOT_SHIFT)
 			arc++;
 		owners[slot] = given->arcs[arc].owner;
-		ring_append(exact, slot << SLOT_SHIFT, owners[slot]);
+		ring_append(exact, slot << RING_SLOT_SHIFT, owners[slot]);
 	}
 	packed->ring = exact;
-	packed->owners = add_words(store, owners, owners, SLOT_COUNT);
+	packed->owners = blob_of(owners, owners, SLOT_COUNT);
 	return packed;
 }
 
-struct packed_ring *packed_ring_of_one(struct store *store, uint32_t owner, GError **error)
+struct packed_ring *packed_ring_of_one(uint32_t owner, GError **error)
 {
 	struct ring *ring = ring_new(1, error);
 
 	if (ring)
 		ring_append(ring, 0, owner);
-	return packed_ring_new(store, ring, error);
-}
-
-static struct ring *slots_in_kernel(const struct dataplane *dataplane, struct place place,
-				    GError **error)
-{
-	g_autofree uint32_t *owners = store_read(dataplane, place, SLOT_COUNT, error);
-	struct ring *ring = owners ? ring_new(SLOT_COUNT, error) : NULL;
-
-	for (uint32_t slot = 0; ring && slot < SLOT_COUNT; slot++)
-		ring_append(ring, slot << SLOT_SHIFT, owners[slot]);
-	return ring;
-}
-
-struct ring *ring_in_kernel(const struct dataplane *dataplane, const struct ring_place *place,
-			    GError **error)
-{
-	uint32_t bits = place->points.bits, count = 0;
-
-	if (!bits)
-		return slots_in_kernel(dataplane, place->owners, error);
-
-	/* The index ends with the position of the last point. */
-	g_autofree uint32_t *last = store_read(
-		dataplane,
-		(struct place){ place->points.offset + (1U << bits), place->points.arena }, 1,
-		error);
-	g_autofree uint32_t *words =
-		last ? store_read(dataplane, place->points, *last + 1, error) : NULL;
-	g_autofree struct ring *ring = words ? ring_unpack(words, bits, error) : NULL;
-
-	if (!ring)
-		return NULL;
-	for (uint32_t i = 0; i < ring->count; i++)
-		count = MAX(count, ring->arcs[i].owner + 1);
-
-	g_autofree uint32_t *owners = store_read(dataplane, place->owners, count, error);
-
-	return owners ? ring_rename(ring, owners, error) : NULL;
+	return packed_ring_new(ring, error);
 }
 
 struct packed_ring *packed_ring_ref(struct packed_ring *packed)
@@ -143,8 +99,8 @@ static void clear_packed_ring(void *pointer)
 	struct packed_ring *packed = pointer;
 
 	g_free(packed->ring);
-	blob_unref(packed->points);
-	blob_unref(packed->owners);
+	g_free(packed->points.memory);
+	g_free(packed->owners.memory);
 	if (packed->shares)
 		g_hash_table_unref(packed->shares);
 }
@@ -155,43 +111,19 @@ void packed_ring_unref(struct packed_ring *packed)
 		g_rc_box_release_full(packed, clear_packed_ring);
 }
 
-void packed_ring_want(struct store *store, const struct packed_ring *packed)
-{
-	if (packed) {
-		store_want(store, packed->points);
-		store_want(store, packed->owners);
-	}
-}
-
-struct ring_place packed_ring_place(const struct packed_ring *packed)
-{
-	if (!packed)
-		return (struct ring_place){ 0 };
-
-	struct ring_place place = { blob_place(packed->points), blob_place(packed->owners) };
-
-	place.points.bits = packed->bits;
-	return place;
-}
-
-bool packed_ring_is_near(const struct packed_ring *packed)
-{
-	return !packed || (blob_is_near(packed->points) && blob_is_near(packed->owners));
-}
-
 const uint32_t *packed_ring_owners(const struct packed_ring *packed, size_t *count)
 {
-	*count = 0;
-	return packed ? blob_words(packed->owners, count) : NULL;
+	*count = packed ? packed->owners.size : 0;
+	return packed ? packed->owners.words : NULL;
 }
 
-bool packed_ring_has_owner_up(const struct packed_ring *packed, const struct backends *backends)
+bool packed_ring_has_owner_up(const struct packed_ring *packed, const GArray *backends)
 {
 	size_t count;
 	const uint32_t *owners = packed_ring_owners(packed, &count);
 
 	for (size_t i = 0; i < count; i++)
-		if (backends->by_id[owners[i]] && !backends->by_id[owners[i]]->down)
+		if (owners[i] && !backend_list_at(backends, owners[i])->down)
 			return true;
 	return false;
 }

@@ -2,17 +2,18 @@
 
 #include <endian.h>
 
-#include "dataplane/draft.h"
-
 static GHashTable *table_of(void (*release)(void *))
 {
 	return g_hash_table_new_full(NULL, NULL, NULL, release);
 }
 
-struct snapshot *snapshot_new(void)
+struct snapshot *snapshot_new(const GArray *backends)
 {
 	struct snapshot *snapshot = g_new0(struct snapshot, 1);
 
+	snapshot->backends = backend_list_new(backends->len);
+	memcpy(snapshot->backends->data, backends->data,
+	       backends->len * sizeof(struct backend_entry));
 	snapshot->listeners = g_array_new(false, false, sizeof(struct listener_state));
 	snapshot->base_rings = table_of((GDestroyNotify)base_ring_unref);
 	snapshot->packed_rings = table_of((GDestroyNotify)packed_ring_unref);
@@ -26,6 +27,7 @@ void snapshot_free(struct snapshot *snapshot)
 {
 	if (!snapshot)
 		return;
+	g_array_unref(snapshot->backends);
 	g_array_unref(snapshot->listeners);
 	g_hash_table_unref(snapshot->base_rings);
 	g_hash_table_unref(snapshot->packed_rings);
@@ -131,113 +133,51 @@ GPtrArray *snapshot_transitions(const struct snapshot *snapshot)
 	return transitions;
 }
 
-bool snapshot_is_due(const struct snapshot *snapshot, const struct backends *backends, uint32_t now,
-		     uint32_t quiet_since)
+bool snapshot_is_due(const struct snapshot *snapshot, const struct conditions *conditions)
 {
 	g_autoptr(GPtrArray) transitions = snapshot_transitions(snapshot);
 
 	for (guint i = 0; i < transitions->len; i++)
-		if (transition_is_due(transitions->pdata[i], backends, now, quiet_since))
+		if (transition_is_due(transitions->pdata[i], conditions))
 			return true;
 	return false;
 }
 
-static void name_all(struct backends *backends, const uint32_t *ids, size_t count)
-{
-	for (size_t i = 0; i < count; i++) {
-		struct backend_state *backend = backends->by_id[ids[i] & ~MOTION_CONSULT];
-
-		if (backend)
-			backend->named_in = backends->gc_pass;
-	}
-}
-
-void snapshot_name_backends(const struct snapshot *snapshot, struct backends *backends)
+void snapshot_each_named(const struct snapshot *snapshot, void (*visit)(uint32_t id, void *user),
+			 void *user)
 {
 	g_autoptr(GPtrArray) transitions = snapshot_transitions(snapshot);
 
 	EACH_BASE_RING(base_ring, snapshot)
-		name_all(backends, base_ring->ids, base_ring->count);
-	for (guint i = 0; i < transitions->len; i++) {
-		const struct ring_transition *transition = transitions->pdata[i];
-		const struct packed_ring *packed_rings[] = { transition->packed, transition->motion,
-							     transition->other };
+		for (uint32_t i = 0; i < base_ring->count; i++)
+			visit(base_ring->ids[i], user);
+	for (guint t = 0; t < transitions->len; t++) {
+		const struct ring_transition *transition = transitions->pdata[t];
+		const struct packed_ring *rings[] = { transition->packed, transition->motion,
+						      transition->other };
 
-		for (size_t s = 0; s < G_N_ELEMENTS(packed_rings); s++) {
-			size_t count;
-			const uint32_t *owners = packed_ring_owners(packed_rings[s], &count);
-
-			name_all(backends, owners, count);
-		}
+		for (size_t r = 0; r < G_N_ELEMENTS(rings); r++)
+			for (uint32_t i = 0; rings[r] && i < rings[r]->owners.size; i++)
+				visit(rings[r]->owners.words[i] & ~MOTION_CONSULT, user);
 
 		/* A migration can hide a previous owner from the ring of others. */
 		for (uint32_t arc = 0; transition->staged && arc < transition->previous->count;
 		     arc++)
-			name_all(backends, &transition->previous->arcs[arc].owner, 1);
+			visit(transition->previous->arcs[arc].owner, user);
 	}
 }
 
-struct adoption {
-	struct snapshot *snapshot;
-	struct store *store;
-	const struct dataplane *dataplane;
-	GError *error;
-};
-
-static struct packed_ring *adopt_packed_ring(struct adoption *adoption,
-					     const struct ring_place *place)
+GArray *snapshot_vips(const struct snapshot *snapshot, bool in_service)
 {
-	void *key = GSIZE_TO_POINTER(XXH3_64bits(place, sizeof(*place)));
-	struct packed_ring *packed = g_hash_table_lookup(adoption->snapshot->packed_rings, key);
+	GArray *vips = g_array_new(false, false, sizeof(struct vip));
+	struct vip *last = NULL;
 
-	if (packed)
-		return packed;
-
-	struct ring *ring = ring_in_kernel(adoption->dataplane, place, &adoption->error);
-
-	packed = (place->points.bits ? packed_ring_new : packed_ring_of_slots)(
-		adoption->store, ring, &adoption->error);
-	if (packed)
-		g_hash_table_insert(adoption->snapshot->packed_rings, key, packed);
-	return packed;
-}
-
-static void adopt_listener(const struct listener *at, uint16_t number, void *user)
-{
-	struct adoption *adoption = user;
-	const struct rule *rule = &adoption->dataplane->root->rules[number];
-	void *key = GSIZE_TO_POINTER(
-		XXH3_64bits_withSeed(rule, offsetof(struct rule, forward), rule->timeout));
-	struct listener_state listener = { *at, rule->forward, rule->steer,
-					   g_hash_table_lookup(adoption->snapshot->transitions,
-							       key) };
-
-	if (!listener.transition && !adoption->error) {
-		struct packed_ring *packed = adopt_packed_ring(adoption, &rule->ring);
-
-		listener.transition =
-			packed ? transition_adopt(adoption->store, adoption->dataplane, packed,
-						  rule, &adoption->error)
-			       : NULL;
-		if (listener.transition)
-			g_hash_table_insert(adoption->snapshot->transitions, key,
-					    listener.transition);
+	EACH_LISTENER(listener, snapshot) {
+		if (!last || !address_equal(&last->address, &listener->at.address)) {
+			g_array_append_vals(vips, &(struct vip){ listener->at.address }, 1);
+			last = &g_array_index(vips, struct vip, vips->len - 1);
+		}
+		last->served |= in_service && !listener->all_down;
 	}
-	g_array_append_val(adoption->snapshot->listeners, listener);
-}
-
-struct snapshot *snapshot_adopt(struct store *store, const struct dataplane *dataplane,
-				GError **error)
-{
-	g_autoptr(Snapshot) snapshot = snapshot_new();
-	struct adoption adoption = { snapshot, store, dataplane };
-
-	if (dataplane->root)
-		root_each_listener(dataplane->root, adopt_listener, &adoption);
-	if (adoption.error) {
-		g_propagate_error(error, adoption.error);
-		return NULL;
-	}
-	snapshot_sort(snapshot);
-	return g_steal_pointer(&snapshot);
+	return vips;
 }

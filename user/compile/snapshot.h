@@ -1,29 +1,29 @@
-/* Snapshot is everything that decides where packets go, at one moment: each listener with its
- * transition. It is built whole for each swap, and borrows what has not changed from the one
- * before. */
+/* A snapshot is everything that decides where packets go, at one moment. It is compiled whole for
+ * each change, shares what has not changed with the one before, and is then handed to a publisher.
+ */
 #pragma once
 
 #include "compile/base_ring.h"
 #include "compile/transition.h"
-#include "state/intent.h"
 
-/* A listener, or the part of its ports that has one past. */
+/* A listener, or a part of its ports if they have had different rings. */
 struct listener_state {
 	struct listener at;
 	enum forward forward;
 	enum steer steer;
 	struct ring_transition *transition;
-	/* These are NULL in snapshot that was read from the kernel. */
+	/* These are NULL in a snapshot that was read from the kernel. */
 	const struct service *service;
 	struct base_ring *base_ring;
 	struct base_ring *from; /* during a migration */
-	uint16_t slot_zero;	/* the port */
+	uint16_t first_port;	/* of the whole listener; under `steer: slot`, that of slot 0 */
 	bool all_down;
-	bool to_one_node;
+	bool to_one_node; /* under `steer: node`, it is one node's own port */
 };
 
 struct snapshot {
 	struct config *config;
+	GArray *backends;				     /* see compile/backend_list.h */
 	GArray *listeners;				     /* by address, protocol and port */
 	GHashTable *base_rings, *packed_rings, *transitions; /* by key; these hold the references */
 	GPtrArray *base_ring_list;
@@ -41,14 +41,11 @@ struct snapshot {
 					   **end_ = next_ + (snapshot)->base_ring_list->len;       \
 	     next_ < end_ && (base_ring = *next_); next_++)
 
-struct snapshot *snapshot_new(void);
+/* With a copy of that list, and no listeners. */
+struct snapshot *snapshot_new(const GArray *backends);
 void snapshot_free(struct snapshot *snapshot);
 typedef struct snapshot Snapshot;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Snapshot, snapshot_free)
-
-/* From the live root. */
-struct snapshot *snapshot_adopt(struct store *store, const struct dataplane *dataplane,
-				GError **error);
 
 void snapshot_sort(struct snapshot *snapshot);
 /* The first that shares a port with the listener, and the next after it; NULL when there is none.
@@ -63,7 +60,16 @@ bool snapshot_has_base_ring(const struct snapshot *snapshot, const struct base_r
 /* Each transition once. A draft has none. */
 GPtrArray *snapshot_transitions(const struct snapshot *snapshot);
 /* Whether any transition has something to settle or release. */
-bool snapshot_is_due(const struct snapshot *snapshot, const struct backends *backends, uint32_t now,
-		     uint32_t quiet_since);
-/* Notes that these backends are still named, so that the gc under way spares them. */
-void snapshot_name_backends(const struct snapshot *snapshot, struct backends *backends);
+bool snapshot_is_due(const struct snapshot *snapshot, const struct conditions *conditions);
+/* Calls back with the number of each backend that any of its rings names, at least once. */
+void snapshot_each_named(const struct snapshot *snapshot, void (*visit)(uint32_t id, void *user),
+			 void *user);
+
+struct vip {
+	struct address address;
+	bool served;
+};
+
+/* An array of struct vip, by address. One is served if the balancer is `in_service`, and a service
+ * on it has a healthy backend. */
+GArray *snapshot_vips(const struct snapshot *snapshot, bool in_service);

@@ -75,22 +75,27 @@ static inline void join(struct joiner *joiner, uint32_t start, uint32_t since, u
 }
 
 uint32_t transition_deadline(const struct ring_transition *transition, uint32_t since,
-			     uint32_t quiet_since)
+			     uint32_t last_untracked)
 {
-	return MAX(since, quiet_since) + transition->timeout;
+	return MAX(since, last_untracked) + transition->timeout;
+}
+
+static bool is_overflowing(const struct conditions *conditions)
+{
+	return conditions->last_untracked + TICKS(2) >= conditions->now;
 }
 
 /* While the table is overflowing no clock runs out, so the arcs of a dead backend do not wait for
  * one. */
-static bool settles(const struct ring_transition *transition, const struct transition_step *step,
+static bool settles(const struct ring_transition *transition, const struct conditions *conditions,
 		    const struct arc_state *arc_state)
 {
-	const struct backend_state *old = step->backends->by_id[arc_state->old_owner];
-
 	if (arc_state->since < FIRST_TICK)
 		return false;
-	return step->now > transition_deadline(transition, arc_state->since, step->quiet_since) ||
-	       (step->quiet_since + TICKS(2) >= step->now && old && backend_is_dead(old));
+	return conditions->now > transition_deadline(transition, arc_state->since,
+						     conditions->last_untracked) ||
+	       (is_overflowing(conditions) &&
+		backend_list_at(conditions->backends, arc_state->old_owner)->dead);
 }
 
 static struct arc_states *arc_states_at_rest(const struct ring *ring, GError **error)
@@ -105,7 +110,7 @@ static struct arc_states *arc_states_at_rest(const struct ring *ring, GError **e
 /* Unremembered flows began under the ring that was live, so where a arc settles, that ring's
  * owners take over. */
 static struct arc_states *settle(const struct ring_transition *transition,
-				 const struct transition_step *step, GError **error)
+				 const struct conditions *conditions, GError **error)
 {
 	const struct ring *ring = transition->packed->ring;
 	const struct arc_states *old = transition->arc_states;
@@ -114,7 +119,7 @@ static struct arc_states *settle(const struct ring_transition *transition,
 	for (uint32_t i = 0, arc = 0; joiner.list && i < old->count; i++) {
 		const struct arc_state *arc_state = &old->at[i];
 
-		if (!settles(transition, step, arc_state)) {
+		if (!settles(transition, conditions, arc_state)) {
 			join(&joiner, arc_state->start, arc_state->since, arc_state->old_owner,
 			     arc_state->holds && (arc_state->since || arc_state->seen ||
 						  !transition->can_release));
@@ -154,7 +159,7 @@ static struct arc_states *follow_ring(const struct arc_states *old, const struct
 }
 
 /* Makes the motion ring, or drops the arcs if the transition is at rest. */
-static bool summarize(struct ring_transition *transition, struct store *store, GError **error)
+static bool summarize(struct ring_transition *transition, GError **error)
 {
 	const struct arc_states *list = transition->arc_states;
 	g_autofree struct ring *motion = list ? ring_new(list->count, error) : NULL;
@@ -185,22 +190,22 @@ static bool summarize(struct ring_transition *transition, struct store *store, G
 		g_clear_pointer(&transition->arc_states, g_free);
 		return true;
 	}
-	transition->motion = packed_ring_new(store, g_steal_pointer(&motion), error);
+	transition->motion = packed_ring_new(g_steal_pointer(&motion), error);
 	return transition->motion;
 }
 
 static bool move_arc_states(struct ring_transition *transition, const struct ring_transition *old,
-			    const struct transition_step *step, GError **error)
+			    const struct conditions *conditions, GError **error)
 {
 	g_autofree struct arc_states *made = NULL;
 	const struct arc_states *past = old->arc_states;
 
 	if (!past)
 		past = made = arc_states_at_rest(old->packed->ring, error);
-	else if (transition_is_due(old, step->backends, step->now, step->quiet_since))
-		past = made = settle(old, step, error);
+	else if (transition_is_due(old, conditions))
+		past = made = settle(old, conditions, error);
 	transition->arc_states = past ? follow_ring(past, transition->packed->ring, error) : NULL;
-	return summarize(transition, step->store, error);
+	return summarize(transition, error);
 }
 
 /* Where the two differ, a's owner; elsewhere none. */
@@ -213,16 +218,16 @@ static struct ring *difference(const struct ring *a, const struct ring *b, GErro
 	return ring;
 }
 
-static bool is_gone(const struct backends *backends, uint32_t id)
+static bool is_gone(const GArray *backends, uint32_t id)
 {
-	const struct backend_state *backend = backends->by_id[id];
+	const struct backend_entry *backend = backend_list_at(backends, id);
 
-	return backend && !backend->configured && backend->down;
+	return !backend->configured && backend->down;
 }
 
 /* The owner in `over`, or where it has none that in `under`, leaving out backends that are gone. */
 static struct ring *layered(const struct ring *over, const struct ring *under,
-			    const struct backends *backends, GError **error)
+			    const GArray *backends, GError **error)
 {
 	struct ring *ring = ring_new((size_t)over->count + under->count, error);
 
@@ -242,7 +247,7 @@ static bool names_nobody(const struct ring *ring)
 /* Each change cuts the ring of previous owners finer, so past a limit only the last change is kept.
  */
 static bool name_others(struct ring_transition *transition, const struct ring_transition *old,
-			const struct transition_step *step, GError **error)
+			const struct transition_step *step, const GArray *backends, GError **error)
 {
 	enum { GROWTH = 8, SLACK = 16384 };
 	const struct ring *ring = transition->packed->ring;
@@ -252,22 +257,22 @@ static bool name_others(struct ring_transition *transition, const struct ring_tr
 	bool inherits = old && old->previous &&
 			old->previous->count <= (uint64_t)GROWTH * ring->count + SLACK;
 
-	transition->previous = staged ? layered(replaced, inherits ? old->previous : replaced,
-						step->backends, error)
-				      : NULL;
+	transition->previous =
+		staged ? layered(replaced, inherits ? old->previous : replaced, backends, error)
+		       : NULL;
 
 	g_autofree struct ring *other =
-		transition->previous ? layered(staged, transition->previous, step->backends, error)
+		transition->previous ? layered(staged, transition->previous, backends, error)
 				     : NULL;
 
 	if (!other || names_nobody(other))
 		return other;
-	transition->other = packed_ring_new(step->store, g_steal_pointer(&other), error);
+	transition->other = packed_ring_new(g_steal_pointer(&other), error);
 	return transition->other;
 }
 
-static bool names_any(const struct packed_ring *packed, const struct backends *backends,
-		      bool (*test)(const struct backends *backends, uint32_t id))
+static bool names_any(const struct packed_ring *packed, const GArray *backends,
+		      bool (*test)(const GArray *backends, uint32_t id))
 {
 	size_t count;
 	const uint32_t *owners = packed_ring_owners(packed, &count);
@@ -278,29 +283,31 @@ static bool names_any(const struct packed_ring *packed, const struct backends *b
 	return false;
 }
 
-static bool is_dead(const struct backends *backends, uint32_t id)
+static bool is_dead(const GArray *backends, uint32_t id)
 {
-	return backends->by_id[id] && backend_is_dead(backends->by_id[id]);
+	return backend_list_at(backends, id)->dead;
 }
 
-bool transition_is_due(const struct ring_transition *transition, const struct backends *backends,
-		       uint32_t now, uint32_t quiet_since)
+bool transition_is_due(const struct ring_transition *transition,
+		       const struct conditions *conditions)
 {
 	if (transition->can_release)
 		return true;
 	return transition->earliest &&
-	       (now > transition_deadline(transition, transition->earliest, quiet_since) ||
-		(quiet_since + TICKS(2) >= now &&
-		 names_any(transition->motion, backends, is_dead)));
+	       (conditions->now > transition_deadline(transition, transition->earliest,
+						      conditions->last_untracked) ||
+		(is_overflowing(conditions) &&
+		 names_any(transition->motion, conditions->backends, is_dead)));
 }
 
 struct ring_transition *transition_advance(struct ring_transition *old,
-					   const struct transition_step *step, GError **error)
+					   const struct transition_step *step,
+					   const struct conditions *conditions, GError **error)
 {
 	if (old && old->packed == step->packed && old->staged == step->staged &&
 	    old->timeout == step->timeout && !!old->previous == step->names_other &&
-	    !transition_is_due(old, step->backends, step->now, step->quiet_since) &&
-	    !names_any(old->other, step->backends, is_gone))
+	    !transition_is_due(old, conditions) &&
+	    !names_any(old->other, conditions->backends, is_gone))
 		return transition_ref(old);
 
 	g_autoptr(RingTransition) transition = g_rc_box_new0(struct ring_transition);
@@ -308,15 +315,15 @@ struct ring_transition *transition_advance(struct ring_transition *old,
 	transition->packed = packed_ring_ref(step->packed);
 	transition->staged = packed_ring_ref(step->staged);
 	transition->timeout = step->timeout;
-	if (old && step->timeout && !move_arc_states(transition, old, step, error))
+	if (old && step->timeout && !move_arc_states(transition, old, conditions, error))
 		return NULL;
-	if (step->names_other && !name_others(transition, old, step, error))
+	if (step->names_other && !name_others(transition, old, step, conditions->backends, error))
 		return NULL;
 	return g_steal_pointer(&transition);
 }
 
-static bool adopt_motion(struct ring_transition *transition, struct store *store,
-			 const struct ring *motion, GError **error)
+static bool resume_motion(struct ring_transition *transition, const struct ring *motion,
+			  GError **error)
 {
 	struct joiner joiner = { arc_states_new(
 		(size_t)motion->count + transition->packed->ring->count, error) };
@@ -329,31 +336,24 @@ static bool adopt_motion(struct ring_transition *transition, struct store *store
 		join(&joiner, o.start, old ? CLOCK_UNSTARTED : NOT_MOVING, old ? old : o.owner_b,
 		     o.owner_a);
 	}
-	return summarize(transition, store, error);
+	return summarize(transition, error);
 }
 
-struct ring_transition *transition_adopt(struct store *store, const struct dataplane *dataplane,
-					 struct packed_ring *packed, const struct rule *rule,
-					 GError **error)
+struct ring_transition *transition_resume(struct packed_ring *packed, uint32_t timeout,
+					  const struct ring *motion, const struct ring *other,
+					  GError **error)
 {
 	g_autoptr(RingTransition) transition = g_rc_box_new0(struct ring_transition);
 
 	transition->packed = packed_ring_ref(packed);
-	transition->timeout = rule->forward == FORWARD_NAT ? 0 : rule->timeout;
-	if (rule->motion.points.bits) {
-		g_autofree struct ring *motion = ring_in_kernel(dataplane, &rule->motion, error);
+	transition->timeout = timeout;
+	if (motion && !resume_motion(transition, motion, error))
+		return NULL;
+	if (other) {
+		size_t size = sizeof(*other) + other->count * sizeof(*other->arcs);
 
-		if (!motion || !adopt_motion(transition, store, motion, error))
-			return NULL;
-	}
-	if (rule->other.points.bits) {
-		transition->previous = ring_in_kernel(dataplane, &rule->other, error);
-		transition->other =
-			transition->previous
-				? packed_ring_new(store,
-						  ring_in_kernel(dataplane, &rule->other, error),
-						  error)
-				: NULL;
+		transition->previous = g_memdup2(other, size);
+		transition->other = packed_ring_new(g_memdup2(other, size), error);
 		if (!transition->other)
 			return NULL;
 	}

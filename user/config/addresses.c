@@ -294,7 +294,7 @@ static bool print_listen(GString *out, const struct key *key, const void *object
 
 		if (listener.protocol != service->listeners[0].protocol)
 			continue;
-		if (service->steer == STEER_SLOT)
+		if (steer_modes[service->steer].port_per_slot)
 			listener.last = listener.first;
 		if (one)
 			print_text(out, show_listener(&listener).text);

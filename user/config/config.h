@@ -4,7 +4,7 @@
 
 #include "base/endpoint.h"
 #include "capacity.h"
-#include "modes.h"
+#include "config/traits.h"
 #include "ring/ring.h"
 
 #define MAX_CONFIG_BYTES (32 << 20)
@@ -61,7 +61,6 @@ struct listener {
 };
 
 enum { TIMEOUT_DEFAULT = -1 };
-enum { SERVES_TCP = 1, SERVES_UDP = 2 };
 
 struct service {
 	char *name;

@@ -63,8 +63,8 @@ static const struct key service_keys[] = {
 	{ "protocol", &protocol_type, WORDS("tcp", "udp") },
 	{ "pool", &name_type, AT(pool), .example = "web" },
 	{ "require", &labels_type, AT(require), .most = MAX_LABELS },
-	{ "forward", &choice_type, AT(forward), WORDS(FORWARD_NAMES), .always = true },
-	{ "steer", &choice_type, AT(steer), WORDS(STEER_NAMES) },
+	{ "forward", &choice_type, AT(forward), .words = forward_names, .always = true },
+	{ "steer", &choice_type, AT(steer), .words = steer_names },
 	{ "flow_timeout", &duration_type, AT(flow_timeout), 0, 7L * DAY, TIMEOUT_DEFAULT },
 	{ "allow", &allow_type },
 	{ "udp_replies", &number_type, AT(udp_replies), 0, 1 },
@@ -178,8 +178,10 @@ static bool read_pools(struct reader *reader, const struct key *key, const struc
 /* Turns one listener for each `listen` into one for each protocol as well. */
 static bool finish_listeners(struct reader *reader, struct service *service)
 {
+	const struct steer_mode *steer = &steer_modes[service->steer];
+
 	if (!service->protocols)
-		service->protocols = service->steer == STEER_KEY ? SERVES_UDP : SERVES_TCP;
+		service->protocols = steer->protocols & SERVES_TCP ? SERVES_TCP : SERVES_UDP;
 
 	uint32_t each = service->protocols == (SERVES_TCP | SERVES_UDP) ? 2 : 1;
 
@@ -196,18 +198,18 @@ static bool finish_listeners(struct reader *reader, struct service *service)
 
 		listener.protocol =
 			i % each || service->protocols == SERVES_UDP ? IPPROTO_UDP : IPPROTO_TCP;
-		if (service->steer == STEER_SLOT && listener.first != listener.last)
+		if (steer->port_per_slot && listener.first != listener.last)
 			return fail(reader->error,
 				    "`steer: slot` takes %d ports by itself; in place of %s give "
 				    "only the first",
 				    SLOT_COUNT, show_listener(&listener).text);
-		if (service->steer == STEER_SLOT && listener.first > 0x10000 - SLOT_COUNT)
+		if (steer->port_per_slot && listener.first > 0x10000 - SLOT_COUNT)
 			return fail(reader->error,
 				    "%s leaves no room for the %d ports of `steer: slot`; use port "
 				    "%d or lower",
 				    show_listener(&listener).text, SLOT_COUNT,
 				    0x10000 - SLOT_COUNT);
-		if (service->steer == STEER_SLOT)
+		if (steer->port_per_slot)
 			listener.last += SLOT_COUNT - 1;
 		service->listeners[i] = listener;
 	}

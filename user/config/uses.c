@@ -4,9 +4,6 @@
 
 #include "config/validate.h"
 
-static const char *const steers[] = { STEER_NAMES };
-static const char *const forwards[] = { FORWARD_NAMES };
-
 enum layout { ONE_RING = 1, RING_PER_FAMILY = 2 };
 
 /* The backends that one `require` selects. Arrays of two are for IPv4 and IPv6. */
@@ -116,7 +113,7 @@ static bool check_ports(const struct service *service, const struct selection *s
 			return fail(error,
 				    "`forward: %s` cannot change the port from %s to that of "
 				    "backend %s; remove the backend's port, or use `forward: nat`",
-				    forwards[service->forward], show_listener(listener).text,
+				    forward_names[service->forward], show_listener(listener).text,
 				    backend->address);
 	}
 	return true;
@@ -171,12 +168,12 @@ static bool check_loop(const struct config *config, const struct service *servic
 static bool check_cluster(const struct service *service, struct place *place, GError **error)
 {
 	place->key = "steer";
-	if (service->steer != STEER_SLOT && service->steer != STEER_NODE)
+	if (!steer_modes[service->steer].for_redis)
 		return fail(
 			error,
 			"pool \"%s\" follows a Redis cluster, which `steer: %s` cannot use; use "
 			"`steer: slot` or `steer: node`, or a pool with `backends`",
-			service->pool, steers[service->steer]);
+			service->pool, steer_names[service->steer]);
 	place->key = "require";
 	return !service->require[0] ||
 	       fail(error, "the nodes of a Redis cluster have no label \"%s\"; remove `require`",
@@ -196,20 +193,22 @@ static bool check_members(const struct service *service, const struct selection 
 			    service->pool, labels, selection->count ? " and a weight above 0" : "");
 	}
 	place->key = "steer";
-	if (service->steer == STEER_NODE)
+	if (steer_modes[service->steer].layout == LAYOUT_NODES)
 		return fail(error,
 			    "`steer: node` needs a cluster to follow; give pool \"%s\" "
 			    "`redis_cluster` in place of `backends`",
 			    service->pool);
-	if (service->steer >= STEER_SLOT && selection->count > MAX_SLOT_BACKENDS)
+	if (steer_modes[service->steer].layout == LAYOUT_SLOTS &&
+	    selection->count > MAX_SLOT_BACKENDS)
 		return fail(error,
 			    "pool \"%s\" has %u backends, and the limit for `steer: %s` is %d; "
 			    "split the pool",
-			    service->pool, selection->count, steers[service->steer],
+			    service->pool, selection->count, steer_names[service->steer],
 			    MAX_SLOT_BACKENDS);
 	place->key = "listen";
-	return service->forward == FORWARD_NAT ? check_families(service, selection, error)
-					       : check_ports(service, selection, error);
+	return forward_modes[service->forward].translates
+		       ? check_families(service, selection, error)
+		       : check_ports(service, selection, error);
 }
 
 static bool check_use(struct survey *survey, const struct service *service, uint64_t *points,
@@ -219,7 +218,8 @@ static bool check_use(struct survey *survey, const struct service *service, uint
 		return check_cluster(service, place, error);
 
 	struct selection *selection = select_backends(survey, service->require);
-	bool split = service->forward == FORWARD_NAT && selection->any[0] && selection->any[1];
+	bool split = forward_modes[service->forward].translates && selection->any[0] &&
+		     selection->any[1];
 	enum layout layout = split ? RING_PER_FAMILY : ONE_RING;
 
 	if (!check_members(service, selection, place, error))
@@ -227,7 +227,7 @@ static bool check_use(struct survey *survey, const struct service *service, uint
 	for (guint i = 0; selection->on_vips && i < selection->on_vips->len; i++)
 		if (!check_loop(survey->config, service, selection->on_vips->pdata[i], error))
 			return false;
-	if (service->steer < STEER_SLOT && !(selection->counted & layout)) {
+	if (steer_modes[service->steer].layout == LAYOUT_POINTS && !(selection->counted & layout)) {
 		selection->counted |= layout;
 		*points += selection->points;
 	}

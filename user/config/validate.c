@@ -5,9 +5,6 @@
 #include "config/schema.h"
 #include "xxh.h"
 
-static const char *const steers[] = { STEER_NAMES };
-static const char *const forwards[] = { FORWARD_NAMES };
-
 static bool check_duplicates(const struct pool *pool, struct place *place, GError **error)
 {
 	g_autoptr(GHashTable) endpoints = g_hash_table_new(endpoint_hash, endpoint_same);
@@ -69,19 +66,20 @@ static bool check_pool(const struct pool *pool, struct place *place, GError **er
 
 static bool check_cache_steering(const struct service *service, struct place *place, GError **error)
 {
-	const char *steer = steers[service->steer];
-	bool udp = service->steer == STEER_KEY;
+	const char *steer = steer_names[service->steer];
+	bool udp = steer_modes[service->steer].protocols == SERVES_UDP;
 
 	place->key = "protocol";
 	if (service->protocols != (udp ? SERVES_UDP : SERVES_TCP))
 		return fail(error, "`steer: %s` cannot serve %s; use `protocol: %s`", steer,
 			    udp ? "tcp" : "udp", udp ? "udp" : "tcp");
 	place->key = "forward";
-	if (service->forward != FORWARD_NAT)
+	if (!forward_modes[service->forward].translates)
 		return fail(error, "`steer: %s` cannot use `forward: %s`; use `forward: nat`",
-			    steer, forwards[service->forward]);
+			    steer, forward_names[service->forward]);
 	place->key = "listen";
-	for (uint32_t i = 0; service->steer == STEER_NODE && i < service->listener_count; i++)
+	for (uint32_t i = 0;
+	     steer_modes[service->steer].layout == LAYOUT_NODES && i < service->listener_count; i++)
 		if (service->listeners[i].first != service->listeners[i].last)
 			return fail(
 				error,
@@ -118,17 +116,18 @@ static bool check_service(const struct config *config, const struct service *ser
 {
 	place->key = "udp_replies";
 	if (service->udp_replies &&
-	    (service->forward != FORWARD_NAT || !(service->protocols & SERVES_UDP)))
+	    (!forward_modes[service->forward].translates || !(service->protocols & SERVES_UDP)))
 		return fail(error, "`udp_replies: 1` needs `forward: nat` and `protocol: udp`; set "
 				   "those, or remove it");
 	place->key = "gue_port";
 	if (service->gue_port != GUE_DEFAULT_PORT && service->forward != FORWARD_GUE)
 		return fail(error, "`gue_port: %u` needs `forward: gue`; set that, or remove it",
 			    service->gue_port);
-	if (service->steer >= STEER_SLOT && !check_cache_steering(service, place, error))
+	if (steer_modes[service->steer].for_caches && !check_cache_steering(service, place, error))
 		return false;
 	place->key = "listen";
-	if (service->forward == FORWARD_NAT && !check_nat_sources(config->settings, service, error))
+	if (forward_modes[service->forward].translates &&
+	    !check_nat_sources(config->settings, service, error))
 		return false;
 	place->key = "pool";
 	return config_pool(config, service->pool, error);

@@ -194,7 +194,11 @@ static void read_request(struct bufferevent *stream, short what, void *pointer)
 
 	evbuffer_remove(input, body, size);
 	bufferevent_setcb(stream, NULL, NULL, NULL, NULL);
-	call->control->handle(call, request, g_bytes_new_take(body, size), call->control->user);
+
+	g_autoptr(GBytes) bytes = g_bytes_new_take(body, size);
+
+	call->control->handle(call, request, bytes, call->control->user);
+	json_decref(request);
 }
 
 static void limit_request(struct bufferevent *stream, void *call)

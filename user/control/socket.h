@@ -10,8 +10,8 @@
 struct control;
 struct call;
 
-/* Takes the request and the body, and must see to it that the call gets one reply. */
-typedef void control_handler(struct call *call, json_t *request, GBytes *body, void *user);
+/* It must see to it that the call gets one reply. */
+typedef void control_handler(struct call *call, const json_t *request, GBytes *body, void *user);
 
 struct control *control_listen(struct event_base *base, const char *state_dir,
 			       control_handler *handle, void *user, GError **error);
@@ -20,7 +20,7 @@ void control_stop_listening(struct control *control);
 void control_free(struct control *control);
 /* The reply leaves on the event loop's next turn. */
 void call_reply(json_t *result, const GError *error, struct call *call);
-/* Fits struct change's `done`, with the call for `user`. */
+/* The same, but it does not wait for that turn. */
 void call_reply_at_once(json_t *result, const GError *error, void *call);
 
 /* Replies from a forked child instead, so that a long report delays nothing. Calls that wait

@@ -1,24 +1,144 @@
 #include "controller/controller.h"
 
-#include <unistd.h>
-
-#include "backends/clusters.h"
-#include "backends/probes.h"
 #include "backends/routing.h"
 #include "base/log.h"
-#include "control/socket.h"
-#include "controller/announcer.h"
-#include "controller/change/migration_timer.h"
-#include "controller/change/queue.h"
-#include "controller/flow_gc.h"
-#include "controller/metrics.h"
-#include "controller/publish.h"
-#include "dataplane/fragmenter.h"
+#include "dataplane/counters.h"
 #include "dataplane/instance.h"
-#include "dataplane/interfaces.h"
+#include "dataplane/root_reader.h"
+#include "report/metrics_page.h"
 #include "state/saved.h"
 
 enum { REFRESH_DELAY_MICROSECONDS = 2000 };
+
+struct snapshot *controller_compile(struct controller *controller, const struct intent *intent,
+				    const struct snapshot *draft, GError **error)
+{
+	struct monitor *monitor = controller->monitor;
+	g_autoptr(Snapshot) own = NULL;
+
+	/* A cluster can bring nodes that no change has staged. */
+	if (!draft && monitor->topology_changes &&
+	    !(draft = own = monitor_draft(monitor, intent, error)))
+		return NULL;
+	clusters_judge(monitor->clusters, intent->config, &monitor->backends);
+	controller->warming = backends_judge(&monitor->backends);
+
+	g_auto(MonitorInput) input = monitor_input(monitor, COMPILE_LIVE, intent, draft);
+
+	xdp_begin(controller->xdp, &input.conditions);
+	return compile(&input, error);
+}
+
+/* A controller that starts with the saved config has only a line of history to add, and a full disk
+ * must not keep it from forwarding. */
+static bool save(const struct controller *controller, const struct intent *next, GError **error)
+{
+	g_autoptr(GError) problem = NULL;
+
+	if (controller->swaps || next->config != controller->intent->config)
+		return saved_store(controller->state_dir, next, error);
+	if (!saved_store(controller->state_dir, next, &problem))
+		log_warning("%s", problem->message);
+	return true;
+}
+
+/* Every publisher prepares before the save, and commits after it. If that fails, the old intent is
+ * saved again. */
+static bool save_and_commit(struct controller *controller, const struct snapshot *snapshot,
+			    const struct intent *next, GError **error)
+{
+	if (!xdp_prepare(controller->xdp, snapshot, controller->ports, error) ||
+	    (next && !save(controller, next, error)))
+		return false;
+	if (xdp_commit(controller->xdp, error))
+		return true;
+	if (next && controller->intent->config)
+		saved_store(controller->state_dir, controller->intent, NULL);
+	return false;
+}
+
+static void announce_vips(struct controller *controller)
+{
+	g_autoptr(GArray) vips =
+		snapshot_vips(controller->live, !controller->intent->out &&
+							interfaces_any_up(&controller->interfaces));
+
+	announce(&controller->announcer, controller->intent->config->settings->announce_table,
+		 vips);
+}
+
+static void log_all_down(const struct snapshot *old, const struct snapshot *new)
+{
+	const struct service *told = NULL;
+
+	EACH_LISTENER(listener, new) {
+		const struct listener_state *past = snapshot_overlap(old, &listener->at, NULL);
+
+		if (listener->service == told || listener->all_down == (past && past->all_down) ||
+		    !listener->base_ring->count)
+			continue;
+		told = listener->service;
+		if (listener->all_down)
+			log_error("service \"%s\": all backends are down, so all are used",
+				  told->name);
+		else
+			log_info("service \"%s\" has a healthy backend again", told->name);
+	}
+}
+
+static bool slots_moved(const struct snapshot *old, const struct snapshot *new)
+{
+	EACH_LISTENER(listener, new) {
+		const struct listener_state *past =
+			steer_modes[listener->steer].port_per_slot
+				? snapshot_overlap(old, &listener->at, NULL)
+				: NULL;
+
+		if (past && !XXH128_isEqual(past->transition->packed->owners.hash,
+					    listener->transition->packed->owners.hash))
+			return true;
+	}
+	return false;
+}
+
+bool controller_publish(struct controller *controller, struct snapshot *snapshot,
+			struct intent **next, GError **error)
+{
+	bool done = snapshot && save_and_commit(controller, snapshot, next ? *next : NULL, error);
+
+	xdp_end(controller->xdp);
+	controller->untidy = true;
+	if (!done) {
+		snapshot_free(snapshot);
+		return false;
+	}
+	if (next) {
+		intent_free(controller->intent);
+		controller->intent = g_steal_pointer(next);
+	}
+	log_all_down(controller->live, snapshot);
+	if (slots_moved(controller->live, snapshot))
+		flow_gc_now(controller->flow_gc);
+	controller->retired = controller->live;
+	controller->monitor->backends.live = controller->live = snapshot;
+	controller->swaps++;
+	announce_vips(controller);
+	return true;
+}
+
+void controller_follow_up(struct controller *controller)
+{
+	if (!controller->retired)
+		return;
+
+	g_autoptr(GPtrArray) transitions = snapshot_transitions(controller->live);
+	uint32_t now = tick_now();
+
+	for (guint i = 0; i < transitions->len; i++)
+		transition_start_clocks(transitions->pdata[i], now);
+	monitor_activate(controller->monitor);
+	g_clear_pointer(&controller->retired, snapshot_free);
+}
 
 static void refresh(evutil_socket_t fd, short what, void *argument)
 {
@@ -26,10 +146,12 @@ static void refresh(evutil_socket_t fd, short what, void *argument)
 	int64_t began = g_get_monotonic_time();
 	g_autoptr(GError) error = NULL, unattached = NULL;
 
-	interfaces_attach(controller, controller->intent->config, &unattached);
-	interfaces_prune(controller, controller->intent->config);
-	publish(controller, prepare(controller, controller->intent, NULL, &error), NULL, &error);
-	follow_up(controller);
+	interfaces_attach(&controller->interfaces, controller->intent->config, &unattached);
+	interfaces_prune(&controller->interfaces, controller->intent->config);
+	controller_publish(controller,
+			   controller_compile(controller, controller->intent, NULL, &error), NULL,
+			   &error);
+	controller_follow_up(controller);
 
 	const char *trouble = error ? error->message : unattached ? unattached->message : NULL;
 
@@ -40,9 +162,9 @@ static void refresh(evutil_socket_t fd, short what, void *argument)
 	controller->refresh_cost = trouble ? G_USEC_PER_SEC : g_get_monotonic_time() - began;
 }
 
-/* Waiting as long as the last one took leaves half of the time for commands, however large the
- * rings. */
-void controller_refresh_soon(struct controller *controller)
+/* Bursts make one swap. Waiting as long as the last one took leaves half of the time for commands,
+ * however large the rings. */
+static void refresh_soon(struct controller *controller)
 {
 	int64_t delay = MAX(REFRESH_DELAY_MICROSECONDS, controller->refresh_cost);
 
@@ -51,102 +173,97 @@ void controller_refresh_soon(struct controller *controller)
 			    (&(struct timeval){ delay / G_USEC_PER_SEC, delay % G_USEC_PER_SEC }));
 }
 
-void controller_notice(struct controller *controller)
+static void backends_changed(void *argument)
 {
-	changes_poke(controller);
-	controller_refresh_soon(controller);
-}
+	struct controller *controller = argument;
 
-GHashTable *drained_backends(const struct controller *controller)
-{
-	GHashTable *drained = g_hash_table_new(NULL, NULL);
-
-	for (guint i = 0; i < controller->intent->drains->len; i++) {
-		const struct drain *drain =
-			&g_array_index(controller->intent->drains, struct drain, i);
-		struct backend_state *backend =
-			backends_find(&controller->backends, pool_key(drain->pool), &drain->at);
-
-		if (backend)
-			g_hash_table_add(drained, backend);
-	}
-	return drained;
+	if (controller->news)
+		controller->news(controller->news_user);
+	refresh_soon(controller);
 }
 
 static void network_changed(void *argument)
 {
-	struct controller *controller = argument;
-
-	EACH_BACKEND(backend, &controller->backends)
-		backend_start_check(backend);
-	controller_notice(controller);
+	monitor_network_changed(((struct controller *)argument)->monitor);
 }
 
-static void tables_are_due(void *controller)
-{
-	controller_refresh_soon(controller);
-}
-
+/* Somebody has deleted a route or a tc filter that may have been ours. */
 static void put_back(void *argument)
 {
 	struct controller *controller = argument;
 
 	if (!controller->swaps || controller->detached)
 		return;
-	announce(controller);
-	if (interfaces_find_lost(controller))
-		controller_refresh_soon(controller);
+	announce_vips(controller);
+	if (interfaces_find_lost(&controller->interfaces))
+		refresh_soon(controller);
 }
 
-static bool adopt(struct controller *controller, GError **error)
+void controller_tick(struct controller *controller)
 {
-	struct dataplane *dataplane = controller->dataplane;
+	struct conditions now = { controller->live->backends, tick_now(),
+				  xdp_last_untracked(controller->dataplane) };
 
-	controller->store = store_new(dataplane);
-	if (dataplane->root)
-		backends_adopt(&controller->backends, dataplane->root);
-	if (!interfaces_adopt(controller, error))
-		return false;
-	for (enum table_kind kind = 0; kind < TABLE_KINDS; kind++)
-		if (!table_open(dataplane, kind, &controller->tables[kind], error))
-			return false;
-	controller->snapshot = snapshot_adopt(controller->store, dataplane, error);
-	return controller->snapshot;
-}
-
-/* What a live controller knows from compiling. The kernel's rings say nothing of drains, and keep a
- * drained backend if it is the last. */
-static void find_all_down(struct controller *controller)
-{
-	g_autoptr(GHashTable) drained = drained_backends(controller);
-
-	EACH_LISTENER(listener, controller->snapshot) {
-		size_t count;
-		const uint32_t *owners = packed_ring_owners(listener->transition->packed, &count);
-
-		listener->all_down = true;
-		for (size_t i = 0; listener->all_down && i < count; i++) {
-			const struct backend_state *backend = controller->backends.by_id[owners[i]];
-
-			listener->all_down = !backend || backend->down ||
-					     g_hash_table_contains(drained, backend);
-		}
+	if (controller->untidy) {
+		xdp_tidy(controller->xdp);
+		saved_tidy(controller->state_dir, controller->intent);
+		controller->untidy = false;
 	}
+	if (controller->warming || controller->refresh_error ||
+	    snapshot_is_due(controller->live, &now))
+		refresh_soon(controller);
 }
 
-static bool open_dataplane(struct controller *controller, GError **error)
+/* For what sends no notice when it changes. */
+void controller_watch(struct controller *controller)
 {
-	uint64_t instance = instance_of(controller->state_dir);
-
-	if (!controller->live)
-		controller->dataplane = dataplane_open(controller->state_dir, error);
-	else if (dataplane_find(instance, false, &controller->dataplane, error) &&
-		 !controller->dataplane)
-		controller->dataplane = dataplane_create(instance, error);
-	return controller->dataplane;
+	clusters_watch(controller->monitor->clusters, controller->intent->config);
+	if (interfaces_find_lost(&controller->interfaces))
+		refresh_soon(controller);
 }
 
-static bool come_alive(struct controller *controller, GError **error)
+void controller_review(struct controller *controller)
+{
+	hot_slots_decay(controller->dataplane);
+	announce_vips(controller);
+}
+
+struct status_source controller_source(const struct controller *controller)
+{
+	return (struct status_source){ controller->intent,
+				       controller->dataplane,
+				       &controller->monitor->backends,
+				       flow_gc_counts(controller->flow_gc),
+				       controller->monitor->clusters,
+				       .swaps = controller->swaps };
+}
+
+json_t *controller_status(const struct controller *controller)
+{
+	g_autoptr(GPtrArray) problems =
+		g_ptr_array_copy(controller->live->problems, (GCopyFunc)(void *)g_strdup, NULL);
+	struct status_source source = controller_source(controller);
+
+	clusters_advise(source.clusters, controller->intent->config, problems);
+	if (controller->refresh_error)
+		g_ptr_array_add(problems,
+				g_strdup_printf("health and next hops are not taking effect: %s",
+						controller->refresh_error));
+	xdp_problems(controller->xdp, problems);
+	source.problems = problems;
+	return status_report(&source);
+}
+
+/* This runs in a child that is about to end, which frees the report. */
+static void write_metrics(GString *page, void *argument)
+{
+	const struct controller *controller = argument;
+
+	if (controller->swaps)
+		metrics_page(page, controller_status(controller));
+}
+
+static bool make_loop(struct controller *controller, GError **error)
 {
 	struct event_config *precise = event_config_new();
 
@@ -154,72 +271,81 @@ static bool come_alive(struct controller *controller, GError **error)
 			      EVENT_BASE_FLAG_PRECISE_TIMER | EVENT_BASE_FLAG_NO_CACHE_TIME);
 	controller->base = event_base_new_with_config(precise);
 	event_config_free(precise);
-	if (!controller->base)
-		return fail(error, "cannot make an event loop: %m");
-	controller->refresh = evtimer_new(controller->base, refresh, controller);
-	controller->changes = changes_new(controller);
-	controller->flow_gc = flow_gc_new(controller);
-	controller->migration_timer = migration_timer_new(controller);
-	controller->network = network_new(controller->base, network_changed, controller, error);
-	if (!controller->network || !probes_start(controller, error) ||
-	    !(controller->resizer = resizer_new(controller->base, controller->dataplane,
-						tables_are_due, controller, error)) ||
-	    !(controller->fragmenter = fragmenter_new(controller->base, controller->dataplane,
-						      controller->sender, error)))
-		return false;
-	network_on_removal(controller->network, put_back);
-	routing_adopt(controller);
-	if (controller->intent->config)
-		controller->announced_table = controller->intent->config->settings->announce_table;
-	return true;
+	return controller->base || fail(error, "cannot make an event loop: %m");
 }
 
-struct controller *controller_new(const char *state_dir, bool live, GError **error)
+static bool open_dataplane(struct controller *controller, GError **error)
 {
-	g_autoptr(Controller) controller = g_new0(struct controller, 1);
+	uint64_t instance = instance_of(controller->state_dir);
+
+	if (dataplane_find(instance, false, &controller->dataplane, error) &&
+	    !controller->dataplane)
+		controller->dataplane = dataplane_create(instance, error);
+	return controller->dataplane &&
+	       (controller->live = root_read(controller->dataplane, error));
+}
+
+static bool start_parts(struct controller *controller, GError **error)
+{
+	const struct config *saved = controller->intent->config;
+	struct event_base *base = controller->base;
+	struct dataplane *dataplane = controller->dataplane;
+
+	controller->refresh = evtimer_new(base, refresh, controller);
+	controller->announcer.table = saved ? saved->settings->announce_table : 0;
+	controller->metrics =
+		(struct metrics_ports){ base,
+					{ write_metrics, dataplane->maps, MAP_COUNT, controller } };
+	if (!(controller->network = network_new(base, network_changed, controller, error)))
+		return false;
+	network_on_removal(controller->network, put_back);
+	interfaces_init(&controller->interfaces, dataplane, controller->network, saved);
+	controller->monitor = monitor_new(
+		&(struct monitor_options){ base, &controller->interfaces, controller->live,
+					   controller->state_dir, backends_changed, controller },
+		error);
+	if (!controller->monitor)
+		return false;
+
+	struct backends *backends = &controller->monitor->backends;
+
+	routing_adopt(backends, saved);
+	controller->flow_gc = flow_gc_new(base, dataplane, backends);
+	controller->xdp =
+		xdp_publisher_new(base, dataplane, &controller->interfaces, backends, error);
+	return controller->xdp;
+}
+
+struct controller *controller_new(const char *state_dir, const char *config_path, GError **error)
+{
+	struct controller *controller = g_new0(struct controller, 1);
 
 	controller->state_dir = g_canonicalize_filename(state_dir, NULL);
-	controller->live = live;
-	controller->clusters = clusters_new();
-	backends_init(&controller->backends, controller);
-	controller->lock = live ? saved_lock(state_dir, error) : -1;
-	if ((live && controller->lock < 0) ||
-	    !(controller->intent = saved_load(state_dir, error)) ||
-	    !open_dataplane(controller, error) || !adopt(controller, error) ||
-	    (live && !come_alive(controller, error)))
-		return NULL;
-	if (!live)
-		find_all_down(controller);
-	return g_steal_pointer(&controller);
+	controller->config_path = g_canonicalize_filename(config_path, NULL);
+	if ((controller->intent = saved_load(state_dir, error)) &&
+	    open_dataplane(controller, error) && make_loop(controller, error) &&
+	    start_parts(controller, error))
+		return controller;
+	controller_free(controller);
+	return NULL;
+}
+
+void controller_stop(struct controller *controller)
+{
+	metrics_prune(&controller->metrics, NULL);
+	g_clear_pointer(&controller->xdp, xdp_publisher_free);
+	g_clear_pointer(&controller->flow_gc, flow_gc_free);
+	g_clear_pointer(&controller->monitor, monitor_free);
+	g_clear_pointer(&controller->network, network_free);
 }
 
 void controller_free(struct controller *controller)
 {
-	if (!controller)
-		return;
-	changes_free(controller->changes);
-	metrics_prune(controller, NULL);
-	fragmenter_free(controller->fragmenter);
-	resizer_free(controller->resizer);
-	migration_timer_free(controller->migration_timer);
-	flow_gc_free(controller->flow_gc);
-	snapshot_free(controller->snapshot);
-	g_hash_table_unref(controller->clusters);
-	backends_clear(&controller->backends);
-	probes_free(controller->probes);
-	sender_free(controller->sender);
-	g_clear_pointer(&controller->prober, prober_free);
-	g_clear_pointer(&controller->network, network_free);
-	g_clear_pointer(&controller->host_ports, ports_free);
-	store_free(controller->store);
+	controller_stop(controller);
+	snapshot_free(controller->live);
+	g_clear_pointer(&controller->ports, ports_free);
 	dataplane_close(controller->dataplane);
 	intent_free(controller->intent);
-	if (controller->control)
-		control_stop_listening(controller->control);
-	if (controller->lock >= 0)
-		close(controller->lock);
-	control_free(
-		controller->control); /* last, so that whoever detached can start another at once */
 	g_clear_pointer(&controller->refresh, event_free);
 	g_clear_pointer(&controller->base, event_base_free);
 	g_free(controller->refresh_error);

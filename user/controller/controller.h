@@ -1,90 +1,68 @@
-/* The controller's state, which its parts share. docs/architecture.md shows the way of a change. */
+/* The parts of a running controller, and making a snapshot live. Only the daemon sees this: its
+ * loop, its socket's requests and its queue of changes. docs/architecture.md shows the way of a
+ * change. */
 #pragma once
 
-#include "compile/snapshot.h"
-#include "dataplane/attach.h"
-#include "dataplane/resizer.h"
-#include "net/ports.h"
-
-/* An interface that has, or is getting, our program. Its index here is its number in the root. */
-struct attached_interface {
-	int ifindex; /* 0: the slot is free */
-	char name[IF_NAMESIZE];
-	char listed_as[LINK_NAME_SIZE]; /* in `interfaces`; it outlasts a renaming of the link */
-	struct attachment attachment;
-	uint32_t outermost; /* the ID of the program or dispatcher, when it last had ours */
-	bool adopted;	    /* it was forwarding before this controller started */
-	bool current;	    /* it runs this binary's program */
-	bool lost;	    /* somebody removed the program, and it is not back yet */
-	bool restores;	    /* it has the tc program for NAT backends on this host */
-};
-
-struct metrics_port {
-	struct endpoint at;
-	struct metrics_server *server;
-};
+#include "backends/monitor.h"
+#include "publish/announcer.h"
+#include "publish/xdp.h"
+#include "report/metrics.h"
+#include "report/status.h"
 
 struct controller {
-	char *state_dir;
-	char *config_path;
-	bool live; /* false in a command that only inspects what a controller left */
-	int lock;
+	char *state_dir, *config_path;
 	struct event_base *base;
 
-	struct intent *intent; /* its config is NULL until the first change is made */
-	struct snapshot *snapshot;
-	struct snapshot *retired; /* the one before, until follow_up() */
-	struct backends backends;
-	GHashTable *clusters;
+	struct intent *intent;	  /* its config is NULL until the first change is made */
+	struct snapshot *live;	  /* read from the kernel until then */
+	struct snapshot *retired; /* the one before, until controller_follow_up() */
+	struct host_ports *ports; /* as the last change found them */
 
 	struct dataplane *dataplane;
-	struct store *store;
-	struct resizer *resizer;
-	struct flow_table tables[TABLE_KINDS];
-	uint64_t entries[TABLE_KINDS]; /* that the last gc found live */
-	struct attached_interface ports[INTERFACE_SLOTS];
-
 	struct network *network;
-	struct host_ports *host_ports;
-	struct prober *prober;
-	struct probes *probes;
+	struct interfaces interfaces;
+	struct monitor *monitor;
 	struct flow_gc *flow_gc;
-	struct changes *changes;
-	struct migration_timer *migration_timer;
-	struct sender *sender;
-	struct fragmenter *fragmenter;
-	struct control *control;
-	struct metrics_port metrics[2]; /* two while the address changes */
+	struct xdp_publisher *xdp;
+	struct announcer announcer;
+	struct metrics_ports metrics;
 
-	struct event *refresh; /* see controller_refresh_soon() */
+	/* Runs when health, a next hop or a cluster has changed. It may be NULL. */
+	void (*news)(void *user);
+	void *news_user;
+
+	struct event *refresh; /* publishes the same intent again, with fresh health */
 	int64_t refresh_cost;  /* in microseconds */
 	char *refresh_error;
-	bool warming;
-	bool untidy; /* a swap has left things to free */
+	bool warming; /* a slow start is under way */
+	bool untidy;  /* a swap has left things to free */
 	uint64_t swaps;
-	uint64_t announced; /* a hash of what the routing table was last given */
-	uint32_t announced_table;
 	bool detached;
-	GError *fatal; /* why it could not start */
 };
 
-/* Loads the saved state, and adopts what is forwarding. Without that, a live controller makes new
- * maps. */
-struct controller *controller_new(const char *state_dir, bool live, GError **error);
+/* Loads the saved state, and adopts what is forwarding or else makes new maps. The caller holds the
+ * state folder's lock. */
+struct controller *controller_new(const char *state_dir, const char *config_path, GError **error);
+/* Lets go of all that the next controller needs. Forwarding goes on. */
+void controller_stop(struct controller *controller);
 void controller_free(struct controller *controller);
-typedef struct controller Controller;
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Controller, controller_free)
 
-/* Something that the root depends on has changed. Bursts make one swap. */
-void controller_refresh_soon(struct controller *controller);
-/* Health, a next hop or a cluster has changed, which a waiting change wants to know too. */
-void controller_notice(struct controller *controller);
+/* Compiles that intent, with health as it is now. controller_publish() must follow. */
+struct snapshot *controller_compile(struct controller *controller, const struct intent *intent,
+				    const struct snapshot *draft, GError **error);
+/* Takes the snapshot, which may be NULL after a failure. If `next` is given it is saved, and
+ * becomes the controller's once it is live. On failure, packets see what they saw before. */
+bool controller_publish(struct controller *controller, struct snapshot *snapshot,
+			struct intent **next, GError **error);
+/* What a swap leaves to do, which a command need not wait for. It must follow controller_publish()
+ * before the event loop goes on. */
+void controller_follow_up(struct controller *controller);
 
-/* A set of struct backend_state. */
-GHashTable *drained_backends(const struct controller *controller);
+/* Upkeep: ten times a second, every second, and every 30 seconds. */
+void controller_tick(struct controller *controller);
+void controller_watch(struct controller *controller);
+void controller_review(struct controller *controller);
 
-/* The tick of the last packet that could not be remembered. */
-static inline uint32_t quiet_since(const struct controller *controller)
-{
-	return __atomic_load_n(&controller->dataplane->shared->last_untracked, __ATOMIC_SEQ_CST);
-}
+/* With no `problems`. */
+struct status_source controller_source(const struct controller *controller);
+json_t *controller_status(const struct controller *controller);

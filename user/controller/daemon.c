@@ -3,108 +3,105 @@
 #include <malloc.h>
 #include <signal.h>
 #include <systemd/sd-daemon.h>
+#include <unistd.h>
 
-#include "backends/clusters.h"
 #include "base/log.h"
-#include "controller/announcer.h"
 #include "controller/change/migration_timer.h"
-#include "controller/change/proposals.h"
-#include "controller/flow_gc.h"
-#include "controller/publish.h"
 #include "controller/requests.h"
-#include "dataplane/counters.h"
-#include "dataplane/interfaces.h"
+#include "state/saved.h"
 
-enum { TICK_MILLISECONDS = 100, HOT_HALF_LIFE_SECONDS = 30 };
+enum { TICK_MILLISECONDS = 100, REVIEW_SECONDS = 30 };
+
+struct daemon {
+	struct served served; /* the controller and its queue */
+	struct migration_timer *migration_timer;
+	struct control *control; /* NULL until the first change is live */
+	GError *fatal;		 /* why it could not start */
+};
 
 static void tick(evutil_socket_t fd, short what, void *argument)
 {
-	struct controller *controller = argument;
+	struct daemon *daemon = argument;
+	struct controller *controller = daemon->served.controller;
 
-	if (!controller->swaps)
+	if (!daemon->control)
 		return;
-	if (controller->untidy)
-		tidy_up(controller);
-	if (controller->warming || controller->refresh_error ||
-	    snapshot_is_due(controller->snapshot, &controller->backends, tick_now(),
-			    quiet_since(controller)))
-		controller_refresh_soon(controller);
-	migration_timer_tick(controller->migration_timer);
+	controller_tick(controller);
+	migration_timer_tick(daemon->migration_timer, controller->intent);
 }
 
-/* For what sends no notice when it changes. */
 static void watch(evutil_socket_t fd, short what, void *argument)
 {
-	struct controller *controller = argument;
+	struct daemon *daemon = argument;
 
-	if (!controller->swaps)
-		return;
-	clusters_watch(controller);
-	if (interfaces_find_lost(controller))
-		controller_refresh_soon(controller);
+	if (daemon->control)
+		controller_watch(daemon->served.controller);
 }
 
-static void slow_tick(evutil_socket_t fd, short what, void *argument)
+static void review(evutil_socket_t fd, short what, void *argument)
 {
-	struct controller *controller = argument;
+	struct daemon *daemon = argument;
 
-	hot_slots_decay(controller->dataplane);
-	if (controller->swaps)
-		announce(controller);
+	if (daemon->control)
+		controller_review(daemon->served.controller);
 	malloc_trim(0);
 }
 
-static void reloaded(json_t *result, const GError *error, void *user)
+static void reloaded(const struct outcome *outcome, const GError *error, void *user)
 {
 	if (error)
 		log_error("reload failed, and the config in force stays: %s", error->message);
 	sd_notify(0, "READY=1");
 }
 
-static void reload(evutil_socket_t signal, short what, void *controller)
+static void reload(evutil_socket_t signal, short what, void *argument)
 {
+	struct daemon *daemon = argument;
+
 	sd_notify(0, "RELOADING=1");
-	changes_submit(controller, &(struct change){ json_pack("{ss}", "cause", "reload"),
-						     .propose = propose_reload, .done = reloaded });
+	queue_submit(daemon->served.queue, control_request_new(REQUEST_RELOAD, "reload"), reloaded,
+		     NULL);
 }
 
 static void stop(evutil_socket_t signal, short what, void *argument)
 {
-	event_base_loopbreak(((struct controller *)argument)->base);
+	event_base_loopbreak(((struct daemon *)argument)->served.controller->base);
 }
 
-static void started(json_t *result, const GError *error, void *argument)
+static void started(const struct outcome *outcome, const GError *error, void *argument)
 {
-	struct controller *controller = argument;
+	struct daemon *daemon = argument;
+	struct controller *controller = daemon->served.controller;
 
 	if (error)
-		controller->fatal = g_error_copy(error);
+		daemon->fatal = g_error_copy(error);
 	else
-		controller->control = control_listen(controller->base, controller->state_dir,
-						     serve_request, controller, &controller->fatal);
-	if (controller->fatal) {
+		daemon->control = control_listen(controller->base, controller->state_dir,
+						 serve_request, &daemon->served, &daemon->fatal);
+	if (daemon->fatal) {
 		event_base_loopbreak(controller->base);
 		return;
 	}
 	flow_gc_now(controller->flow_gc);
-	clusters_watch(controller);
-	log_info("ringlb " RINGLB_VERSION " is forwarding, with fingerprint %s",
-		 json_get_text(result, "fingerprint"));
+	clusters_watch(controller->monitor->clusters, controller->intent->config);
+	log_info("ringlb " RINGLB_VERSION " is forwarding, with fingerprint %016" G_GINT64_MODIFIER
+		 "x",
+		 outcome->fingerprint);
 	sd_notify(0, "READY=1");
 }
 
-static void run_loop(struct controller *controller)
+static void run_loop(struct daemon *daemon)
 {
-	struct event_base *base = controller->base;
-	struct event *events[] = { event_new(base, -1, EV_PERSIST, tick, controller),
-				   event_new(base, -1, EV_PERSIST, watch, controller),
-				   event_new(base, -1, EV_PERSIST, slow_tick, controller),
-				   evsignal_new(base, SIGHUP, reload, controller),
-				   evsignal_new(base, SIGTERM, stop, controller),
-				   evsignal_new(base, SIGINT, stop, controller) };
+	struct event_base *base = daemon->served.controller->base;
+	struct event *events[] = { event_new(base, -1, EV_PERSIST, tick, daemon),
+				   event_new(base, -1, EV_PERSIST, watch, daemon),
+				   event_new(base, -1, EV_PERSIST, review, daemon),
+				   evsignal_new(base, SIGHUP, reload, daemon),
+				   evsignal_new(base, SIGTERM, stop, daemon),
+				   evsignal_new(base, SIGINT, stop, daemon) };
 	const struct timeval periods[] = { { 0, TICK_MILLISECONDS * 1000L },
 					   { 1 },
-					   { HOT_HALF_LIFE_SECONDS } };
+					   { REVIEW_SECONDS } };
 
 	signal(SIGPIPE, SIG_IGN);
 	for (size_t i = 0; i < G_N_ELEMENTS(events); i++)
@@ -114,34 +111,61 @@ static void run_loop(struct controller *controller)
 		event_free(events[i]);
 }
 
-bool daemon_run(const char *state_dir, const char *config_path, bool force, GError **error)
+/* Takes the request and the lock. */
+static bool serve(struct controller *controller, struct control_request *start, int lock,
+		  GError **error)
 {
-	signal(SIGHUP, SIG_IGN); /* until there is a config to reload */
+	struct queue *queue = queue_new(controller);
+	struct daemon daemon = { { controller, queue },
+				 migration_timer_new(queue, &controller->monitor->backends,
+						     controller->state_dir) };
 
-	g_autoptr(Config) config = config_load(config_path, error);
-	g_autoptr(Controller) controller = config ? controller_new(state_dir, true, error) : NULL;
-
-	if (!controller)
-		return false;
-
-	/* Rings come and go in megabytes, and fresh pages cost more than compiling them. */
-	mallopt(M_MMAP_THRESHOLD, 32 << 20);
-	mallopt(M_TRIM_THRESHOLD, 64 << 20);
-	controller->config_path = g_canonicalize_filename(config_path, NULL);
-	changes_submit(controller,
-		       &(struct change){ json_pack("{ss sb}", "cause", "start", "force", force),
-					 .config = g_steal_pointer(&config),
-					 .propose = propose_start, .done = started,
-					 .user = controller });
-	run_loop(controller);
+	queue_submit(queue, start, started, &daemon);
+	run_loop(&daemon);
 	sd_notify(0, "STOPPING=1");
-	g_clear_pointer(&controller->changes, changes_free);
-	if (controller->fatal) {
-		g_propagate_error(error, controller->fatal);
+	queue_free(queue);
+	migration_timer_free(daemon.migration_timer);
+	controller_stop(controller);
+	if (daemon.control)
+		control_stop_listening(daemon.control);
+
+	/* Replies go last, so that whoever detached can start another controller at once. */
+	close(lock);
+	control_free(daemon.control);
+	if (daemon.fatal) {
+		g_propagate_error(error, daemon.fatal);
 		return false;
 	}
 	log_info(controller->detached ? "detached: forwarding has stopped"
 				      : "the controller is stopping, and forwarding goes on with "
 					"health frozen; `ringlb detach` stops it");
 	return true;
+}
+
+bool daemon_run(const char *state_dir, const char *config_path, bool force, GError **error)
+{
+	g_autoptr(ControlRequest) start = control_request_new(REQUEST_START, "start");
+
+	signal(SIGHUP, SIG_IGN); /* until there is a config to reload */
+	start->force = force;
+	start->config = config_load(config_path, error);
+
+	int lock = start->config ? saved_lock(state_dir, error) : -1;
+	struct controller *controller =
+		lock >= 0 ? controller_new(state_dir, config_path, error) : NULL;
+
+	if (!controller) {
+		if (lock >= 0)
+			close(lock);
+		return false;
+	}
+
+	/* Rings come and go in megabytes, and fresh pages cost more than compiling them. */
+	mallopt(M_MMAP_THRESHOLD, 32 << 20);
+	mallopt(M_TRIM_THRESHOLD, 64 << 20);
+
+	bool done = serve(controller, g_steal_pointer(&start), lock, error);
+
+	controller_free(controller);
+	return done;
 }

@@ -2,10 +2,13 @@
 #pragma once
 
 #include "control/socket.h"
+#include "controller/change/queue.h"
+#include "controller/controller.h"
 
-/* `user` is the controller. */
+struct served {
+	struct controller *controller;
+	struct queue *queue;
+};
+
+/* `user` is a struct served. */
 control_handler serve_request;
-
-/* Stops forwarding for the instance in that folder, with or without its controller. The next `run`
- * then applies its file. Returns the names of the interfaces, as "interfaces". */
-json_t *detach_instance(const char *state_dir, GError **error);

@@ -133,7 +133,8 @@ static struct listener_slot *add_slot(struct draft *draft, const struct address 
 /* A fragment needs no ports if all of the VIP's services would send it to the same place. */
 static bool treats_fragments_alike(const struct rule *a, const struct rule *b)
 {
-	return b->steer == STEER_CLIENT && b->forward != FORWARD_NAT && a->forward == b->forward &&
+	return steer_modes[b->steer].hashes_headers && !steer_modes[b->steer].hashes_ports &&
+	       !forward_modes[b->forward].translates && a->forward == b->forward &&
 	       a->port == b->port && a->flags == b->flags && a->first_range == b->first_range &&
 	       a->range_count == b->range_count && !memcmp(&a->ring, &b->ring, sizeof(a->ring)) &&
 	       !memcmp(&a->motion, &b->motion, sizeof(a->motion));

@@ -99,12 +99,12 @@ uint32_t table_buckets(const struct flow_table *table)
 	return count;
 }
 
-uint64_t table_bytes(const struct flow_table *table)
+uint64_t table_bytes(const struct table_place *place)
 {
-	uint64_t count = table_buckets(table);
+	uint64_t count = 0;
 
-	for (uint32_t i = 0; i < table->place.array_count; i++)
-		count += table->place.arrays[i].reply_buckets;
+	for (uint32_t i = 0; i < place->array_count; i++)
+		count += place->arrays[i].buckets + place->arrays[i].reply_buckets;
 	return count * sizeof(union bucket);
 }
 

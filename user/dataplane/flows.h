@@ -35,7 +35,7 @@ uint32_t table_buckets(const struct flow_table *table);
 /* The number of live entries, from a sample of buckets. */
 uint64_t table_estimate(const struct flow_table *table);
 /* The kernel memory that it takes. */
-uint64_t table_bytes(const struct flow_table *table);
+uint64_t table_bytes(const struct table_place *place);
 
 /* Walks live entries: for (struct table_walk w = { table, from, to, now }; table_next(&w);) ... */
 struct table_walk {

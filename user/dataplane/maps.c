@@ -83,11 +83,6 @@ bool counter_page_create(struct mapping *page, GError **error)
 			      libbpf_num_possible_cpus(), 0, error);
 }
 
-uint64_t name_hash(const char *name)
-{
-	return XXH64(name, strlen(name), 0) | 1;
-}
-
 void dataplane_close(struct dataplane *dataplane)
 {
 	if (!dataplane)
@@ -194,22 +189,4 @@ bool dataplane_swap(struct dataplane *dataplane, GError **error)
 	dataplane->spare = old;
 	dataplane->root = dataplane->live.memory;
 	return true;
-}
-
-uint32_t tick_now(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-	return (now.tv_sec * UINT64_C(1000000000) + now.tv_nsec) >> TICK_SHIFT;
-}
-
-uint32_t ticks_from_milliseconds(int64_t milliseconds)
-{
-	return milliseconds ? (milliseconds * 1000000 >> TICK_SHIFT) + 2 : 0;
-}
-
-double ticks_to_seconds(int64_t ticks)
-{
-	return (double)ticks * (1 << TICK_SHIFT) / 1e9;
 }

@@ -2,7 +2,8 @@
  * through it again. */
 #pragma once
 
-#include "base/error.h"
+#include "base/text.h"
+#include "base/ticks.h"
 #include "shared.h"
 
 #define BALANCER_PROGRAM "ringlb_balance"
@@ -68,12 +69,3 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Dataplane, dataplane_close)
 struct root *dataplane_spare(struct dataplane *dataplane, GError **error);
 /* Makes the spare root live, for every packet at once. */
 bool dataplane_swap(struct dataplane *dataplane, GError **error);
-
-/* The programs' clock. */
-uint32_t tick_now(void);
-/* Rounded up, plus one for the tick that has partly passed. */
-uint32_t ticks_from_milliseconds(int64_t milliseconds);
-double ticks_to_seconds(int64_t ticks);
-
-/* How roots name services and pools. Never 0. */
-uint64_t name_hash(const char *name);

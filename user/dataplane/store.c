@@ -6,13 +6,10 @@
 /* An arena is rewritten once this part of it is unused, or when there are too many. */
 enum { WASTE_DIVISOR = 8, MOST_ARENAS = ARENA_SLOTS / 2 };
 
-struct blob {
-	XXH128_hash_t hash;
-	struct store *store;
-	GBytes *words;
-	uint32_t size; /* in words */
-	uint32_t references;
-	bool wanted;
+/* A blob that has, or is getting, a place. */
+struct stored {
+	struct blob blob;   /* its words are valid only during a layout */
+	uint64_t wanted_in; /* the last layout that it was in */
 	struct place place; /* its arena outlasts a layout; a place in the root does not */
 };
 
@@ -25,6 +22,7 @@ struct store {
 	struct dataplane *dataplane;
 	GHashTable *blobs;
 	GPtrArray *wanted;
+	uint64_t layouts; /* that have been made */
 	struct arena arenas[ARENA_SLOTS];
 };
 
@@ -44,7 +42,7 @@ struct store *store_new(struct dataplane *dataplane)
 	uint32_t id;
 
 	store->dataplane = dataplane;
-	store->blobs = g_hash_table_new(blob_hash, blob_same);
+	store->blobs = g_hash_table_new_full(blob_hash, blob_same, g_free, NULL);
 	store->wanted = g_ptr_array_new();
 	for (uint32_t slot = 1; slot < ARENA_SLOTS; slot++)
 		store->arenas[slot].present =
@@ -61,53 +59,47 @@ void store_free(struct store *store)
 	g_free(store);
 }
 
-struct blob *store_add(struct store *store, GBytes *words)
+static void want_blob(struct store *store, const struct blob *blob)
 {
-	size_t bytes;
-	const void *data = g_bytes_get_data(words, &bytes);
-	struct blob key = { XXH3_128bits(data, bytes), store, words, bytes / sizeof(uint32_t) };
-	struct blob *blob = g_hash_table_lookup(store->blobs, &key);
-
-	if (!blob) {
-		blob = g_memdup2(&key, sizeof(key));
-		g_bytes_ref(words);
-		g_hash_table_add(store->blobs, blob);
-	}
-	blob->references++;
-	return blob;
-}
-
-void blob_unref(struct blob *blob)
-{
-	if (!blob || --blob->references)
+	if (!blob->size)
 		return;
-	g_hash_table_remove(blob->store->blobs, blob);
-	g_bytes_unref(blob->words);
-	g_free(blob);
-}
 
-const uint32_t *blob_words(const struct blob *blob, size_t *count)
-{
-	*count = blob->size;
-	return g_bytes_get_data(blob->words, NULL);
-}
+	struct stored *stored = g_hash_table_lookup(store->blobs, blob);
 
-struct place blob_place(const struct blob *blob)
-{
-	return blob ? blob->place : (struct place){ 0 };
-}
-
-bool blob_is_near(const struct blob *blob)
-{
-	return !blob || !blob->place.arena;
-}
-
-void store_want(struct store *store, struct blob *blob)
-{
-	if (blob && !blob->wanted) {
-		blob->wanted = true;
-		g_ptr_array_add(store->wanted, blob);
+	if (!stored) {
+		stored = g_memdup2(&(struct stored){ *blob }, sizeof(*stored));
+		g_hash_table_add(store->blobs, stored);
 	}
+	if (stored->wanted_in <= store->layouts) {
+		*stored = (struct stored){ *blob, store->layouts + 1, stored->place };
+		g_ptr_array_add(store->wanted, stored);
+	}
+}
+
+void store_want(struct store *store, const struct packed_ring *packed)
+{
+	if (packed) {
+		want_blob(store, &packed->points);
+		want_blob(store, &packed->owners);
+	}
+}
+
+static struct place place_of(const struct store *store, const struct blob *blob)
+{
+	return blob->size ? ((struct stored *)g_hash_table_lookup(store->blobs, blob))->place
+			  : (struct place){ 0 };
+}
+
+struct ring_place store_place(const struct store *store, const struct packed_ring *packed)
+{
+	if (!packed)
+		return (struct ring_place){ 0 };
+
+	struct ring_place place = { place_of(store, &packed->points),
+				    place_of(store, &packed->owners) };
+
+	place.points.bits = packed->bits;
+	return place;
 }
 
 static int by_size(const void *left, const void *right)
@@ -147,11 +139,10 @@ static bool fill_arena(struct store *store, uint32_t slot, GPtrArray *blobs, uin
 	struct chunk *chunks = mapping.memory;
 
 	for (guint i = 0; i < blobs->len; i++) {
-		struct blob *blob = blobs->pdata[i];
+		struct stored *stored = blobs->pdata[i];
 
-		copy_chunks(chunks, offset, (void *)g_bytes_get_data(blob->words, NULL), blob->size,
-			    true);
-		offset += blob->size;
+		copy_chunks(chunks, offset, (void *)stored->blob.words, stored->blob.size, true);
+		offset += stored->blob.size;
 	}
 	for (uint32_t i = 1; i < count; i++)
 		memcpy(chunks[i - 1].words + CHUNK_WORDS, chunks[i].words,
@@ -180,10 +171,10 @@ static bool add_arena(struct store *store, GPtrArray *blobs, GError **error)
 		return false;
 	store->arenas[slot] = (struct arena){ true, size, size };
 	for (guint i = 0; i < blobs->len; i++) {
-		struct blob *blob = blobs->pdata[i];
+		struct stored *stored = blobs->pdata[i];
 
-		blob->place = (struct place){ offset, slot };
-		offset += blob->size;
+		stored->place = (struct place){ offset, slot };
+		offset += stored->blob.size;
 	}
 	return true;
 }
@@ -195,14 +186,13 @@ static guint fill_root(struct store *store, struct root *root)
 	guint count = 0;
 
 	for (; count < store->wanted->len; count++) {
-		struct blob *blob = store->wanted->pdata[count];
+		struct stored *stored = store->wanted->pdata[count];
 
-		if (used + blob->size > NEAR_WORDS)
+		if (used + stored->blob.size > NEAR_WORDS)
 			break;
-		blob->place = (struct place){ used };
-		memcpy(root->near + used, g_bytes_get_data(blob->words, NULL),
-		       blob->size * sizeof(uint32_t));
-		used += blob->size;
+		stored->place = (struct place){ used };
+		memcpy(root->near + used, stored->blob.words, stored->blob.size * sizeof(uint32_t));
+		used += stored->blob.size;
 	}
 	root->near_count = used;
 	return count;
@@ -217,7 +207,7 @@ static bool is_worth_keeping(const struct arena *arena, uint32_t arenas, uint64_
 bool store_lay_out(struct store *store, struct root *root, GError **error)
 {
 	g_autoptr(GPtrArray) fresh = g_ptr_array_new(), survivors = g_ptr_array_new();
-	struct blob **blobs = (struct blob **)store->wanted->pdata;
+	struct stored **blobs = (struct stored **)store->wanted->pdata;
 	uint32_t arenas = 0;
 	uint64_t words = 0;
 
@@ -229,17 +219,17 @@ bool store_lay_out(struct store *store, struct root *root, GError **error)
 		store->arenas[slot].wanted = 0;
 	for (guint i = near; i < store->wanted->len; i++) {
 		arenas += !store->arenas[blobs[i]->place.arena].wanted;
-		store->arenas[blobs[i]->place.arena].wanted += blobs[i]->size;
-		words += blobs[i]->size;
+		store->arenas[blobs[i]->place.arena].wanted += blobs[i]->blob.size;
+		words += blobs[i]->blob.size;
 	}
 	for (guint i = 0; i < store->wanted->len; i++) {
 		uint32_t slot = blobs[i]->place.arena;
 
-		blobs[i]->wanted = false;
 		if (i >= near && (!slot || !is_worth_keeping(&store->arenas[slot], arenas, words)))
 			g_ptr_array_add(slot ? survivors : fresh, blobs[i]);
 	}
 	g_ptr_array_set_size(store->wanted, 0);
+	store->layouts++;
 
 	/* Apart, or a ring that keeps changing would drag the steady ones along each time. */
 	return (!survivors->len || add_arena(store, survivors, error)) &&
@@ -259,22 +249,22 @@ static void mark_arenas(const struct root *root, bool *used)
 
 void store_collect(struct store *store)
 {
-	bool used[ARENA_SLOTS] = { 0 }, freed = false;
+	bool used[ARENA_SLOTS] = { 0 };
 	GHashTableIter iterator;
-	struct blob *blob;
+	struct stored *stored;
 
 	mark_arenas(store->dataplane->root, used);
 	for (uint32_t slot = 1; slot < ARENA_SLOTS; slot++) {
 		if (store->arenas[slot].present && !used[slot]) {
 			bpf_map_delete_elem(store->dataplane->maps[MAP_ARENAS], &slot);
 			store->arenas[slot] = (struct arena){ 0 };
-			freed = true;
 		}
 	}
 	g_hash_table_iter_init(&iterator, store->blobs);
-	while (freed && g_hash_table_iter_next(&iterator, (void **)&blob, NULL))
-		if (!used[blob->place.arena])
-			blob->place = (struct place){ 0 };
+	while (g_hash_table_iter_next(&iterator, (void **)&stored, NULL))
+		if (stored->wanted_in != store->layouts ||
+		    (stored->place.arena && !used[stored->place.arena]))
+			g_hash_table_iter_remove(&iterator);
 }
 
 uint32_t *store_read(const struct dataplane *dataplane, struct place place, size_t count,

@@ -17,7 +17,7 @@ struct reception {
 
 struct round {
 	json_t *findings;
-	const struct controller *controller;
+	const struct dry_run *run;
 	GHashTable *receptions; /* by the address of a silent backend */
 	bool *idle;		/* by backend: it is drained, or of weight 0 */
 };
@@ -40,28 +40,28 @@ static void receive_through(struct reception *reception, const struct listener_s
 		g_string_append_printf(reception->vips, " %s",
 				       show_address(&listener->at.address).text);
 	reception->last = listener;
-	reception->tunnelled |= listener->forward != FORWARD_L2;
+	reception->tunnelled |= forward_modes[listener->forward].tunnels;
 	if (listener->forward == FORWARD_GUE)
 		reception->gue_port = listener->service->gue_port;
 }
 
-static GHashTable *gather_receptions(const struct controller *controller)
+static GHashTable *gather_receptions(const struct dry_run *run)
 {
 	GHashTable *receptions =
 		g_hash_table_new_full(address_hash, address_same, NULL, reception_free);
 
-	EACH_BACKEND(backend, &controller->backends)
+	EACH_BACKEND(backend, &run->monitor->backends)
 		if (is_silent(backend))
 			g_hash_table_insert(receptions, &backend->at.address,
 					    g_memdup2(&(struct reception){ g_string_new(NULL) },
 						      sizeof(struct reception)));
-	EACH_LISTENER(listener, controller->snapshot) {
+	EACH_LISTENER(listener, run->monitor->backends.staged) {
 		for (uint32_t i = 0;
-		     g_hash_table_size(receptions) && listener->forward != FORWARD_NAT &&
-		     i < listener->base_ring->count;
+		     g_hash_table_size(receptions) &&
+		     !forward_modes[listener->forward].translates && i < listener->base_ring->count;
 		     i++) {
 			const struct backend_state *backend =
-				controller->backends.by_id[listener->base_ring->ids[i]];
+				run->monitor->backends.by_id[listener->base_ring->ids[i]];
 			struct reception *reception =
 				g_hash_table_lookup(receptions, &backend->at.address);
 
@@ -72,35 +72,29 @@ static GHashTable *gather_receptions(const struct controller *controller)
 	return receptions;
 }
 
-static bool *find_idle(const struct controller *controller)
+static bool *find_idle(const struct dry_run *run)
 {
-	bool *idle = g_new0(bool, controller->backends.limit);
-	const GArray *drains = controller->intent->drains;
+	bool *idle = g_new0(bool, run->monitor->backends.limit);
+	g_autoptr(GHashTable) drained = backends_drained(&run->monitor->backends, run->intent);
 
-	EACH_BASE_RING(base_ring, controller->snapshot)
+	EACH_BASE_RING(base_ring, run->monitor->backends.staged)
 		for (uint32_t i = 0; base_ring->members && i < base_ring->count; i++)
 			idle[base_ring->ids[i]] = !base_ring->members->ring[i].weight;
-	for (guint i = 0; i < drains->len; i++) {
-		const struct drain *drain = &g_array_index(drains, struct drain, i);
-		const struct backend_state *backend =
-			backends_find(&controller->backends, pool_key(drain->pool), &drain->at);
-
-		if (backend)
-			idle[backend->id] = true;
-	}
+	EACH_BACKEND(backend, &run->monitor->backends)
+		idle[backend->id] |= g_hash_table_contains(drained, backend);
 	return idle;
 }
 
 static void prescribe_receive(json_t *finding, const struct backend_state *backend,
 			      const struct reception *reception)
 {
-	const struct controller *controller = backend->controller;
 	struct shown host = show_address(&backend->at.address);
 	g_autoptr(GString) options = g_string_new(NULL);
 	struct address source;
 
-	if (reception->tunnelled && nexthop_source(controller, controller->snapshot, backend->hop,
-						   address_family(&backend->at.address), &source))
+	if (reception->tunnelled &&
+	    nexthop_source(backend->owner->network, backend->owner->staged, backend->hop,
+			   address_family(&backend->at.address), &source))
 		g_string_append_printf(options, " --from %s", show_address(&source).text);
 	if (reception->gue_port)
 		g_string_append_printf(options, " --gue-port %u", reception->gue_port);
@@ -138,7 +132,7 @@ static void check_backend(const struct round *round, const struct backend_state 
 			  struct tally *tally)
 {
 	enum level level = round->idle[backend->id] ? LEVEL_WARNING : LEVEL_FAULT;
-	g_autofree char *no_way = network_explain(round->controller->network, backend->hop);
+	g_autofree char *no_way = network_explain(round->run->network, backend->hop);
 
 	if (no_way) {
 		g_autofree char *message =
@@ -163,10 +157,10 @@ static void check_backend(const struct round *round, const struct backend_state 
 static void report_pool(const struct round *round, const struct pool *pool,
 			const struct tally *tally)
 {
-	const struct cluster *cluster = clusters_find(round->controller, pool);
+	const struct clusters *clusters = round->run->monitor->clusters;
 
-	if (cluster && !cluster_topology(cluster)) {
-		const char *error = follower_error(cluster->follower);
+	if (clusters_has(clusters, pool) && !clusters_topology(clusters, pool)) {
+		const char *error = clusters_error(clusters, pool);
 
 		set_fix(find(round->findings, LEVEL_FAULT, "cluster", "pool \"%s\": %s", pool->name,
 			     error ? error : "no seed has answered"),
@@ -185,17 +179,17 @@ static void report_pool(const struct round *round, const struct pool *pool,
 			"set `health`, to `{dns: NAME}` or to a TCP port");
 }
 
-void check_backends(json_t *findings, const struct controller *controller)
+void check_backends(json_t *findings, const struct dry_run *run)
 {
-	const struct config *config = controller->intent->config;
+	const struct config *config = run->intent->config;
 	g_autoptr(GHashTable) tallies =
 		g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
-	g_autoptr(GHashTable) receptions = gather_receptions(controller);
+	g_autoptr(GHashTable) receptions = gather_receptions(run);
 	g_autoptr(GPtrArray) advice = g_ptr_array_new_with_free_func(g_free);
-	g_autofree bool *idle = find_idle(controller);
-	struct round round = { findings, controller, receptions, idle };
+	g_autofree bool *idle = find_idle(run);
+	struct round round = { findings, run, receptions, idle };
 
-	EACH_BACKEND(backend, &controller->backends) {
+	EACH_BACKEND(backend, &run->monitor->backends) {
 		if (!g_hash_table_contains(tallies, backend->pool_name))
 			g_hash_table_insert(tallies, (void *)backend->pool_name,
 					    g_new0(struct tally, 1));
@@ -206,7 +200,7 @@ void check_backends(json_t *findings, const struct controller *controller)
 
 		report_pool(&round, pool, g_hash_table_lookup(tallies, pool->name));
 	}
-	clusters_advise(controller, config, advice);
+	clusters_advise(run->monitor->clusters, config, advice);
 	for (guint i = 0; i < advice->len; i++)
 		find_refusal(findings, LEVEL_FAULT, "cluster", advice->pdata[i]);
 }

@@ -1,23 +1,23 @@
-/* The doctor's checks. Each adds to the findings. The controllers are dry runs. */
+/* The doctor's checks. Each adds to the findings. */
 #pragma once
 
-#include "controller/controller.h"
+#include "doctor/dry_run.h"
 #include "doctor/findings.h"
 
 /* Returns whether this process may go on to load programs and send probes. */
 bool check_system(json_t *findings);
 
-/* Also gives the controller a port for each usable interface, in the mode that it has or would get.
+/* Also gives the dry run each usable interface, in the mode that it has or would get.
  */
-void check_interfaces(json_t *findings, struct controller *controller);
+void check_interfaces(json_t *findings, struct dry_run *run);
 /* A device that is not listed, and that native XDP hands frames to. */
 void check_exit(json_t *findings, const struct link *link);
 
-/* Links that attaching will reset. It needs the ports. */
-void check_resets(json_t *findings, const struct controller *controller);
+/* Links that attaching will reset. It needs those interfaces. */
+void check_resets(json_t *findings, const struct dry_run *run);
 /* Says what never meets the services: the host's firewall, and its own connections. */
 void check_bypass(json_t *findings, const struct config *config);
 
 /* These need the probes to have run. */
-void check_paths(json_t *findings, const struct controller *controller);
-void check_backends(json_t *findings, const struct controller *controller);
+void check_paths(json_t *findings, const struct dry_run *run);
+void check_backends(json_t *findings, const struct dry_run *run);

@@ -24,24 +24,20 @@ static struct intent *load_intent(const char *state_dir, const char *config_path
 	return NULL;
 }
 
-/* Ports and password files. The interfaces have had their turn. */
-static void check_preflight(json_t *findings, struct controller *controller)
+static void check_preflight(json_t *findings, const struct dry_run *run)
 {
-	struct config rest = *controller->intent->config;
-	struct settings settings = *rest.settings;
+	g_autoptr(host_ports) ports = NULL;
 	g_autoptr(GError) error = NULL;
 
-	settings.interfaces = (char *[]){ NULL };
-	rest.settings = &settings;
-	if (!preflight(controller, &rest, &error))
+	if (!preflight(run->network, run->nothing, run->intent->config, &ports, &error))
 		find_refusal(findings, LEVEL_FAULT, "config", error->message);
 }
 
-static void check_program(json_t *findings, const struct controller *controller)
+static void check_program(json_t *findings, const struct dry_run *run)
 {
 	g_autoptr(GError) error = NULL;
 
-	if (balancer_verify(controller->dataplane, &error))
+	if (balancer_verify(run->dataplane, &error))
 		find(findings, LEVEL_OK, "kernel", "it accepts the XDP program");
 	else
 		set_fix(find(findings, LEVEL_FAULT, "kernel", "%s", error->message),
@@ -51,23 +47,23 @@ static void check_program(json_t *findings, const struct controller *controller)
 static void check_dry_run(json_t *findings, const char *state_dir, struct intent *intent)
 {
 	g_autoptr(GError) error = NULL;
-	g_autoptr(Controller) controller = dry_run_new(state_dir, intent, &error);
+	g_autoptr(DryRun) run = dry_run_new(state_dir, intent, &error);
 
-	if (!controller) {
+	if (!run) {
 		find_refusal(findings, LEVEL_FAULT, "kernel", error->message);
 		return;
 	}
-	check_program(findings, controller);
-	check_interfaces(findings, controller);
-	check_resets(findings, controller);
-	check_bypass(findings, controller->intent->config);
-	check_preflight(findings, controller);
-	if (!dry_run_probe(controller, &error)) {
+	check_program(findings, run);
+	check_interfaces(findings, run);
+	check_resets(findings, run);
+	check_bypass(findings, run->intent->config);
+	check_preflight(findings, run);
+	if (!dry_run_probe(run, &error)) {
 		find_refusal(findings, LEVEL_FAULT, "config", error->message);
 		return;
 	}
-	check_paths(findings, controller);
-	check_backends(findings, controller);
+	check_paths(findings, run);
+	check_backends(findings, run);
 }
 
 json_t *doctor_examine(const char *state_dir, const char *config_path)

@@ -1,11 +1,7 @@
 #include "doctor/dry_run.h"
 
-#include "backends/clusters.h"
-#include "backends/probes.h"
-#include "compile/compile.h"
-#include "controller/change/queue.h"
-#include "controller/publish.h"
 #include "dataplane/instance.h"
+#include "dataplane/root_reader.h"
 
 enum { CLUSTER_SECONDS = 5, PROBE_SECONDS = 30, POLL_MICROSECONDS = 20000 };
 
@@ -20,81 +16,74 @@ static void check_unchecked_pools(struct config *config)
 	}
 }
 
-struct controller *dry_run_new(const char *state_dir, struct intent *intent, GError **error)
+struct dry_run *dry_run_new(const char *state_dir, struct intent *intent, GError **error)
 {
-	g_autoptr(Controller) controller = g_new0(struct controller, 1);
+	g_autoptr(DryRun) run = g_new(struct dry_run, 1);
 
+	*run = (struct dry_run){ intent, event_base_new() };
 	check_unchecked_pools(intent->config);
-	controller->state_dir = g_strdup("/dev/null"); /* no file can be read or saved under it */
-	controller->lock = -1;
-	controller->intent = intent;
-	controller->clusters = clusters_new();
-	controller->snapshot = snapshot_new();
-	backends_init(&controller->backends, controller);
-	controller->base = event_base_new();
-	if (!controller->base) {
+	if (!run->base) {
 		fail(error, "cannot make an event loop: %m");
 		return NULL;
 	}
-	controller->changes = changes_new(controller);
-	controller->dataplane = dataplane_create(instance_of(state_dir), error);
-	if (!controller->dataplane)
+	if (!(run->dataplane = dataplane_create(instance_of(state_dir), error)) ||
+	    !(run->nothing = root_read(run->dataplane, error)) ||
+	    !(run->network = network_new(run->base, NULL, NULL, error)))
 		return NULL;
-	controller->store = store_new(controller->dataplane);
-	controller->network = network_new(controller->base, NULL, NULL, error);
-	return controller->network && probes_start(controller, error) ? g_steal_pointer(&controller)
-								      : NULL;
+	interfaces_init(&run->interfaces, run->dataplane, run->network, NULL);
+	run->monitor = monitor_new(
+		&(struct monitor_options){ run->base, &run->interfaces, run->nothing }, error);
+	return run->monitor ? g_steal_pointer(&run) : NULL;
 }
 
-static void run_while(struct controller *controller, bool (*busy)(struct controller *controller),
-		      int seconds)
+void dry_run_free(struct dry_run *run)
+{
+	monitor_free(run->monitor);
+	snapshot_free(run->nothing);
+	g_clear_pointer(&run->network, network_free);
+	dataplane_close(run->dataplane);
+	g_clear_pointer(&run->base, event_base_free);
+	intent_free(run->intent);
+	g_free(run);
+}
+
+static void run_while(struct dry_run *run, bool (*busy)(struct dry_run *run), int seconds)
 {
 	int64_t deadline = g_get_monotonic_time() + (int64_t)seconds * G_USEC_PER_SEC;
 
-	while (busy(controller) && g_get_monotonic_time() < deadline) {
-		event_base_loopexit(controller->base, &(struct timeval){ 0, POLL_MICROSECONDS });
-		event_base_dispatch(controller->base);
+	while (busy(run) && g_get_monotonic_time() < deadline) {
+		event_base_loopexit(run->base, &(struct timeval){ 0, POLL_MICROSECONDS });
+		event_base_dispatch(run->base);
 	}
 }
 
-static bool awaits_clusters(struct controller *controller)
+static bool awaits_clusters(struct dry_run *run)
 {
-	const GPtrArray *pools = controller->intent->config->pools;
+	const GPtrArray *pools = run->intent->config->pools;
 
-	for (guint i = 0; i < pools->len; i++) {
-		const struct cluster *cluster = clusters_find(controller, pools->pdata[i]);
-
-		if (cluster && !cluster_topology(cluster) && !follower_error(cluster->follower))
+	for (guint i = 0; i < pools->len; i++)
+		if (clusters_is_pending(run->monitor->clusters, pools->pdata[i]))
 			return true;
-	}
 	return false;
 }
 
-static bool awaits_backends(struct controller *controller)
+static bool awaits_backends(struct dry_run *run)
 {
 	bool pending = false;
 
-	EACH_BACKEND(backend, &controller->backends) {
-		backend_start_check(backend);
+	monitor_network_changed(run->monitor);
+	EACH_BACKEND(backend, &run->monitor->backends)
 		pending |= backend_is_pending(backend);
-	}
 	return pending;
 }
 
-bool dry_run_probe(struct controller *controller, GError **error)
+bool dry_run_probe(struct dry_run *run, GError **error)
 {
-	if (!clusters_follow(controller, controller->intent->config, error))
+	if (!clusters_follow(run->monitor->clusters, run->intent->config, error))
 		return false;
-	run_while(controller, awaits_clusters, CLUSTER_SECONDS);
-
-	struct snapshot *snapshot =
-		compile(controller, controller->intent, COMPILE_BASE_RINGS, NULL, error);
-
-	if (!snapshot)
+	run_while(run, awaits_clusters, CLUSTER_SECONDS);
+	if (!monitor_stage(run->monitor, run->intent, error))
 		return false;
-	activate_backends(controller, snapshot, false);
-	snapshot_free(controller->snapshot);
-	controller->snapshot = snapshot;
-	run_while(controller, awaits_backends, PROBE_SECONDS);
+	run_while(run, awaits_backends, PROBE_SECONDS);
 	return true;
 }

@@ -183,19 +183,6 @@ static bool check_mode(json_t *findings, const struct link *link, enum xdp_choic
 	return native;
 }
 
-/* The controller stops at its first refusal, so it is asked about one interface at a time. */
-static void check_refusal(json_t *findings, const struct controller *controller, char *name)
-{
-	struct config one = *controller->intent->config;
-	struct settings settings = *one.settings;
-	g_autoptr(GError) error = NULL;
-
-	settings.interfaces = (char *[]){ name, NULL };
-	one.settings = &settings;
-	if (!interfaces_check(controller, &one, &error))
-		find_refusal(findings, LEVEL_FAULT, "interface", error->message);
-}
-
 static void report_down(json_t *findings, const struct link *link)
 {
 	json_t *finding = find(findings, LEVEL_FAULT, "interface", "%s is down or has no carrier",
@@ -206,15 +193,17 @@ static void report_down(json_t *findings, const struct link *link)
 	set_command(finding, NULL, "ip link set dev %s up", name);
 }
 
-void check_interfaces(json_t *findings, struct controller *controller)
+void check_interfaces(json_t *findings, struct dry_run *run)
 {
-	const struct settings *settings = controller->intent->config->settings;
-	struct attached_interface *port = controller->ports;
+	const struct settings *settings = run->intent->config->settings;
+	struct attached_interface *interface = run->interfaces.slots;
 
 	for (char **name = settings->interfaces; *name; name++) {
-		const struct link *link = network_link_named(controller->network, *name);
+		const struct link *link = network_link_named(run->network, *name);
+		g_autoptr(GError) error = NULL;
 
-		check_refusal(findings, controller, *name);
+		if (!interface_check(&run->interfaces, NULL, run->intent->config, name, &error))
+			find_refusal(findings, LEVEL_FAULT, "interface", error->message);
 		if (!link || !link->ethernet)
 			continue;
 		if (!link->up)
@@ -222,12 +211,12 @@ void check_interfaces(json_t *findings, struct controller *controller)
 
 		bool native = check_mode(findings, link, settings->xdp);
 
-		check_offloads(findings, controller->network, link, native);
-		*port = (struct attached_interface){
+		check_offloads(findings, run->network, link, native);
+		*interface = (struct attached_interface){
 			link->index,
 			.attachment.mode = native ? XDP_CHOICE_NATIVE : XDP_CHOICE_GENERIC
 		};
-		g_strlcpy(port->name, link->name, sizeof(port->name));
-		port++;
+		g_strlcpy(interface->name, link->name, sizeof(interface->name));
+		interface++;
 	}
 }

@@ -1,13 +1,11 @@
 /* The ways to the backends: whether each suits its service, and has room for a tunnel. */
 #include <linux/if_ether.h>
 #include <netinet/ip6.h>
-#include <netinet/udp.h>
 
 #include "backends/nexthop.h"
 #include "backends/routing.h"
 #include "dataplane/interfaces.h"
 #include "doctor/checks.h"
-#include "gue.h"
 
 enum { IPV4_HEADER = 20 };
 
@@ -21,26 +19,18 @@ struct demand {
 
 struct survey {
 	json_t *findings;
-	const struct controller *controller;
+	const struct dry_run *run;
 	GTree *demands;	      /* by the link's index */
 	GHashTable *refusals; /* that have been reported */
 	uint32_t largest;     /* packet that a client sends */
 };
 
-/* The controller stops at its first refusal, so it is asked about one backend at a time. */
-static void check_nexthop(struct survey *survey, const struct listener_state *listener, uint32_t id)
+static void check_nexthop(struct survey *survey, const struct listener_state *listener,
+			  const struct backend_state *backend)
 {
-	struct base_ring base_ring = *listener->base_ring;
-	struct listener_state one = *listener;
-	g_autoptr(GArray) listeners = g_array_new(false, false, sizeof(one));
 	g_autoptr(GError) error = NULL;
 
-	base_ring.ids = &id;
-	base_ring.count = 1;
-	one.base_ring = &base_ring;
-	g_array_append_val(listeners, one);
-	if (!nexthops_check(survey->controller, &(struct snapshot){ .listeners = listeners },
-			    &error) &&
+	if (!nexthop_check(listener, backend, &error) &&
 	    g_hash_table_add(survey->refusals, g_strdup(error->message)))
 		find_refusal(survey->findings, LEVEL_FAULT, "path", error->message);
 }
@@ -50,26 +40,22 @@ static uint32_t overhead_of(enum forward forward, const struct backend_state *ba
 	uint32_t outer =
 		address_is_ipv6(&backend->at.address) ? sizeof(struct ip6_hdr) : IPV4_HEADER;
 
-	if (forward == FORWARD_GUE)
-		return outer + sizeof(struct udphdr) + sizeof(struct gue_header) +
-		       sizeof(struct address);
-	return forward == FORWARD_IPIP ? outer : 0;
+	return forward_modes[forward].tunnels ? outer + forward_modes[forward].added_bytes : 0;
 }
 
 static void add_demand(struct survey *survey, const struct listener_state *listener,
 		       const struct backend_state *backend)
 {
-	const struct controller *controller = survey->controller;
+	const struct dry_run *run = survey->run;
 	struct backend_slot slot;
 	struct path path;
 
-	if (!nexthop_fill(controller, controller->snapshot, backend, &slot, &path))
+	if (!nexthop_fill(run->monitor->backends.staged, backend, &slot, &path))
 		return;
 
 	void *key = GINT_TO_POINTER(backend->hop->link);
 	struct demand *known = g_tree_lookup(survey->demands, key);
-	struct demand demand = { network_link(controller->network, backend->hop->link),
-				 (int)path.ifindex,
+	struct demand demand = { network_link(run->network, backend->hop->link), (int)path.ifindex,
 				 survey->largest + overhead_of(listener->forward, backend),
 				 path.mtu, listener };
 
@@ -103,11 +89,10 @@ static void check_room(json_t *findings, const struct demand *demand, uint32_t l
 		set_command(finding, NULL, "ip link set dev %s mtu %u", name, demand->needed);
 }
 
-static bool any_port_is_native(const struct controller *controller)
+static bool any_interface_is_native(const struct dry_run *run)
 {
-	for (const struct attached_interface *port = controller->ports;
-	     port < controller->ports + INTERFACE_SLOTS; port++)
-		if (port->ifindex && port->attachment.mode == XDP_CHOICE_NATIVE)
+	EACH_INTERFACE(interface, &run->interfaces)
+		if (interface->attachment.mode == XDP_CHOICE_NATIVE)
 			return true;
 	return false;
 }
@@ -116,24 +101,23 @@ static gboolean check_demand(void *key, void *value, void *data)
 {
 	const struct survey *survey = data;
 	const struct demand *demand = value;
-	const struct controller *controller = survey->controller;
-	const struct link *device = network_link(controller->network, demand->device);
+	const struct dry_run *run = survey->run;
+	const struct link *device = network_link(run->network, demand->device);
 
 	check_room(survey->findings, demand, survey->largest);
-	if (device && interface_slot(controller, device->index) == INTERFACE_SLOTS &&
-	    any_port_is_native(controller))
+	if (device && interface_slot(&run->interfaces, device->index) == INTERFACE_SLOTS &&
+	    any_interface_is_native(run))
 		check_exit(survey->findings, device);
 	return false;
 }
 
 /* Clients are taken to be on the internet, whatever jumbo frames the interfaces allow. */
-static uint32_t largest_packet(const struct controller *controller)
+static uint32_t largest_packet(const struct dry_run *run)
 {
 	uint32_t largest = 0;
 
-	for (const struct attached_interface *port = controller->ports;
-	     port < controller->ports + INTERFACE_SLOTS; port++) {
-		const struct link *link = network_link(controller->network, port->ifindex);
+	EACH_INTERFACE(interface, &run->interfaces) {
+		const struct link *link = network_link(run->network, interface->ifindex);
 
 		largest = MAX(largest, link ? link->mtu : 0);
 	}
@@ -145,28 +129,28 @@ static int compare_indexes(const void *a, const void *b, void *unused)
 	return GPOINTER_TO_INT(a) - GPOINTER_TO_INT(b);
 }
 
-void check_paths(json_t *findings, const struct controller *controller)
+void check_paths(json_t *findings, const struct dry_run *run)
 {
 	g_autoptr(GTree) demands = g_tree_new_full(compare_indexes, NULL, NULL, g_free);
 	g_autoptr(GHashTable) refusals =
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
 	g_autoptr(GError) error = NULL;
-	struct survey survey = { findings, controller, demands, refusals,
-				 largest_packet(controller) };
+	struct survey survey = { findings, run, demands, refusals, largest_packet(run) };
 
-	EACH_LISTENER(listener, controller->snapshot) {
+	EACH_LISTENER(listener, run->monitor->backends.staged) {
 		const struct base_ring *base_ring = listener->base_ring;
 
 		if (!g_hash_table_add(seen, GSIZE_TO_POINTER(base_ring->key + listener->forward)))
 			continue;
 		for (uint32_t i = 0; i < base_ring->count; i++) {
-			check_nexthop(&survey, listener, base_ring->ids[i]);
+			check_nexthop(&survey, listener,
+				      run->monitor->backends.by_id[base_ring->ids[i]]);
 			add_demand(&survey, listener,
-				   controller->backends.by_id[base_ring->ids[i]]);
+				   run->monitor->backends.by_id[base_ring->ids[i]]);
 		}
 	}
-	if (!routing_check_sources(controller, controller->snapshot, &error))
+	if (!routing_check_sources(&run->monitor->backends, run->monitor->backends.staged, &error))
 		find_refusal(findings, LEVEL_FAULT, "path", error->message);
 	g_tree_foreach(demands, check_demand, &survey);
 }

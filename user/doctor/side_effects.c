@@ -62,21 +62,20 @@ static void check_reset(json_t *findings, const struct link *link, bool has_prog
 		"slower");
 }
 
-void check_resets(json_t *findings, const struct controller *controller)
+void check_resets(json_t *findings, const struct dry_run *run)
 {
 	size_t count;
-	const struct link *links = network_links(controller->network, &count);
+	const struct link *links = network_links(run->network, &count);
 
-	for (const struct attached_interface *port = controller->ports;
-	     port < controller->ports + INTERFACE_SLOTS; port++) {
+	EACH_INTERFACE(interface, &run->interfaces) {
 		uint32_t program = 0;
 
-		if (!port->ifindex || port->attachment.mode != XDP_CHOICE_NATIVE)
+		if (interface->attachment.mode != XDP_CHOICE_NATIVE)
 			continue;
-		bpf_xdp_query_id(port->ifindex, XDP_FLAGS_DRV_MODE, &program);
+		bpf_xdp_query_id(interface->ifindex, XDP_FLAGS_DRV_MODE, &program);
 		/* A bond hands the program to its members. */
 		for (const struct link *link = links; link < links + count; link++)
-			if (link->index == port->ifindex || link->master == port->ifindex)
+			if (link->index == interface->ifindex || link->master == interface->ifindex)
 				check_reset(findings, link, program);
 	}
 }

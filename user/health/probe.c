@@ -30,20 +30,20 @@ static gboolean same_flow(const void *left, const void *right)
 	       address_equal(&a->backend.address, &b->backend.address);
 }
 
-void probes_init(struct probes *probes, const struct prober_hooks *hooks)
+void probe_set_init(struct probe_set *probes, const struct prober_hooks *hooks)
 {
 	probes->hooks = *hooks;
 	probes->by_token = g_hash_table_new(hash_token, g_int64_equal);
 	probes->by_flow = g_hash_table_new(hash_flow, same_flow);
 }
 
-void probes_clear(struct probes *probes)
+void probe_set_clear(struct probe_set *probes)
 {
 	g_hash_table_unref(probes->by_token);
 	g_hash_table_unref(probes->by_flow);
 }
 
-struct probe *probes_find(const struct probes *probes, const struct segment *segment)
+struct probe *probe_set_find(const struct probe_set *probes, const struct segment *segment)
 {
 	const struct endpoint *ours = segment->bounce ? &segment->from : &segment->to;
 	const struct endpoint *theirs = segment->bounce ? &segment->to : &segment->from;
@@ -64,7 +64,7 @@ struct probe *probes_find(const struct probes *probes, const struct segment *seg
 	return probe;
 }
 
-void probes_note_stray(struct probes *probes, const struct segment *segment, int64_t now)
+void probe_set_note_stray(struct probe_set *probes, const struct segment *segment, int64_t now)
 {
 	if (segment->protocol == IPPROTO_TCP && !segment->bounce && !segment->size &&
 	    (segment->flags & (TH_SYN | TH_FIN | TH_RST | TH_ACK)) == TH_ACK)
@@ -190,7 +190,7 @@ static bool aim(struct probe *probe)
 
 static bool take_port(struct probe *probe)
 {
-	struct probes *probes = probe->probes;
+	struct probe_set *probes = probe->probes;
 	unsigned start = g_random_int();
 
 	for (unsigned i = 0; i < WIRE_PORTS; i++) {
@@ -235,7 +235,6 @@ enum outcome probe_start(struct probe *probe, int64_t now)
 
 static void explain_silence(struct probe *probe)
 {
-	static const char *const forwards[] = { FORWARD_NAMES };
 	struct shown to = show_endpoint(&probe->dialog.to);
 	struct shown timeout = show_duration(probe->dialog.plan->health.timeout);
 
@@ -248,7 +247,7 @@ static void explain_silence(struct probe *probe)
 		fail(&probe->error,
 		     "no answer from %s through %s; does the backend hold the VIP? see `ringlb "
 		     "receive`",
-		     to.text, forwards[probe->path->forward]);
+		     to.text, forward_names[probe->path->forward]);
 }
 
 static enum outcome give_up(struct probe *probe)

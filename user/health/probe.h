@@ -12,7 +12,7 @@ struct stray {
 };
 
 /* What the open probes share. */
-struct probes {
+struct probe_set {
 	struct wire *wire;
 	struct prober_hooks hooks;
 	GHashTable *by_token; /* tells answers apart, since many backends answer from one VIP */
@@ -22,7 +22,7 @@ struct probes {
 
 struct probe {
 	/* Set by the owner, and left alone while the probe is open. */
-	struct probes *probes;
+	struct probe_set *probes;
 	void *target;
 	struct endpoint backend;
 	const struct probe_path *path;
@@ -44,12 +44,12 @@ struct probe {
 	int64_t started, deadline, pause;
 };
 
-void probes_init(struct probes *probes, const struct prober_hooks *hooks);
-void probes_clear(struct probes *probes);
+void probe_set_init(struct probe_set *probes, const struct prober_hooks *hooks);
+void probe_set_clear(struct probe_set *probes);
 /* The open probe that the segment answers, or NULL. */
-struct probe *probes_find(const struct probes *probes, const struct segment *segment);
+struct probe *probe_set_find(const struct probe_set *probes, const struct segment *segment);
 /* For a segment that answers none. */
-void probes_note_stray(struct probes *probes, const struct segment *segment, int64_t now);
+void probe_set_note_stray(struct probe_set *probes, const struct segment *segment, int64_t now);
 
 /* A probe closes itself once decided, and leaves `error` set if it failed. If it is undecided and
  * not open, every port to that backend is busy: start it again later. */

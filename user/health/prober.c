@@ -13,7 +13,7 @@ enum {
 };
 
 struct prober {
-	struct probes probes;
+	struct probe_set probes;
 	GSequence *agenda; /* every check, by when it is due */
 	struct event *timer;
 	int64_t armed;	 /* when the timer fires, or INT64_MAX */
@@ -175,20 +175,20 @@ static void on_timer(evutil_socket_t fd, short events, void *user)
 static void on_segment(const struct segment *segment, void *user)
 {
 	struct prober *prober = user;
-	struct probe *probe = probes_find(&prober->probes, segment);
+	struct probe *probe = probe_set_find(&prober->probes, segment);
 	int64_t now = g_get_monotonic_time();
 
 	if (probe)
 		follow_up((struct check *)probe, probe_receive(probe, segment, now), now);
 	else
-		probes_note_stray(&prober->probes, segment, now);
+		probe_set_note_stray(&prober->probes, segment, now);
 }
 
 struct prober *prober_new(struct event_base *base, const struct prober_hooks *hooks, GError **error)
 {
 	struct prober *prober = g_new0(struct prober, 1);
 
-	probes_init(&prober->probes, hooks);
+	probe_set_init(&prober->probes, hooks);
 	prober->agenda = g_sequence_new(NULL);
 	prober->armed = INT64_MAX;
 	prober->timer = evtimer_new(base, on_timer, prober);
@@ -209,7 +209,7 @@ void prober_free(struct prober *prober)
 	g_clear_pointer(&prober->probes.wire, wire_free);
 	g_clear_pointer(&prober->timer, event_free);
 	g_sequence_free(prober->agenda);
-	probes_clear(&prober->probes);
+	probe_set_clear(&prober->probes);
 	g_free(prober);
 }
 

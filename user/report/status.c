@@ -3,16 +3,15 @@
 #include <math.h>
 #include <netinet/in.h>
 
-#include "backends/clusters.h"
 #include "backends/probes.h"
 #include "base/json.h"
-#include "controller/announcer.h"
-#include "controller/flow_gc.h"
-#include "controller/root_writer.h"
 #include "dataplane/counters.h"
+#include "dataplane/root_reader.h"
+#include "dataplane/store.h"
+#include "publish/xdp.h"
 
 struct reporter {
-	const struct controller *controller;
+	const struct status_source *source;
 	json_t *report;
 	GHashTable *service_slots;
 	GHashTable *uses;    /* by pool name: struct use */
@@ -27,6 +26,11 @@ struct use {
 	const struct listener_state *listener;
 	bool whole, serves_tcp;
 };
+
+static bool is_running(const struct status_source *source)
+{
+	return source->clusters;
+}
 
 static void set(json_t *object, const char *key, json_t *value)
 {
@@ -45,16 +49,17 @@ static double seconds_until(uint32_t deadline)
 
 static json_t *interfaces_report(const struct reporter *reporter)
 {
-	const struct controller *controller = reporter->controller;
+	const struct status_source *source = reporter->source;
+	const struct attached_interface *slots = source->backends->interfaces->slots;
 	json_t *interfaces = json_array();
 
-	for (char **name = controller->intent->config->settings->interfaces; *name; name++) {
-		const struct attached_interface *port = controller->ports;
+	for (char **name = source->intent->config->settings->interfaces; *name; name++) {
+		const struct attached_interface *port = slots;
 
-		while (port < controller->ports + INTERFACE_SLOTS &&
+		while (port < slots + INTERFACE_SLOTS &&
 		       (!port->ifindex || port->lost || strcmp(port->listed_as, *name) != 0))
 			port++;
-		if (port == controller->ports + INTERFACE_SLOTS) {
+		if (port == slots + INTERFACE_SLOTS) {
 			json_array_append_new(interfaces, json_pack("{ss ss}", "name", *name,
 								    "mode", "detached"));
 			json_add_line(reporter->report, "problems",
@@ -95,33 +100,35 @@ static void note_use(struct reporter *reporter, const struct service *service,
 	if (!use)
 		g_hash_table_insert(reporter->uses, service->pool, use = g_new0(struct use, 1));
 	use->serves_tcp |= (service->protocols & SERVES_TCP) != 0;
-	if (listener && (!use->listener ||
-			 (!use->whole && !service->require[0] && service->steer != STEER_NODE))) {
+	if (listener && (!use->listener || (!use->whole && !service->require[0] &&
+					    steer_modes[service->steer].layout != LAYOUT_NODES))) {
 		use->listener = listener;
-		use->whole = !service->require[0] && service->steer != STEER_NODE;
+		use->whole =
+			!service->require[0] && steer_modes[service->steer].layout != LAYOUT_NODES;
 	}
 }
 
 static void report_rings(struct reporter *reporter, const struct service *service, json_t *json)
 {
-	const struct controller *controller = reporter->controller;
+	const struct status_source *source = reporter->source;
 	const struct listener_state *first =
-		snapshot_overlap(controller->snapshot, service->listeners, NULL);
+		snapshot_overlap(source->backends->live, service->listeners, NULL);
 	double moving = 0, settles_in = 0;
 	bool all_down = false;
 
 	for (uint32_t i = 0; i < service->listener_count; i++) {
 		for (const struct listener_state *listener = NULL;
-		     (listener = snapshot_overlap(controller->snapshot, &service->listeners[i],
+		     (listener = snapshot_overlap(source->backends->live, &service->listeners[i],
 						  listener));) {
 			const struct ring_transition *transition = listener->transition;
 
 			moving = MAX(moving, transition->moving);
 			all_down |= listener->all_down;
 			if (transition->latest)
-				settles_in = MAX(settles_in, seconds_until(transition_deadline(
-								     transition, transition->latest,
-								     quiet_since(controller))));
+				settles_in = MAX(settles_in,
+						 seconds_until(transition_deadline(
+							 transition, transition->latest,
+							 xdp_last_untracked(source->dataplane))));
 		}
 	}
 	note_use(reporter, service, first);
@@ -138,16 +145,15 @@ static void report_rings(struct reporter *reporter, const struct service *servic
 
 static json_t *service_report(struct reporter *reporter, const struct service *service)
 {
-	static const char *const forwards[] = { FORWARD_NAMES }, *const steers[] = { STEER_NAMES };
 	uint32_t slot = service_slot(reporter->service_slots, service->name);
-	struct service_traffic traffic =
-		slot < SERVICE_SLOTS ? count_service(reporter->controller->dataplane, slot)
-				     : (struct service_traffic){ 0 };
+	struct service_traffic traffic = slot < SERVICE_SLOTS
+						 ? count_service(reporter->source->dataplane, slot)
+						 : (struct service_traffic){ 0 };
 	json_t *json = json_pack(
 		"{ss so s[s*s*] ss ss ss}", "name", service->name, "listen", listen_report(service),
 		"protocol", service->protocols & SERVES_TCP ? "tcp" : NULL,
 		service->protocols & SERVES_UDP ? "udp" : NULL, "pool", service->pool, "forward",
-		forwards[service->forward], "steer", steers[service->steer]);
+		forward_names[service->forward], "steer", steer_names[service->steer]);
 
 	set(json, "packets", count(traffic.requests.packets));
 	set(json, "bytes", count(traffic.requests.bytes));
@@ -169,9 +175,8 @@ static const char *health_of(const struct backend_state *backend, bool checked)
 static json_t *backend_report(struct reporter *reporter, const struct backend_state *backend,
 			      const char *address, bool checked, struct packed_ring *packed)
 {
-	struct traffic traffic =
-		backend ? count_backend(reporter->controller->dataplane, backend->id)
-			: (struct traffic){ 0 };
+	struct traffic traffic = backend ? count_backend(reporter->source->dataplane, backend->id)
+					 : (struct traffic){ 0 };
 	g_autofree char *trouble = backend ? backend_trouble(backend) : NULL;
 	json_t *json = json_object();
 
@@ -194,7 +199,6 @@ static json_t *backend_report(struct reporter *reporter, const struct backend_st
 static void report_backends(struct reporter *reporter, const struct pool *pool, bool checked,
 			    struct packed_ring *packed, json_t *list)
 {
-	uint32_t key = pool_key(pool->name);
 	uint64_t weight = 0;
 
 	for (uint32_t i = 0; i < pool->backend_count; i++)
@@ -202,7 +206,8 @@ static void report_backends(struct reporter *reporter, const struct pool *pool, 
 	for (const struct backend *backend = pool->backends;
 	     backend < pool->backends + pool->backend_count; backend++) {
 		json_t *json = backend_report(
-			reporter, backends_find(&reporter->controller->backends, key, &backend->at),
+			reporter,
+			backends_find(reporter->source->backends, pool->name, &backend->at),
 			backend->address, checked, packed);
 
 		if (backend->name)
@@ -216,17 +221,15 @@ static void report_backends(struct reporter *reporter, const struct pool *pool, 
 static void report_cluster(struct reporter *reporter, const struct pool *pool, bool checked,
 			   struct packed_ring *packed, json_t *json)
 {
-	const struct controller *controller = reporter->controller;
-	const struct cluster *cluster = clusters_find(controller, pool);
-	const struct topology *topology = cluster_topology(cluster);
-	const char *trouble = cluster ? follower_error(cluster->follower) : NULL;
+	const struct status_source *source = reporter->source;
+	const struct topology *topology = clusters_topology(source->clusters, pool);
+	const char *trouble = clusters_error(source->clusters, pool);
 	uint32_t slots = 0;
 
 	for (uint32_t i = 0; topology && i < topology->node_count; i++) {
 		const struct redis_node *node = &topology->nodes[i];
 		json_t *backend = backend_report(
-			reporter,
-			backends_find(&controller->backends, pool_key(pool->name), &node->at),
+			reporter, backends_find(source->backends, pool->name, &node->at),
 			show_endpoint(&node->at).text, checked, packed);
 
 		set(backend, "role", json_string(node->primary ? "primary" : "replica"));
@@ -234,7 +237,7 @@ static void report_cluster(struct reporter *reporter, const struct pool *pool, b
 		json_array_append_new(json_object_get(json, "backends"), backend);
 		slots += node->slot_count;
 	}
-	if (cluster)
+	if (clusters_has(source->clusters, pool))
 		set(json, "cluster",
 		    json_pack("{sb si so}", "reachable", !trouble, "slots", slots, "error",
 			      json_text(trouble)));
@@ -263,10 +266,10 @@ static json_t *pool_report(struct reporter *reporter, const struct pool *pool)
 					      [HEALTH_HTTP] = "http",
 					      [HEALTH_DNS] = "dns",
 					      [HEALTH_REDIS] = "redis" };
-	const struct controller *controller = reporter->controller;
+	const struct status_source *source = reporter->source;
 	const struct use *use = g_hash_table_lookup(reporter->uses, pool->name);
-	const struct migration *migration = intent_migration(controller->intent, pool->name);
-	const char *verdict = json_get_text(controller->intent->abandoned, pool->name);
+	const struct migration *migration = intent_migration(source->intent, pool->name);
+	const char *verdict = json_get_text(source->intent->abandoned, pool->name);
 	enum health_kind kind = use ? health_kind_of(pool, use->serves_tcp) : HEALTH_NONE;
 	struct packed_ring *packed =
 		use && use->listener ? use->listener->transition->packed : NULL;
@@ -285,20 +288,20 @@ static json_t *pool_report(struct reporter *reporter, const struct pool *pool)
 	return json;
 }
 
-/* Those that flows, or a migration, still use. Without a controller, a cluster's nodes come here
+/* Those that flows, or a migration, still use. Without a source, a cluster's nodes come here
  * too. */
 static void report_unlisted(struct reporter *reporter)
 {
-	const struct controller *controller = reporter->controller;
-	const struct root *root = controller->dataplane->root;
+	const struct status_source *source = reporter->source;
+	const struct root *root = source->dataplane->root;
 
-	EACH_BACKEND(backend, &controller->backends) {
+	EACH_BACKEND(backend, source->backends) {
 		json_t *pool =
 			g_hash_table_lookup(reporter->pools, GUINT_TO_POINTER(backend->pool));
 
 		if (!pool || g_hash_table_contains(reporter->listed, backend) ||
 		    !(root->backends[backend->id].flags & BACKEND_USED) ||
-		    (controller->live && !backend->hop))
+		    (is_running(source) && !backend->hop))
 			continue;
 
 		const char *name = json_get_text(pool, "name");
@@ -307,9 +310,8 @@ static void report_unlisted(struct reporter *reporter)
 			reporter, backend, show_endpoint(&backend->at).text,
 			strcmp(json_get_text(pool, "health"), "unchecked") != 0,
 			use && use->listener ? use->listener->transition->packed : NULL);
-		bool is_node =
-			!controller->live &&
-			config_pool(controller->intent->config, name, NULL)->redis_cluster[0];
+		bool is_node = !is_running(source) &&
+			       config_pool(source->intent->config, name, NULL)->redis_cluster[0];
 
 		if (!json_object_get(pool, "leaving"))
 			set(pool, "leaving", json_array());
@@ -318,23 +320,21 @@ static void report_unlisted(struct reporter *reporter)
 	}
 }
 
-static void report_counters(const struct controller *controller, json_t *report)
+static void report_counters(const struct status_source *source, json_t *report)
 {
 	static const char *const tables[] = { [TABLE_TRACKED] = "tracked", [TABLE_NAT] = "nat" };
 	json_t *drops = json_object(), *events = json_object(), *flows = json_object();
-	struct ring_memory memory = store_memory(controller->dataplane);
+	struct ring_memory memory = store_memory(source->dataplane);
 
 	for (enum drop_reason reason = DROP_NONE + 1; reason < DROP_COUNT; reason++)
-		set(drops, drop_names[reason].name,
-		    count(count_drops(controller->dataplane, reason)));
+		set(drops, drop_names[reason].name, count(count_drops(source->dataplane, reason)));
 	for (enum event_kind event = 0; event < EVENT_COUNT; event++)
-		set(events, event_names[event].name,
-		    count(count_events(controller->dataplane, event)));
+		set(events, event_names[event].name, count(count_events(source->dataplane, event)));
 	for (enum table_kind kind = 0; kind < TABLE_KINDS; kind++)
 		set(flows, tables[kind],
-		    json_pack("{so so so}", "entries", count(controller->entries[kind]), "size",
-			      count(controller->tables[kind].place.limit), "bytes",
-			      count(table_bytes(&controller->tables[kind]))));
+		    json_pack("{so so so}", "entries", count(source->flows.entries[kind]), "size",
+			      count(table_live(source->dataplane, kind)->limit), "bytes",
+			      count(table_bytes(table_live(source->dataplane, kind)))));
 	set(report, "drops", drops);
 	set(report, "events", events);
 	set(report, "flows", flows);
@@ -343,59 +343,44 @@ static void report_counters(const struct controller *controller, json_t *report)
 		      count(memory.in_arenas), "arenas", count(memory.arenas)));
 }
 
-static bool is_attached(const struct controller *controller)
+static void report_controller(const struct status_source *source, json_t *report)
 {
-	for (uint32_t slot = 0; slot < INTERFACE_SLOTS; slot++)
-		if (controller->ports[slot].current)
-			return true;
-	return false;
-}
-
-static void report_controller(const struct controller *controller, json_t *report)
-{
-	g_autoptr(GPtrArray) problems =
-		g_ptr_array_copy(controller->snapshot->problems, (GCopyFunc)(void *)g_strdup, NULL);
-	g_autoptr(GArray) vips = vips_of(controller);
+	const struct interfaces *interfaces = source->backends->interfaces;
+	g_autoptr(GArray) vips = snapshot_vips(
+		source->backends->live, !source->intent->out && interfaces_any_up(interfaces));
 	json_t *list = json_array();
+	bool attached = false;
 
 	for (const struct vip *vip = (void *)vips->data;
 	     vip < (struct vip *)(void *)vips->data + vips->len; vip++)
 		json_array_append_new(list, json_pack("{ss sb}", "address",
 						      show_address(&vip->address).text, "served",
 						      vip->served));
-	set(report, "forwarding", json_boolean(is_attached(controller)));
+	EACH_INTERFACE(interface, interfaces)
+		attached |= interface->current;
+	set(report, "forwarding", json_boolean(attached));
 	set(report, "vips", list);
-	set(report, "swaps", count(controller->swaps));
-	clusters_advise(controller, controller->intent->config, problems);
-	for (guint i = 0; i < problems->len; i++)
-		json_add_line(report, "problems", "%s", (const char *)problems->pdata[i]);
-	if (controller->refresh_error)
-		json_add_line(report, "problems", "health and next hops are not taking effect: %s",
-			      controller->refresh_error);
-	if (controller->resizer && resizer_error(controller->resizer))
-		json_add_line(report, "problems", "%s", resizer_error(controller->resizer));
-	if (quiet_since(controller) && quiet_since(controller) + TICKS(10) > tick_now())
-		json_add_line(report, "problems",
-			      "the table of tracked flows is full, so changes cannot settle; raise "
-			      "`tracked_flows`");
+	set(report, "swaps", count(source->swaps));
+	for (guint i = 0; i < source->problems->len; i++)
+		json_add_line(report, "problems", "%s", (const char *)source->problems->pdata[i]);
 }
 
-json_t *status_report(const struct controller *controller)
+json_t *status_report(const struct status_source *source)
 {
-	const struct config *config = controller->intent->config;
+	const struct config *config = source->intent->config;
 	json_t *services = json_array(), *pools = json_array();
-	json_t *report = json_pack("{sb sb ss so sb s[]}", "controller", controller->live,
+	json_t *report = json_pack("{sb sb ss so sb s[]}", "controller", is_running(source),
 				   "forwarding", true, "version", RINGLB_VERSION, "fingerprint",
-				   json_hex(intent_fingerprint(controller->intent)), "out",
-				   controller->intent->out, "problems");
-	g_autoptr(GHashTable) slots = service_slots(controller->dataplane->root);
+				   json_hex(intent_fingerprint(source->intent)), "out",
+				   source->intent->out, "problems");
+	g_autoptr(GHashTable) slots = service_slots(source->dataplane->root);
 	g_autoptr(GHashTable) uses = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
-	g_autoptr(GHashTable) drained = drained_backends(controller);
+	g_autoptr(GHashTable) drained = backends_drained(source->backends, source->intent);
 	g_autoptr(GHashTable) listed = g_hash_table_new(NULL, NULL);
 	g_autoptr(GHashTable) by_key = g_hash_table_new(NULL, NULL);
-	struct reporter reporter = { controller, report, slots, uses, drained, listed, by_key };
+	struct reporter reporter = { source, report, slots, uses, drained, listed, by_key };
 
-	if (!controller->live)
+	if (!is_running(source))
 		json_add_line(report, "problems",
 			      "no controller is running: forwarding goes on, but health is frozen; "
 			      "start it with `ringlb run`");
@@ -408,15 +393,14 @@ json_t *status_report(const struct controller *controller)
 	report_unlisted(&reporter);
 	set(report, "services", services);
 	set(report, "pools", pools);
-	report_counters(controller, report);
-	if (controller->live)
-		report_controller(controller, report);
+	report_counters(source, report);
+	if (is_running(source))
+		report_controller(source, report);
 	return report;
 }
 
-json_t *migrations_report(const struct controller *controller)
+json_t *migrations_report(const struct intent *intent)
 {
-	const struct intent *intent = controller->intent;
 	json_t *migrating = json_object();
 
 	for (guint i = 0; i < intent->migrations->len; i++)
@@ -425,13 +409,12 @@ json_t *migrations_report(const struct controller *controller)
 	return json_pack("{so sO}", "migrating", migrating, "rolled_back", intent->abandoned);
 }
 
-json_t *drain_report(const struct controller *controller, const char *pool,
+json_t *drain_report(const struct status_source *source, const char *pool,
 		     const struct endpoint *at)
 {
-	const struct backend_state *backend =
-		backends_find(&controller->backends, pool_key(pool), at);
-	g_autoptr(GPtrArray) transitions = snapshot_transitions(controller->snapshot);
-	g_autoptr(GHashTable) drained = drained_backends(controller);
+	const struct backend_state *backend = backends_find(source->backends, pool, at);
+	g_autoptr(GPtrArray) transitions = snapshot_transitions(source->backends->live);
+	g_autoptr(GHashTable) drained = backends_drained(source->backends, source->intent);
 	double sure_in = 0;
 	bool in_use = false;
 
@@ -441,13 +424,13 @@ json_t *drain_report(const struct controller *controller, const char *pool,
 
 		in_use |= packed_ring_share(transition->packed, backend->id) > 0;
 		if (since)
-			sure_in = MAX(sure_in,
-				      MAX(seconds_until(transition_deadline(
-						  transition, since, quiet_since(controller))),
-					  1));
+			sure_in = MAX(sure_in, MAX(seconds_until(transition_deadline(
+							   transition, since,
+							   xdp_last_untracked(source->dataplane))),
+						   1));
 	}
 	return json_pack("{sb sb so sf so}", "drained",
 			 !backend || g_hash_table_contains(drained, backend), "in_use", in_use,
 			 "flows", count(backend ? backend->flows : 0), "sure_in", sure_in, "sweeps",
-			 count(flow_gc_count(controller->flow_gc)));
+			 count(source->flows.passes));
 }

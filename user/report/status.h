@@ -1,11 +1,24 @@
 /* Reports. docs/commands.md describes their members. */
 #pragma once
 
-#include "controller/controller.h"
+#include "backends/clusters.h"
+#include "backends/flow_gc.h"
 
-json_t *status_report(const struct controller *controller);
-/* The migrations under way, for a progress bar. */
-json_t *migrations_report(const struct controller *controller);
+/* What there is to report on. */
+struct status_source {
+	const struct intent *intent;
+	const struct dataplane *dataplane;
+	const struct backends *backends; /* with the live snapshot and the interfaces */
+	struct flow_counts flows;
+	/* Only a running controller has the rest. */
+	const struct clusters *clusters;
+	const GPtrArray *problems;
+	uint64_t swaps;
+};
+
+json_t *status_report(const struct status_source *source);
 /* How far a backend is from having no flows. */
-json_t *drain_report(const struct controller *controller, const char *pool,
+json_t *drain_report(const struct status_source *source, const char *pool,
 		     const struct endpoint *at);
+/* The migrations under way, for a progress bar. */
+json_t *migrations_report(const struct intent *intent);

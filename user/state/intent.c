@@ -154,6 +154,14 @@ void intent_end_migration(struct intent *intent, const struct migration *migrati
 	g_array_remove_index(intent->migrations, migration - intent_migration_at(intent, 0));
 }
 
+void intent_set_fraction(struct intent *intent, struct migration *migration, double fraction)
+{
+	migration->fraction = fraction;
+	migration->stepped_at = g_get_monotonic_time();
+	if (fraction >= 1)
+		intent_end_migration(intent, migration);
+}
+
 void intent_note_abandoned(struct intent *intent, const char *pool, const char *why)
 {
 	if (json_object_size(intent->abandoned) >= MAX_POOLS)

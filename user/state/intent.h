@@ -78,6 +78,8 @@ struct migration *intent_migration(const struct intent *intent, const char *pool
 /* Copies what the migration points to. */
 void intent_add_migration(struct intent *intent, const struct migration *migration);
 void intent_end_migration(struct intent *intent, const struct migration *migration);
+/* At 1 the migration ends. */
+void intent_set_fraction(struct intent *intent, struct migration *migration, double fraction);
 
 void intent_note_abandoned(struct intent *intent, const char *pool, const char *why);
 

@@ -327,3 +327,13 @@ void saved_forget_topology(const char *state_dir, uint64_t key)
 
 	g_unlink(path);
 }
+
+uint64_t cluster_key(const struct pool *pool)
+{
+	uint64_t key = name_hash(pool->user ? pool->user : "") +
+		       3 * name_hash(pool->password_file ? pool->password_file : "");
+
+	for (char **seed = pool->redis_cluster; *seed; seed++)
+		key += 5 * name_hash(*seed);
+	return key;
+}

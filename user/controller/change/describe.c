@@ -1,11 +1,9 @@
 #include "controller/change/describe.h"
 
-#include "base/json.h"
-
 enum { LINES_PER_POOL = 20, LINES_IN_SUMMARY = 3 };
 
 struct backend_lines {
-	json_t *result;
+	struct outcome *outcome;
 	const char *pool;
 	uint32_t count;
 };
@@ -21,24 +19,24 @@ static void add_backend_line(struct backend_lines *lines, const struct backend *
 	if (lines->count++ >= LINES_PER_POOL)
 		return;
 	if (!old)
-		json_add_line(lines->result, "changes", "pool \"%s\": add %s with weight %u",
-			      lines->pool, address, new->weight);
+		outcome_add(lines->outcome, LIST_CHANGES, "pool \"%s\": add %s with weight %u",
+			    lines->pool, address, new->weight);
 	else if (!new)
-		json_add_line(lines->result, "changes", "pool \"%s\": remove %s", lines->pool,
-			      address);
+		outcome_add(lines->outcome, LIST_CHANGES, "pool \"%s\": remove %s", lines->pool,
+			    address);
 	else if (old->weight != new->weight)
-		json_add_line(lines->result, "changes",
-			      "pool \"%s\": change the weight of %s from %u to %u", lines->pool,
-			      address, old->weight, new->weight);
+		outcome_add(lines->outcome, LIST_CHANGES,
+			    "pool \"%s\": change the weight of %s from %u to %u", lines->pool,
+			    address, old->weight, new->weight);
 	else
-		json_add_line(lines->result, "changes",
-			      "pool \"%s\": change the name or labels of %s", lines->pool, address);
+		outcome_add(lines->outcome, LIST_CHANGES,
+			    "pool \"%s\": change the name or labels of %s", lines->pool, address);
 }
 
-static void describe_pool(const struct pool *old, const struct pool *new, json_t *result)
+static void describe_pool(const struct pool *old, const struct pool *new, struct outcome *outcome)
 {
 	g_autoptr(GHashTable) left = g_hash_table_new(endpoint_hash, endpoint_same);
-	struct backend_lines lines = { result, new->name };
+	struct backend_lines lines = { outcome, new->name };
 
 	for (struct backend *backend = old->backends; backend < old->backends + old->backend_count;
 	     backend++)
@@ -53,36 +51,38 @@ static void describe_pool(const struct pool *old, const struct pool *new, json_t
 		if (g_hash_table_contains(left, &backend->at))
 			add_backend_line(&lines, backend, NULL);
 	if (lines.count > LINES_PER_POOL)
-		json_add_line(result, "changes", "pool \"%s\": change %u more backends", new->name,
-			      lines.count - LINES_PER_POOL);
+		outcome_add(outcome, LIST_CHANGES, "pool \"%s\": change %u more backends",
+			    new->name, lines.count - LINES_PER_POOL);
 	if (old->ring != new->ring || old->points != new->points)
-		json_add_line(result, "changes",
-			      "pool \"%s\": change the ring to %s with `points: %u`", new->name,
-			      new->ring == RING_KETAMA ? "ketama" : "balanced", new->points);
+		outcome_add(outcome, LIST_CHANGES,
+			    "pool \"%s\": change the ring to %s with `points: %u`", new->name,
+			    new->ring == RING_KETAMA ? "ketama" : "balanced", new->points);
 	else if (!lines.count)
-		json_add_line(result, "changes", "pool \"%s\": change its settings", new->name);
+		outcome_add(outcome, LIST_CHANGES, "pool \"%s\": change its settings", new->name);
 }
 
-static void describe_pools(const struct config *old, const struct config *new, json_t *result)
+static void describe_pools(const struct config *old, const struct config *new,
+			   struct outcome *outcome)
 {
 	for (guint i = 0; i < new->pools->len; i++) {
 		const struct pool *pool = new->pools->pdata[i],
 				  *before = config_pool(old, pool->name, NULL);
 
 		if (!before)
-			json_add_line(result, "changes", "add pool \"%s\"", pool->name);
+			outcome_add(outcome, LIST_CHANGES, "add pool \"%s\"", pool->name);
 		else if (before->digest != pool->digest)
-			describe_pool(before, pool, result);
+			describe_pool(before, pool, outcome);
 	}
 	for (guint i = 0; i < old->pools->len; i++) {
 		const struct pool *pool = old->pools->pdata[i];
 
 		if (!config_pool(new, pool->name, NULL))
-			json_add_line(result, "changes", "remove pool \"%s\"", pool->name);
+			outcome_add(outcome, LIST_CHANGES, "remove pool \"%s\"", pool->name);
 	}
 }
 
-static void describe_services(const struct config *old, const struct config *new, json_t *result)
+static void describe_services(const struct config *old, const struct config *new,
+			      struct outcome *outcome)
 {
 	for (guint i = 0; i < new->services->len; i++) {
 		const struct service *service = new->services->pdata[i];
@@ -90,65 +90,71 @@ static void describe_services(const struct config *old, const struct config *new
 			g_hash_table_lookup(old->services_by_name, service->name);
 
 		if (!before)
-			json_add_line(result, "changes", "add service \"%s\" on %s", service->name,
-				      show_listener(service->listeners).text);
+			outcome_add(outcome, LIST_CHANGES, "add service \"%s\" on %s",
+				    service->name, show_listener(service->listeners).text);
 		else if (strcmp(before->pool, service->pool) != 0)
-			json_add_line(result, "changes",
-				      "service \"%s\": move from pool \"%s\" to \"%s\"",
-				      service->name, before->pool, service->pool);
+			outcome_add(outcome, LIST_CHANGES,
+				    "service \"%s\": move from pool \"%s\" to \"%s\"",
+				    service->name, before->pool, service->pool);
 		else if (before->digest != service->digest)
-			json_add_line(result, "changes", "service \"%s\": change its settings",
-				      service->name);
+			outcome_add(outcome, LIST_CHANGES, "service \"%s\": change its settings",
+				    service->name);
 	}
 	for (guint i = 0; i < old->services->len; i++) {
 		const struct service *service = old->services->pdata[i];
 
 		if (!g_hash_table_contains(new->services_by_name, service->name))
-			json_add_line(result, "changes", "remove service \"%s\"", service->name);
+			outcome_add(outcome, LIST_CHANGES, "remove service \"%s\"", service->name);
 	}
 }
 
-char *describe_changes(const struct config *old, const struct config *new, json_t *result)
+static char *summary_of(const struct outcome *outcome)
 {
-	if (!old)
-		return g_strdup_printf("serve %u service%s from %u pool%s", new->services->len,
-				       new->services->len == 1 ? "" : "s", new->pools->len,
-				       new->pools->len == 1 ? "" : "s");
-	if (!g_bytes_equal(old->settings->text, new->settings->text))
-		json_add_line(result, "changes", "change the top-level settings");
-	describe_pools(old, new, result);
-	describe_services(old, new, result);
+	const GPtrArray *lines = outcome->lists[LIST_CHANGES];
+	guint count = lines ? lines->len : 0;
+	GString *summary = g_string_new(count ? NULL : "keep the config as it is");
 
-	const json_t *lines = json_object_get(result, "changes");
-	GString *summary = g_string_new(lines ? NULL : "keep the config as it is");
-
-	for (size_t i = 0; i < MIN(json_array_size(lines), LINES_IN_SUMMARY); i++)
-		g_string_append_printf(summary, "%s%s", i ? "; " : "",
-				       json_string_value(json_array_get(lines, i)));
-	if (json_array_size(lines) > LINES_IN_SUMMARY)
-		g_string_append_printf(summary, "; and %zu more",
-				       json_array_size(lines) - LINES_IN_SUMMARY);
+	for (guint i = 0; i < MIN(count, LINES_IN_SUMMARY); i++)
+		g_string_append_printf(summary, "%s%s", i ? "; " : "", (char *)lines->pdata[i]);
+	if (count > LINES_IN_SUMMARY)
+		g_string_append_printf(summary, "; and %u more", count - LINES_IN_SUMMARY);
 	return g_string_free(summary, false);
 }
 
+void describe_changes(const struct config *old, const struct config *new, struct outcome *outcome)
+{
+	if (!old) {
+		outcome->summary =
+			g_strdup_printf("serve %u service%s from %u pool%s", new->services->len,
+					new->services->len == 1 ? "" : "s", new->pools->len,
+					new->pools->len == 1 ? "" : "s");
+		return;
+	}
+	if (!g_bytes_equal(old->settings->text, new->settings->text))
+		outcome_add(outcome, LIST_CHANGES, "change the top-level settings");
+	describe_pools(old, new, outcome);
+	describe_services(old, new, outcome);
+	outcome->summary = summary_of(outcome);
+}
+
 /* A backend that only changes pools keeps its flows, so backends are compared by address. */
-static uint32_t *number_by_address(const struct backends *backends)
+static uint32_t *number_by_address(const GArray *backends)
 {
 	g_autoptr(GHashTable) first = g_hash_table_new(endpoint_hash, endpoint_same);
-	uint32_t *numbers = g_new0(uint32_t, backends->limit);
+	uint32_t *numbers = g_new0(uint32_t, backends->len);
 
-	EACH_BACKEND(backend, backends) {
-		const struct backend_state *same = g_hash_table_lookup(first, &backend->at);
+	for (uint32_t id = 1; id < backends->len; id++) {
+		const struct endpoint *at = &backend_list_at(backends, id)->at;
 
-		numbers[backend->id] = (same ? same : backend)->id;
-		if (!same)
-			g_hash_table_insert(first, &backend->at, backend);
+		if (!g_hash_table_contains(first, at))
+			g_hash_table_insert(first, (void *)at, GUINT_TO_POINTER(id));
+		numbers[id] = GPOINTER_TO_UINT(g_hash_table_lookup(first, at));
 	}
 	return numbers;
 }
 
 struct mover {
-	const struct backends *backends;
+	const GArray *backends;
 	GHashTable *known; /* by pair of packed rings */
 	uint32_t *numbers;
 };
@@ -165,7 +171,7 @@ static struct ring_diff moves_between(struct mover *mover, const struct listener
 		return *known;
 	if (old->service && !strcmp(old->service->pool, new->service->pool) && !old->from &&
 	    !new->from) {
-		diff = ring_diff(from->ring, to->ring, mover->backends->limit);
+		diff = ring_diff(from->ring, to->ring, mover->backends->len);
 	} else {
 		mover->numbers =
 			mover->numbers ? mover->numbers : number_by_address(mover->backends);
@@ -174,23 +180,31 @@ static struct ring_diff moves_between(struct mover *mover, const struct listener
 		g_autofree struct ring *b = ring_rename(to->ring, mover->numbers, NULL);
 
 		if (a && b)
-			diff = ring_diff(a, b, mover->backends->limit);
+			diff = ring_diff(a, b, mover->backends->len);
 	}
 	g_hash_table_insert(mover->known, key, g_memdup2(&diff, sizeof(diff)));
 	return diff;
 }
 
-void describe_moves(const struct controller *controller, const struct snapshot *new, json_t *result)
+static void clear_move(void *pointer)
+{
+	struct service_move *move = pointer;
+
+	g_free(move->service);
+	g_free(move->pool);
+}
+
+void describe_moves(const struct snapshot *live, const struct snapshot *new,
+		    struct outcome *outcome)
 {
 	g_autoptr(GHashTable) known = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 	g_autoptr(GHashTable) told = g_hash_table_new(NULL, NULL);
-	struct mover mover = { &controller->backends, known };
-	json_t *services = json_array();
-	double most = 0;
+	struct mover mover = { new->backends, known };
 
+	outcome->moves = g_array_new(false, false, sizeof(struct service_move));
+	g_array_set_clear_func(outcome->moves, clear_move);
 	EACH_LISTENER(listener, new) {
-		const struct listener_state *old =
-			snapshot_overlap(controller->snapshot, &listener->at, NULL);
+		const struct listener_state *old = snapshot_overlap(live, &listener->at, NULL);
 
 		if (!old || old->transition->packed == listener->transition->packed ||
 		    listener->to_one_node || g_hash_table_contains(told, listener->service))
@@ -201,13 +215,64 @@ void describe_moves(const struct controller *controller, const struct snapshot *
 		if (diff.moved == 0)
 			continue;
 		g_hash_table_add(told, (void *)listener->service);
-		json_array_append_new(services,
-				      json_pack("{ss ss sf sf}", "name", listener->service->name,
-						"pool", listener->service->pool, "moved",
-						diff.moved, "minimum", diff.minimum));
-		most = MAX(most, diff.moved);
+
+		struct service_move move = { g_strdup(listener->service->name),
+					     g_strdup(listener->service->pool), diff.moved,
+					     diff.minimum };
+
+		g_array_append_val(outcome->moves, move);
 	}
-	json_object_set_new(result, "services", services);
-	json_object_set_new(result, "moved", json_real(most));
 	g_free(mover.numbers);
+}
+
+/* Under NAT a flow has an entry, whichever hash chose its backend. */
+static bool keeps_flows(const struct listener_state *old, const struct service *service)
+{
+	if (forward_modes[old->forward].translates != forward_modes[service->forward].translates)
+		return false;
+	return old->steer == service->steer || (forward_modes[service->forward].translates &&
+						steer_modes[old->steer].hashes_headers &&
+						steer_modes[service->steer].hashes_headers);
+}
+
+static void find_service_breaks(const struct snapshot *live, const struct service *service,
+				struct outcome *outcome)
+{
+
+	for (const struct listener *listener = service->listeners;
+	     listener < service->listeners + service->listener_count; listener++) {
+		for (const struct listener_state *old = NULL;
+		     (old = snapshot_overlap(live, listener, old));) {
+			bool by_forward = forward_modes[old->forward].translates !=
+					  forward_modes[service->forward].translates;
+
+			if (keeps_flows(old, service) && old->transition->arc_states &&
+			    !service_flow_timeout(service, listener->protocol)) {
+				outcome_add(
+					outcome, LIST_BREAKS,
+					"service \"%s\": `flow_timeout: 0` breaks the connections "
+					"that an earlier change left on their old backends",
+					service->name);
+				return;
+			}
+			if (keeps_flows(old, service))
+				continue;
+			outcome_add(outcome, LIST_BREAKS,
+				    "service \"%s\": changing `%s` from %s to %s breaks its open "
+				    "connections",
+				    service->name, by_forward ? "forward" : "steer",
+				    by_forward ? forward_names[old->forward]
+					       : steer_names[old->steer],
+				    by_forward ? forward_names[service->forward]
+					       : steer_names[service->steer]);
+			return;
+		}
+	}
+}
+
+void describe_breaks(const struct snapshot *live, const struct config *config,
+		     struct outcome *outcome)
+{
+	for (guint i = 0; i < config->services->len; i++)
+		find_service_breaks(live, config->services->pdata[i], outcome);
 }

@@ -1,12 +1,14 @@
 /* Says what a change does. */
 #pragma once
 
-#include "controller/controller.h"
+#include "compile/snapshot.h"
+#include "control/outcome.h"
 
-/* Adds sentences to the result's "changes". Returns them in short, on one line. */
-char *describe_changes(const struct config *old, const struct config *new, json_t *result);
-
-/* Adds "services", with the exact share of each one's flows that the new snapshot moves and the
- * least that had to, and "moved", the largest of those. */
-void describe_moves(const struct controller *controller, const struct snapshot *new,
-		    json_t *result);
+/* Lists the changes, and sums them up on one line. `old` may be NULL. */
+void describe_changes(const struct config *old, const struct config *new, struct outcome *outcome);
+/* Lists how going to that config would break open connections. */
+void describe_breaks(const struct snapshot *live, const struct config *config,
+		     struct outcome *outcome);
+/* Works out the exact share of each service's flows that the new snapshot moves. */
+void describe_moves(const struct snapshot *live, const struct snapshot *new,
+		    struct outcome *outcome);

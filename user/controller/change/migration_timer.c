@@ -1,146 +1,47 @@
 #include "controller/change/migration_timer.h"
 
-#include <fcntl.h>
-#include <signal.h>
-#include <sys/mman.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
-#include "base/json.h"
 #include "base/log.h"
-#include "controller/change/proposals.h"
-
-#define GUARD_SECONDS 30
+#include "controller/change/guard.h"
 
 enum { STEPS = 100, MOST_GUARDS = 16, REST_SECONDS = 2 };
 
-/* A guard command that is running, in a process group of its own. */
-struct guard {
-	GPid pid;
-	int output;
-	int64_t started;
-};
-
 struct migration_timer {
-	struct controller *controller;
+	struct queue *queue;
+	const struct backends *backends;
+	const char *state_dir;
 	GHashTable *guards;    /* by pool */
 	int64_t resting_until; /* after a step or a rollback has failed */
 };
 
-static void guard_free(void *pointer)
+struct migration_timer *migration_timer_new(struct queue *queue, const struct backends *backends,
+					    const char *state_dir)
 {
-	struct guard *guard = pointer;
+	struct migration_timer timer = { queue, backends, state_dir,
+					 g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
+							       guard_free) };
 
-	if (guard->pid) {
-		kill(-guard->pid, SIGKILL);
-		waitpid(guard->pid, NULL, 0);
-	}
-	close(guard->output);
-	g_free(guard);
+	return g_memdup2(&timer, sizeof(timer));
 }
 
-struct migration_timer *migration_timer_new(struct controller *controller)
+void migration_timer_free(struct migration_timer *timer)
 {
-	struct migration_timer *migration_timer = g_new(struct migration_timer, 1);
-
-	*migration_timer =
-		(struct migration_timer){ controller, g_hash_table_new_full(g_str_hash, g_str_equal,
-									    g_free, guard_free) };
-	return migration_timer;
-}
-
-void migration_timer_free(struct migration_timer *migration_timer)
-{
-	if (!migration_timer)
-		return;
-	g_hash_table_unref(migration_timer->guards);
-	g_free(migration_timer);
-}
-
-static void enter_own_group(void *unused)
-{
-	setpgid(0, 0);
-	signal(SIGPIPE, SIG_DFL);
-}
-
-/* The pool's name reaches the command through its environment, so it stays text. */
-static struct guard *guard_start(const struct controller *controller,
-				 const struct migration *migration, GError **error)
-{
-	const char *const command[] = { "/bin/sh", "-c", migration->pace.guard, NULL };
-	g_autofree char *percent = g_strdup_printf("%g", migration->fraction * 100);
-	g_auto(GStrv) environment =
-		g_environ_setenv(g_get_environ(), "RINGLB_POOL", migration->pool, true);
-	struct guard guard = { .output = memfd_create("guard", MFD_CLOEXEC),
-			       .started = g_get_monotonic_time() };
-
-	environment = g_environ_setenv(environment, "RINGLB_PERCENT", percent, true);
-	environment =
-		g_environ_setenv(environment, "RINGLB_STATE_DIR", controller->state_dir, true);
-	if (guard.output < 0) {
-		fail(error, "%m");
-		return NULL;
-	}
-	if (!g_spawn_async_with_pipes_and_fds(NULL, command, (const char **)environment,
-					      G_SPAWN_DO_NOT_REAP_CHILD, enter_own_group, NULL, -1,
-					      guard.output, guard.output, NULL, NULL, 0, &guard.pid,
-					      NULL, NULL, NULL, error)) {
-		close(guard.output);
-		return NULL;
-	}
-	return g_memdup2(&guard, sizeof(guard));
-}
-
-static char *guard_failure(const struct guard *guard, const char *how)
-{
-	char output[200] = "";
-
-	if (pread(guard->output, output, sizeof(output) - 1, 0) > 0)
-		g_strdelimit(g_strstrip(output), "\r\n", ' ');
-	return g_strdup_printf("the guard %s%s%s", how, output[0] ? ": " : "", output);
-}
-
-/* Returns whether the guard has ended, and sets *failure if it did not pass. */
-static bool guard_ended(struct guard *guard, char **failure)
-{
-	enum { MOST_OUTPUT = 1 << 20 };
-	int status;
-
-	if (waitpid(guard->pid, &status, WNOHANG) != guard->pid) {
-		if (g_get_monotonic_time() - guard->started >
-		    GUARD_SECONDS * (int64_t)G_USEC_PER_SEC)
-			*failure = guard_failure(
-				guard, "ran for more than " G_STRINGIFY(GUARD_SECONDS) " seconds");
-		else if (lseek(guard->output, 0, SEEK_CUR) > MOST_OUTPUT)
-			*failure = guard_failure(guard, "printed more than a megabyte");
-		return *failure;
-	}
-	guard->pid = 0;
-	if (status) {
-		g_autofree char *how =
-			WIFEXITED(status)
-				? g_strdup_printf("failed with status %d", WEXITSTATUS(status))
-				: g_strdup_printf("was killed by signal %d", WTERMSIG(status));
-
-		*failure = guard_failure(guard, how);
-	}
-	return true;
+	g_hash_table_unref(timer->guards);
+	g_free(timer);
 }
 
 /* Returns whether the next step may be taken. */
-static bool guard_passes(struct migration_timer *migration_timer, const struct migration *migration,
+static bool guard_passes(struct migration_timer *timer, const struct migration *migration,
 			 char **failure)
 {
-	struct guard *guard = g_hash_table_lookup(migration_timer->guards, migration->pool);
+	struct guard *guard = g_hash_table_lookup(timer->guards, migration->pool);
 	g_autoptr(GError) error = NULL;
 
 	if (!migration->pace.guard)
 		return true;
-	if (!guard && g_hash_table_size(migration_timer->guards) < MOST_GUARDS) {
-		guard = guard_start(migration_timer->controller, migration, &error);
+	if (!guard && g_hash_table_size(timer->guards) < MOST_GUARDS) {
+		guard = guard_start(migration, timer->state_dir, &error);
 		if (guard)
-			g_hash_table_insert(migration_timer->guards, g_strdup(migration->pool),
-					    guard);
+			g_hash_table_insert(timer->guards, g_strdup(migration->pool), guard);
 		else
 			*failure =
 				g_strdup_printf("the guard could not be run: %s", error->message);
@@ -148,7 +49,7 @@ static bool guard_passes(struct migration_timer *migration_timer, const struct m
 	}
 	if (!guard || !guard_ended(guard, failure))
 		return false;
-	g_hash_table_remove(migration_timer->guards, migration->pool);
+	g_hash_table_remove(timer->guards, migration->pool);
 	return !*failure;
 }
 
@@ -163,7 +64,7 @@ static void tally(const struct base_ring *base_ring, int64_t *gains, int sign)
 
 /* A backend gains traffic if its weight's share grows. If none does, the ring is being reshuffled,
  * and all of them gain some. */
-static char *judge_target(const struct controller *controller, const struct migration *migration,
+static char *judge_target(const struct backends *backends, const struct migration *migration,
 			  const struct listener_state *listener, int64_t *gains)
 {
 	const struct base_ring *target = listener->base_ring;
@@ -178,7 +79,7 @@ static char *judge_target(const struct controller *controller, const struct migr
 	for (uint32_t i = 0; i < target->count; i++)
 		reshuffled &= gains[target->ids[i]] <= 0;
 	for (uint32_t i = 0; i < target->count; i++) {
-		const struct backend_state *backend = controller->backends.by_id[target->ids[i]];
+		const struct backend_state *backend = backends->by_id[target->ids[i]];
 
 		if (!target->members->ring[i].weight || (!reshuffled && gains[backend->id] <= 0))
 			continue;
@@ -200,13 +101,13 @@ static char *judge_target(const struct controller *controller, const struct migr
 }
 
 /* By pool: why its timed migration should roll back. */
-static GHashTable *judge_targets(const struct controller *controller, GHashTable *timed)
+static GHashTable *judge_targets(const struct backends *backends, GHashTable *timed)
 {
 	GHashTable *failures = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
-	g_autofree int64_t *gains = g_new0(int64_t, controller->backends.limit);
+	g_autofree int64_t *gains = g_new0(int64_t, backends->limit);
 	g_autoptr(GHashTable) judged = g_hash_table_new(NULL, NULL);
 
-	EACH_LISTENER(listener, controller->snapshot) {
+	EACH_LISTENER(listener, backends->live) {
 		const struct migration *migration =
 			listener->from ? g_hash_table_lookup(timed, listener->service->pool) : NULL;
 
@@ -215,7 +116,7 @@ static GHashTable *judge_targets(const struct controller *controller, GHashTable
 							       listener->from->key)))
 			continue;
 
-		char *failure = judge_target(controller, migration, listener, gains);
+		char *failure = judge_target(backends, migration, listener, gains);
 
 		if (failure)
 			g_hash_table_insert(failures, migration->pool, failure);
@@ -223,31 +124,30 @@ static GHashTable *judge_targets(const struct controller *controller, GHashTable
 	return failures;
 }
 
-static void changed(json_t *result, const GError *error, void *argument)
+static void changed(const struct outcome *outcome, const GError *error, void *argument)
 {
-	struct migration_timer *migration_timer = argument;
+	struct migration_timer *timer = argument;
 
 	if (error) {
 		log_error("a timed migration is held up: %s", error->message);
-		migration_timer->resting_until =
+		timer->resting_until =
 			g_get_monotonic_time() + REST_SECONDS * (int64_t)G_USEC_PER_SEC;
 	}
 }
 
-static void roll_back(struct migration_timer *migration_timer, const struct migration *migration,
+static void roll_back(struct migration_timer *timer, const struct migration *migration,
 		      const char *reason)
 {
 	g_autofree char *cause = g_strdup_printf("automatic rollback at %g%%, because %s",
 						 migration->fraction * 100, reason);
-	json_t *request = json_pack("{ss so so}", "pool", migration->pool, "cause",
-				    json_text(cause), "reason", json_text(reason));
+	struct control_request *request = control_request_new(REQUEST_ROLLBACK, cause);
 
-	changes_submit(migration_timer->controller,
-		       &(struct change){ request, .propose = propose_rollback, .done = changed,
-					 .user = migration_timer });
+	request->pool = g_strdup(migration->pool);
+	request->reason = g_strdup(reason);
+	queue_submit(timer->queue, request, changed, timer);
 }
 
-/* A guard speaks for the step at which it was started. */
+/* A guard's answer counts only for the step at which it was started. */
 static gboolean is_stray(void *pool, void *guard, void *timed)
 {
 	const struct migration *migration = g_hash_table_lookup(timed, pool);
@@ -256,10 +156,11 @@ static gboolean is_stray(void *pool, void *guard, void *timed)
 	       ((struct guard *)guard)->started < migration->stepped_at;
 }
 
-static void take_steps(struct migration_timer *migration_timer, GHashTable *timed)
+static void take_steps(struct migration_timer *timer, GHashTable *timed)
 {
-	g_autoptr(GHashTable) failures = judge_targets(migration_timer->controller, timed);
-	g_autoptr(json_t) step = json_pack("{ss}", "cause", "timer");
+	g_autoptr(GHashTable) failures = judge_targets(timer->backends, timed);
+	g_autoptr(GStrvBuilder) pools = g_strv_builder_new();
+	g_autoptr(ControlRequest) step = control_request_new(REQUEST_STEP, "timer");
 	int64_t now = g_get_monotonic_time();
 	const struct migration *migration;
 	GHashTableIter iterator;
@@ -270,28 +171,26 @@ static void take_steps(struct migration_timer *migration_timer, GHashTable *time
 		bool due = !migration->paused &&
 			   now - migration->stepped_at >= migration->pace.over * 1000 / STEPS;
 
-		if (!failure && due && guard_passes(migration_timer, migration, &failure))
-			json_add_line(step, "pools", "%s", migration->pool);
+		if (!failure && due && guard_passes(timer, migration, &failure))
+			g_strv_builder_add(pools, migration->pool);
 		if (failure)
-			roll_back(migration_timer, migration, failure);
+			roll_back(timer, migration, failure);
 	}
-	if (json_object_get(step, "pools"))
-		changes_submit(migration_timer->controller,
-			       &(struct change){ json_incref(step), .propose = propose_step,
-						 .done = changed, .user = migration_timer });
+	step->pools = g_strv_builder_end(pools);
+	if (step->pools[0])
+		queue_submit(timer->queue, g_steal_pointer(&step), changed, timer);
 }
 
-void migration_timer_tick(struct migration_timer *migration_timer)
+void migration_timer_tick(struct migration_timer *timer, const struct intent *intent)
 {
-	const struct intent *intent = migration_timer->controller->intent;
 	g_autoptr(GHashTable) timed = g_hash_table_new(g_str_hash, g_str_equal);
 
 	for (guint i = 0; i < intent->migrations->len; i++)
 		if (intent_migration_at(intent, i)->pace.over)
 			g_hash_table_insert(timed, intent_migration_at(intent, i)->pool,
 					    intent_migration_at(intent, i));
-	g_hash_table_foreach_remove(migration_timer->guards, is_stray, timed);
-	if (g_hash_table_size(timed) && changes_are_idle(migration_timer->controller) &&
-	    g_get_monotonic_time() >= migration_timer->resting_until)
-		take_steps(migration_timer, timed);
+	g_hash_table_foreach_remove(timer->guards, is_stray, timed);
+	if (g_hash_table_size(timed) && queue_is_idle(timer->queue) &&
+	    g_get_monotonic_time() >= timer->resting_until)
+		take_steps(timer, timed);
 }

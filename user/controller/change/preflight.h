@@ -1,10 +1,10 @@
-/* What a config asks of this host, and of the connections that are open. */
+/* Refuses a config whose ports or password files this host cannot give it. */
 #pragma once
 
-#include "controller/controller.h"
+#include "compile/snapshot.h"
+#include "net/network.h"
+#include "net/ports.h"
 
-/* Refuses a config that cannot work here. */
-bool preflight(struct controller *controller, const struct config *config, GError **error);
-
-/* Adds a sentence to the result's "breaks" for each change that cannot keep connections. */
-void find_breaks(const struct controller *controller, const struct config *config, json_t *result);
+/* Sets *ports to the host's, if the config made it read them. */
+bool preflight(const struct network *network, const struct snapshot *live,
+	       const struct config *config, struct host_ports **ports, GError **error);

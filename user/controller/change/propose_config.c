@@ -1,9 +1,7 @@
-/* Proposals of a whole config. */
-#include "base/json.h"
+#include "controller/change/propose_config.h"
+
 #include "base/log.h"
 #include "controller/change/describe.h"
-#include "controller/change/preflight.h"
-#include "controller/change/proposals.h"
 
 static bool in_migration(const struct migration *migration, GError **error)
 {
@@ -64,41 +62,31 @@ static void forget_abandoned(struct intent *next, const struct config *config)
 	}
 }
 
-bool propose_config(struct controller *controller, struct change *change, struct config *config,
-		    GError **error)
+bool propose_config(struct proposal *proposal, struct config *config, GError **error)
 {
-	if (!respects_migrations(change->next, config, error))
+	if (!respects_migrations(proposal->next, config, error))
 		return false;
-	find_breaks(controller, config, change->result);
+	describe_breaks(proposal->live, config, &proposal->outcome);
 
-	const char *broken =
-		json_string_value(json_array_get(json_object_get(change->result, "breaks"), 0));
+	const char *broken = outcome_line(&proposal->outcome, LIST_BREAKS, 0);
 
-	if (broken && !change->force)
+	if (broken && !proposal->force)
 		return fail(error,
 			    "%s; nothing was changed, so apply it with --force if you accept that",
 			    broken);
-	change->summary = describe_changes(change->next->config, config, change->result);
-	forget_abandoned(change->next, config);
-	intent_forgive(change->next, config->digest);
-	intent_advance(change->next, config);
+	describe_changes(proposal->next->config, config, &proposal->outcome);
+	forget_abandoned(proposal->next, config);
+	intent_forgive(proposal->next, config->digest);
+	intent_advance(proposal->next, config);
 	return true;
 }
 
-static struct pace pace_of(const json_t *request)
-{
-	return (struct pace){ (int64_t)json_get_number(request, "over"),
-			      (char *)json_get_text(request, "guard"),
-			      json_get_number(request, "max_unhealthy"),
-			      json_get_flag(request, "max_is_share") };
-}
-
 /* A timed migration starts with its first step. */
-static double fraction_of(const json_t *request)
+static double fraction_of(const struct control_request *request)
 {
-	if (json_object_get(request, "fraction"))
-		return CLAMP(json_get_number(request, "fraction"), 0, 1);
-	return pace_of(request).over > 0 ? 0.01 : 1;
+	if (request->has_fraction)
+		return request->fraction;
+	return request->pace.over > 0 ? 0.01 : 1;
 }
 
 /* Rolling one pool back finds its services' earlier pools by their names. */
@@ -119,14 +107,14 @@ static bool can_roll_back(const struct config *old, const struct config *config,
 	return true;
 }
 
-static guint start_migrations(struct change *change, const struct intent *old)
+static guint start_migrations(struct proposal *proposal, const struct intent *old)
 {
-	const struct config *config = change->next->config;
+	const struct config *config = proposal->next->config;
 	struct migration migration = { NULL,
 				       old->config,
 				       *intent_revision(old, 0),
-				       fraction_of(change->request),
-				       pace_of(change->request),
+				       fraction_of(proposal->request),
+				       proposal->request->pace,
 				       .stepped_at = g_get_monotonic_time() };
 	g_autoptr(GHashTable) started = g_hash_table_new(g_str_hash, g_str_equal);
 
@@ -140,163 +128,164 @@ static guint start_migrations(struct change *change, const struct intent *old)
 		if (before && rings_differ(old->config, before, config, service) &&
 		    !intent_migration(old, service->pool)) {
 			migration.pool = service->pool;
-			intent_add_migration(change->next, &migration);
+			intent_add_migration(proposal->next, &migration);
 			g_hash_table_add(started, service->pool);
-			json_object_del(change->next->abandoned, service->pool);
-			json_add_line(change->result, "migrating", "%s", service->pool);
+			json_object_del(proposal->next->abandoned, service->pool);
+			outcome_add(&proposal->outcome, LIST_MIGRATING, "%s", service->pool);
 		}
 	}
 	return g_hash_table_size(started);
 }
 
-/* Applying the target again, with a dial, turns the migrations that lead to it. */
-static void turn_migrations(struct change *change)
+/* Applying the target again with --percent or --over sets the migrations that lead to it. */
+static void set_migrations(struct proposal *proposal)
 {
-	struct intent *next = change->next;
-	struct pace pace = pace_of(change->request);
+	struct intent *next = proposal->next;
+	struct pace pace = proposal->request->pace;
 
 	for (guint i = next->migrations->len; i-- > 0;) {
 		struct migration *migration = intent_migration_at(next, i);
 
-		json_add_line(change->result, "migrating", "%s", migration->pool);
+		outcome_add(&proposal->outcome, LIST_MIGRATING, "%s", migration->pool);
 		g_free(migration->pace.guard);
 		migration->pace = pace;
 		migration->pace.guard = g_strdup(pace.guard);
 		migration->paused = false;
-		turn_dial(next, migration,
-			  pace.over ? migration->fraction : fraction_of(change->request));
+		intent_set_fraction(next, migration,
+				    pace.over ? migration->fraction
+					      : fraction_of(proposal->request));
 	}
-	change->summary =
-		pace.over ? g_strdup_printf("migrate over %s", show_duration(pace.over).text)
-			  : g_strdup_printf("migrate to %g%%", fraction_of(change->request) * 100);
+	proposal->outcome.summary =
+		pace.over
+			? g_strdup_printf("migrate over %s", show_duration(pace.over).text)
+			: g_strdup_printf("migrate to %g%%", fraction_of(proposal->request) * 100);
 }
 
-static bool is_dialled_so(const struct change *change)
+static bool migrates_as_asked(const struct proposal *proposal)
 {
-	struct pace pace = pace_of(change->request);
+	struct pace pace = proposal->request->pace;
 
-	for (guint i = 0; i < change->next->migrations->len; i++) {
-		const struct migration *migration = intent_migration_at(change->next, i);
+	for (guint i = 0; i < proposal->next->migrations->len; i++) {
+		const struct migration *migration = intent_migration_at(proposal->next, i);
 		const struct pace *now = &migration->pace;
 
 		if (now->over != pace.over || migration->paused ||
 		    g_strcmp0(now->guard, pace.guard) || now->max_unhealthy != pace.max_unhealthy ||
 		    now->max_is_share != pace.max_is_share ||
-		    (!pace.over && migration->fraction != fraction_of(change->request)))
+		    (!pace.over && migration->fraction != fraction_of(proposal->request)))
 			return false;
 	}
 	return true;
 }
 
-static void note_unchanged(struct change *change)
+static void note_unchanged(struct proposal *proposal)
 {
-	json_add_line(change->result, "notes", "The config is unchanged, so nothing was done.");
-	for (guint i = 0; i < change->next->migrations->len; i++) {
-		const struct migration *migration = intent_migration_at(change->next, i);
+	outcome_add(&proposal->outcome, LIST_NOTES,
+		    "The config is unchanged, so nothing was done.");
+	for (guint i = 0; i < proposal->next->migrations->len; i++) {
+		const struct migration *migration = intent_migration_at(proposal->next, i);
 
-		json_add_line(change->result, "notes", "Pool \"%s\" is still migrating, at %g%%.",
-			      migration->pool, migration->fraction * 100);
-		json_add_line(change->result, "migrating", "%s", migration->pool);
+		outcome_add(&proposal->outcome, LIST_NOTES,
+			    "Pool \"%s\" is still migrating, at %g%%.", migration->pool,
+			    migration->fraction * 100);
+		outcome_add(&proposal->outcome, LIST_MIGRATING, "%s", migration->pool);
 	}
 }
 
-bool propose_apply(struct controller *controller, struct change *change, GError **error)
+bool propose_apply(struct proposal *proposal, GError **error)
 {
-	const char *path = json_get_text(change->request, "path");
-	struct config *config = change->config;
-	bool dialled =
-		json_object_get(change->request, "fraction") || pace_of(change->request).over > 0;
+	const char *path = proposal->request->path;
+	struct config *config = proposal->request->config;
+	bool gradual = proposal->request->has_fraction || proposal->request->pace.over > 0;
 
-	if (!config)
-		return fail(error, "the request has no config");
-	if (!g_strcmp0(path, controller->config_path))
-		change->next->file_digest = config->digest;
-	if (config->digest == change->next->config->digest) {
-		if (dialled && !is_dialled_so(change))
-			turn_migrations(change);
+	if (!g_strcmp0(path, proposal->config_path))
+		proposal->next->file_digest = config->digest;
+	if (config->digest == proposal->next->config->digest) {
+		if (gradual && !migrates_as_asked(proposal))
+			set_migrations(proposal);
 		else
-			note_unchanged(change);
+			note_unchanged(proposal);
 		return true;
 	}
-	if (!propose_config(controller, change, config, error))
+	if (!propose_config(proposal, config, error))
 		return false;
-	if (fraction_of(change->request) == 1)
+	if (fraction_of(proposal->request) == 1)
 		return true;
-	if (!can_roll_back(controller->intent->config, config, error))
+	if (!can_roll_back(proposal->current->config, config, error))
 		return false;
-	if (start_migrations(change, controller->intent)) {
-		g_autofree char *summary = change->summary;
-		int64_t over = pace_of(change->request).over;
+	if (start_migrations(proposal, proposal->current)) {
+		g_autofree char *summary = proposal->outcome.summary;
+		int64_t over = proposal->request->pace.over;
 
-		change->summary =
+		proposal->outcome.summary =
 			over ? g_strdup_printf("%s (over %s)", summary, show_duration(over).text)
 			     : g_strdup_printf("%s (at %g%%)", summary,
-					       fraction_of(change->request) * 100);
+					       fraction_of(proposal->request) * 100);
 	} else {
-		json_add_line(change->result, "notes",
-			      "No ring changes, so there is nothing to migrate.");
+		outcome_add(&proposal->outcome, LIST_NOTES,
+			    "No ring changes, so there is nothing to migrate.");
 	}
 	return true;
 }
 
-static void log_rolled_back(const struct controller *controller)
+static void log_rolled_back(const struct proposal *proposal)
 {
 	log_warning("%s was rolled back, so it is not applied again; use `ringlb apply` to bring "
 		    "it back",
-		    controller->config_path);
+		    proposal->config_path);
 }
 
-bool propose_reload(struct controller *controller, struct change *change, GError **error)
+bool propose_reload(struct proposal *proposal, GError **error)
 {
-	g_autoptr(Config) config = config_load(controller->config_path, error);
+	g_autoptr(Config) config = config_load(proposal->config_path, error);
 
 	if (!config)
 		return false;
-	change->next->file_digest = config->digest;
-	if (config->digest == change->next->config->digest)
+	proposal->next->file_digest = config->digest;
+	if (config->digest == proposal->next->config->digest)
 		log_info("reload: the config is unchanged");
-	else if (intent_was_rolled_back(change->next, config->digest))
-		log_rolled_back(controller);
+	else if (intent_was_rolled_back(proposal->next, config->digest))
+		log_rolled_back(proposal);
 	else
-		return propose_config(controller, change, config, error);
+		return propose_config(proposal, config, error);
 	return true;
 }
 
 /* A file that has not changed says nothing new, so commands given since then stand. */
-static bool applies_file(struct controller *controller, struct change *change,
-			 struct config *config)
+static bool applies_file(struct proposal *proposal, struct config *config)
 {
-	struct intent *next = change->next;
+	struct intent *next = proposal->next;
 	g_autoptr(GError) conflict = NULL;
 
 	if (config->digest == next->file_digest || config->digest == next->config->digest)
 		return false;
 	if (intent_was_rolled_back(next, config->digest)) {
-		log_rolled_back(controller);
+		log_rolled_back(proposal);
 		return false;
 	}
-	if (!propose_config(controller, change, config, &conflict)) {
+	if (!propose_config(proposal, config, &conflict)) {
 		log_error("%s has changed, but the saved config stays in force: %s",
-			  controller->config_path, conflict->message);
+			  proposal->config_path, conflict->message);
 		return false;
 	}
 	log_info("%s has changed since it was last applied, so it is applied now",
-		 controller->config_path);
+		 proposal->config_path);
 	return true;
 }
 
-bool propose_start(struct controller *controller, struct change *change, GError **error)
+bool propose_start(struct proposal *proposal, GError **error)
 {
-	struct intent *next = change->next;
-	struct config *config = change->config;
+	struct intent *next = proposal->next;
+	struct config *config = proposal->request->config;
 
 	if (!next->config) {
 		next->file_digest = config->digest;
-		return propose_config(controller, change, config, error);
+		return propose_config(proposal, config, error);
 	}
-	if (!applies_file(controller, change, config))
-		change->summary = g_strdup(controller->dataplane->root ? "adopt what is forwarding"
-								       : "restore the saved state");
+	if (!applies_file(proposal, config))
+		proposal->outcome.summary =
+			g_strdup(proposal->live->listeners->len ? "adopt what is forwarding"
+								: "restore the saved state");
 	if (next->config->digest == config->digest)
 		next->file_digest = config->digest;
 	return true;

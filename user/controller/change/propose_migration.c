@@ -1,19 +1,9 @@
-/* Proposals that turn a migration's dial, or go back. */
+#include "controller/change/propose_migration.h"
+
 #include <math.h>
 
-#include "base/json.h"
-#include "controller/change/describe.h"
-#include "controller/change/preflight.h"
-#include "controller/change/proposals.h"
+#include "controller/change/propose_config.h"
 #include "state/saved.h"
-
-void turn_dial(struct intent *intent, struct migration *migration, double fraction)
-{
-	migration->fraction = fraction;
-	migration->stepped_at = g_get_monotonic_time();
-	if (fraction >= 1)
-		intent_end_migration(intent, migration);
-}
 
 static bool has_migration(const struct intent *intent, const char *pool, GError **error)
 {
@@ -26,12 +16,12 @@ static bool has_migration(const struct intent *intent, const char *pool, GError 
 		fail(error, "pool \"%s\" is not migrating; see `ringlb status`", pool));
 }
 
-bool propose_migrate(struct controller *controller, struct change *change, GError **error)
+bool propose_migrate(struct proposal *proposal, GError **error)
 {
-	const char *pool = json_get_text(change->request, "pool");
-	const json_t *pause = json_object_get(change->request, "pause");
-	double fraction = CLAMP(json_get_number(change->request, "fraction"), 0, 1);
-	struct intent *next = change->next;
+	const char *pool = proposal->request->pool;
+	enum timer_action timer = proposal->request->timer;
+	double fraction = proposal->request->fraction;
+	struct intent *next = proposal->next;
 	guint count = 0;
 
 	if (!has_migration(next, pool, error))
@@ -40,17 +30,17 @@ bool propose_migrate(struct controller *controller, struct change *change, GErro
 		struct migration *migration = intent_migration_at(next, i);
 
 		if ((pool && strcmp(pool, migration->pool) != 0) ||
-		    (pause && !migration->pace.over))
+		    (timer && !migration->pace.over))
 			continue;
 		count++;
-		json_add_line(change->result, "migrating", "%s", migration->pool);
-		if (!pause && migration->pace.over && !migration->paused && fraction < 1)
-			json_add_line(change->result, "notes",
-				      "The timer of pool \"%s\" is paused; `ringlb migrate resume` "
-				      "starts it again.",
-				      migration->pool);
-		migration->paused = migration->pace.over && !json_is_false(pause);
-		turn_dial(next, migration, pause ? migration->fraction : fraction);
+		outcome_add(&proposal->outcome, LIST_MIGRATING, "%s", migration->pool);
+		if (!timer && migration->pace.over && !migration->paused && fraction < 1)
+			outcome_add(&proposal->outcome, LIST_NOTES,
+				    "The timer of pool \"%s\" is paused; `ringlb migrate resume` "
+				    "starts it again.",
+				    migration->pool);
+		migration->paused = migration->pace.over && timer != TIMER_RESUME;
+		intent_set_fraction(next, migration, timer ? migration->fraction : fraction);
 	}
 	if (!count)
 		return fail(error, "only a migration that was started with --over can pause and "
@@ -58,25 +48,23 @@ bool propose_migrate(struct controller *controller, struct change *change, GErro
 
 	g_autofree char *which = pool ? g_strdup_printf("pool \"%s\": ", pool) : g_strdup("");
 
-	change->summary = pause ? g_strdup_printf("%s%s the migration", which,
-						  json_is_true(pause) ? "pause" : "resume")
-				: g_strdup_printf("%smigrate to %g%%", which, fraction * 100);
+	proposal->outcome.summary =
+		timer ? g_strdup_printf("%s%s the migration", which,
+					timer == TIMER_PAUSE ? "pause" : "resume")
+		      : g_strdup_printf("%smigrate to %g%%", which, fraction * 100);
 	return true;
 }
 
 /* Moves the request's pools on by the time since their last step. A slow guard or a stall makes the
  * migration late, and not a leap. */
-bool propose_step(struct controller *controller, struct change *change, GError **error)
+bool propose_step(struct proposal *proposal, GError **error)
 {
 	const double longest_step = 0.1;
 	int64_t now = g_get_monotonic_time();
-	json_t *pool;
-	size_t i;
 
-	change->routine = change->force = true; /* --max-unhealthy has judged the target */
-	json_array_foreach(json_object_get(change->request, "pools"), i, pool) {
-		struct migration *migration =
-			intent_migration(change->next, json_string_value(pool));
+	proposal->routine = proposal->force = true; /* --max-unhealthy has judged the target */
+	for (char **pool = proposal->request->pools; *pool; pool++) {
+		struct migration *migration = intent_migration(proposal->next, *pool);
 
 		if (!migration || migration->paused || !migration->pace.over)
 			continue;
@@ -86,13 +74,13 @@ bool propose_step(struct controller *controller, struct change *change, GError *
 		double fraction =
 			MIN(ceil((migration->fraction + MIN(step, longest_step)) * 1e6) / 1e6, 1);
 
-		if (fraction >= 1 || !change->summary) {
-			g_free(change->summary);
-			change->summary = g_strdup_printf("pool \"%s\": the migration is complete",
-							  migration->pool);
-			change->routine &= fraction < 1;
+		if (fraction >= 1 || !proposal->outcome.summary) {
+			g_free(proposal->outcome.summary);
+			proposal->outcome.summary = g_strdup_printf(
+				"pool \"%s\": the migration is complete", migration->pool);
+			proposal->routine &= fraction < 1;
 		}
-		turn_dial(change->next, migration, fraction);
+		intent_set_fraction(proposal->next, migration, fraction);
 	}
 	return true;
 }
@@ -116,10 +104,10 @@ static bool uses_pool_differently(const struct config *earlier, const struct con
 }
 
 /* The config that had the pool as it was before its last change. */
-static struct config *config_before_pool(const struct controller *controller, const char *pool,
+static struct config *config_before_pool(const struct proposal *proposal, const char *pool,
 					 struct revision *revision, GError **error)
 {
-	const struct intent *intent = controller->intent;
+	const struct intent *intent = proposal->current;
 	const struct migration *migration = intent_migration(intent, pool);
 
 	if (migration) {
@@ -131,7 +119,7 @@ static struct config *config_before_pool(const struct controller *controller, co
 		if (revision->undone)
 			continue;
 
-		g_autoptr(Config) earlier = saved_config(controller->state_dir, *revision, error);
+		g_autoptr(Config) earlier = saved_config(proposal->state_dir, *revision, error);
 
 		if (!earlier || uses_pool_differently(earlier, intent->config, pool))
 			return g_steal_pointer(&earlier);
@@ -140,11 +128,11 @@ static struct config *config_before_pool(const struct controller *controller, co
 	return NULL;
 }
 
-static bool restore_pool(struct controller *controller, struct intent *next, const char *pool,
+static bool restore_pool(const struct proposal *proposal, struct intent *next, const char *pool,
 			 struct config **config, GError **error)
 {
 	struct revision revision;
-	g_autoptr(Config) earlier = config_before_pool(controller, pool, &revision, error);
+	g_autoptr(Config) earlier = config_before_pool(proposal, pool, &revision, error);
 	struct config *restored =
 		earlier ? config_restore_pool(*config, earlier, pool, error) : NULL;
 	const struct migration *migration = intent_migration(next, pool);
@@ -168,17 +156,16 @@ static bool all_migrate_from(const struct intent *intent, const struct revision 
 }
 
 /* With no pool named, that is the last change; but migrations under way come first. */
-static struct config *config_to_restore(struct controller *controller, struct change *change,
-					GError **error)
+static struct config *config_to_restore(struct proposal *proposal, GError **error)
 {
-	const struct intent *intent = controller->intent;
-	const char *pool = json_get_text(change->request, "pool");
+	const struct intent *intent = proposal->current;
+	const char *pool = proposal->request->pool;
 	g_autoptr(Config) config = config_ref(intent->config);
 	guint back = intent_previous(intent);
 
 	if (pool)
 		return config_pool(config, pool, error) &&
-				       restore_pool(controller, change->next, pool, &config, error)
+				       restore_pool(proposal, proposal->next, pool, &config, error)
 			       ? g_steal_pointer(&config)
 			       : NULL;
 	if (!back && !intent->migrations->len) {
@@ -186,12 +173,12 @@ static struct config *config_to_restore(struct controller *controller, struct ch
 		return NULL;
 	}
 	if (back && all_migrate_from(intent, intent_revision(intent, back))) {
-		intent_disown_after(change->next, *intent_revision(intent, back));
-		g_array_set_size(change->next->migrations, 0);
-		return saved_config(controller->state_dir, *intent_revision(intent, back), error);
+		intent_disown_after(proposal->next, *intent_revision(intent, back));
+		g_array_set_size(proposal->next->migrations, 0);
+		return saved_config(proposal->state_dir, *intent_revision(intent, back), error);
 	}
 	for (guint i = 0; i < intent->migrations->len; i++)
-		if (!restore_pool(controller, change->next, intent_migration_at(intent, i)->pool,
+		if (!restore_pool(proposal, proposal->next, intent_migration_at(intent, i)->pool,
 				  &config, error))
 			return NULL;
 	return g_steal_pointer(&config);
@@ -205,17 +192,17 @@ static void note_abandoned(const struct intent *old, struct intent *next, const 
 					      reason ? reason : "`ringlb rollback` was run");
 }
 
-bool propose_rollback(struct controller *controller, struct change *change, GError **error)
+bool propose_rollback(struct proposal *proposal, GError **error)
 {
-	const char *pool = json_get_text(change->request, "pool");
-	const char *reason = json_get_text(change->request, "reason");
-	struct intent *next = change->next;
+	const char *pool = proposal->request->pool;
+	const char *reason = proposal->request->reason;
+	struct intent *next = proposal->next;
 
 	/* The migration that a timer gave up on may have ended while this waited. */
 	if (reason && pool && !intent_migration(next, pool))
 		return true;
 
-	g_autoptr(Config) config = config_to_restore(controller, change, error);
+	g_autoptr(Config) config = config_to_restore(proposal, error);
 	guint back = intent_previous(next);
 
 	if (!config)
@@ -224,9 +211,9 @@ bool propose_rollback(struct controller *controller, struct change *change, GErr
 	/* Undoing the last change forgets it, so that the next rollback goes further back. */
 	if (back && intent_revision(next, back)->digest == config->digest)
 		g_array_set_size(next->revisions, next->revisions->len - back - 1);
-	change->force = true;
-	if (!propose_config(controller, change, config, error))
+	proposal->force = true;
+	if (!propose_config(proposal, config, error))
 		return false;
-	note_abandoned(controller->intent, next, reason);
+	note_abandoned(proposal->current, next, reason);
 	return true;
 }

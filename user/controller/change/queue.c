@@ -1,97 +1,134 @@
 #include "controller/change/queue.h"
 
-#include "backends/clusters.h"
 #include "backends/nexthop.h"
 #include "backends/precheck.h"
 #include "backends/routing.h"
-#include "base/json.h"
 #include "base/log.h"
-#include "compile/compile.h"
 #include "controller/change/describe.h"
+#include "controller/change/harm.h"
 #include "controller/change/preflight.h"
-#include "controller/metrics.h"
-#include "controller/publish.h"
-#include "dataplane/interfaces.h"
+#include "controller/change/propose_backend.h"
+#include "controller/change/propose_config.h"
+#include "controller/change/propose_migration.h"
+#include "controller/controller.h"
 
-enum { MOST_QUEUED = 1024, MOST_WARNINGS = 10, POLL_MILLISECONDS = 20 };
+enum { MOST_QUEUED = 1024, POLL_MILLISECONDS = 20 };
 
-/* How long a change waits beyond the longest probe timeout. A neighbour that will answer at all
- * does so well within HOP_WAIT. */
-enum {
-	HOP_WAIT_MILLISECONDS = 1200,
-	CLUSTER_WAIT_MILLISECONDS = 3000,
-	PROBE_SLACK_MILLISECONDS = 10000
+static proposer *const proposers[REQUEST_KINDS] = {
+	[REQUEST_PLAN] = propose_apply,	       [REQUEST_APPLY] = propose_apply,
+	[REQUEST_ADD] = propose_edit,	       [REQUEST_REMOVE] = propose_edit,
+	[REQUEST_WEIGHT] = propose_edit,       [REQUEST_DRAIN] = propose_drain,
+	[REQUEST_ENABLE] = propose_drain,      [REQUEST_MIGRATE] = propose_migrate,
+	[REQUEST_ROLLBACK] = propose_rollback, [REQUEST_IN_OUT] = propose_in_out,
+	[REQUEST_START] = propose_start,       [REQUEST_RELOAD] = propose_reload,
+	[REQUEST_STEP] = propose_step,
 };
 
-struct changes {
+struct change {
+	struct proposal proposal;
+	struct host_ports *ports; /* if its preflight read them */
+	change_done *done;
+	void *user;
+};
+
+struct queue {
 	struct controller *controller;
-	GQueue queue;
+	GQueue waiting;
 	struct event *turn;
+
 	struct change *active;
-	struct snapshot *draft; /* of the active change */
 	struct precheck *precheck;
-	bool stale;
-	int64_t staged_at;
+	int64_t began_at;
+	uint64_t topology_changes; /* that its staged snapshot knows of */
 };
 
-void change_clear(struct change *change)
+static void report_and_clear(struct change *change, const GError *error)
 {
-	json_decref(change->request);
-	json_decref(change->result);
-	if (change->config)
-		config_unref(change->config);
-	intent_free(change->next);
-	g_free(change->summary);
+	change->done(error ? NULL : &change->proposal.outcome, error, change->user);
+	outcome_clear(&change->proposal.outcome);
+	intent_free(change->proposal.next);
+	g_clear_pointer(&change->ports, ports_free);
 }
 
 static void finish(struct change *change, const GError *error)
 {
-	if (change->done)
-		change->done(error ? NULL : change->result, error, change->user);
-	else if (error)
-		log_error("%s failed: %s", json_get_text(change->request, "cause"), error->message);
-	change_clear(change);
+	report_and_clear(change, error);
+	control_request_free((struct control_request *)change->proposal.request);
 	g_free(change);
 }
 
-static void wake_after(struct changes *changes, int milliseconds)
+static void wake_after(struct queue *queue, int milliseconds)
 {
-	evtimer_add(changes->turn, (&(struct timeval){ 0, milliseconds * 1000L }));
+	evtimer_add(queue->turn, (&(struct timeval){ 0, milliseconds * 1000L }));
 }
 
-static void drop_draft(struct changes *changes)
+static bool suits_host(const struct controller *controller, struct change *change, GError **error)
 {
-	g_clear_pointer(&changes->precheck, precheck_free);
-	g_clear_pointer(&changes->draft, snapshot_free);
+	const struct config *config = change->proposal.next->config;
+	const struct config *in_force = controller->live->config;
+
+	if (config == in_force)
+		return true;
+	for (char **name = config->settings->interfaces; *name; name++)
+		if (!interface_check(&controller->interfaces, in_force, config, name, error))
+			return false;
+	return preflight(controller->network, controller->live, config, &change->ports, error);
 }
 
-static bool stage(struct changes *changes, GError **error)
+static bool propose(const struct controller *controller, struct change *change, GError **error)
 {
-	struct controller *controller = changes->controller;
-	const struct intent *next = changes->active->next;
-	struct snapshot *draft =
-		compile(controller, next, COMPILE_BASE_RINGS, changes->draft, error);
+	const struct control_request *request = change->proposal.request;
 
-	if (!draft)
+	change->proposal =
+		(struct proposal){ request,
+				   controller->intent,
+				   controller->live,
+				   controller->state_dir,
+				   controller->config_path,
+				   intent_copy(controller->intent),
+				   .force = request->force || request->kind == REQUEST_PLAN };
+	return proposers[request->kind](&change->proposal, error) &&
+	       (!change->proposal.outcome.summary || suits_host(controller, change, error));
+}
+
+void queue_plan(const struct queue *queue, const struct control_request *request, change_done *done,
+		void *user)
+{
+	const struct controller *controller = queue->controller;
+	struct change change = { { request }, .done = done, .user = user };
+	g_autoptr(GError) error = NULL;
+
+	if (propose(controller, &change, &error)) {
+		g_auto(MonitorInput) input = monitor_input(controller->monitor, COMPILE_PLAN,
+							   change.proposal.next, NULL);
+		g_autoptr(Snapshot) snapshot = compile(&input, &error);
+
+		if (snapshot)
+			describe_moves(controller->live, snapshot, &change.proposal.outcome);
+	}
+	report_and_clear(&change, error);
+}
+
+static bool stage(struct queue *queue, GError **error)
+{
+	struct monitor *monitor = queue->controller->monitor;
+	const struct proposal *proposal = &queue->active->proposal;
+
+	g_clear_pointer(&queue->precheck, precheck_free);
+	if (!monitor_stage(monitor, proposal->next, error))
 		return false;
-	drop_draft(changes);
-	changes->draft = draft;
-	changes->stale = false;
-	activate_backends(controller, draft, false);
-	routing_stage(controller, draft);
-	if (!changes->active->force && controller->swaps)
-		changes->precheck = precheck_start(controller, draft);
+	queue->topology_changes = monitor->topology_changes;
+	if (!proposal->force && queue->controller->swaps)
+		queue->precheck = precheck_start(&monitor->backends);
 	return true;
 }
 
 /* A backend that failed an earlier attempt may have been mended since. */
-static void retry_failed_newcomers(const struct controller *controller,
-				   const struct snapshot *draft)
+static void retry_failed_newcomers(const struct backends *backends)
 {
-	EACH_BASE_RING(base_ring, draft) {
+	EACH_BASE_RING(base_ring, backends->staged) {
 		for (uint32_t i = 0; i < base_ring->count; i++) {
-			struct backend_state *backend =
-				controller->backends.by_id[base_ring->ids[i]];
+			struct backend_state *backend = backends->by_id[base_ring->ids[i]];
 
 			if (!backend->configured && backend_verdict(backend) == VERDICT_DOWN)
 				backend_check_afresh(backend);
@@ -99,297 +136,180 @@ static void retry_failed_newcomers(const struct controller *controller,
 	}
 }
 
-static bool begin(struct changes *changes, GError **error)
+/* Returns whether the change is staged. If not, it has failed or has nothing to do. */
+static bool begin(struct queue *queue, GError **error)
 {
-	struct controller *controller = changes->controller;
-	struct change *change = changes->active;
+	struct controller *controller = queue->controller;
+	const struct proposal *proposal = &queue->active->proposal;
 
-	change->next = intent_copy(controller->intent);
-	change->result = json_object();
-	change->force = json_get_flag(change->request, "force");
-	changes->staged_at = g_get_monotonic_time();
-	if (!change->propose(controller, change, error))
-		return false;
-	json_object_set_new(change->result, "changed", json_boolean(change->summary));
-	if (!change->summary)
-		return true;
-	if (!preflight(controller, change->next->config, error) ||
-	    !clusters_follow(controller, change->next->config, error) || !stage(changes, error))
+	queue->began_at = g_get_monotonic_time();
+	if (!propose(controller, queue->active, error) || !proposal->outcome.summary ||
+	    !clusters_follow(controller->monitor->clusters, proposal->next->config, error) ||
+	    !stage(queue, error))
 		return false;
 	if (controller->swaps)
-		retry_failed_newcomers(controller, changes->draft);
+		retry_failed_newcomers(&controller->monitor->backends);
 	return true;
 }
 
-static bool awaits(const struct backend_state *backend, int64_t waited)
+static bool is_ready(const struct queue *queue)
 {
-	if (backend->other_hop && backend->other_hop->state == HOP_RESOLVING)
-		return waited < HOP_WAIT_MILLISECONDS;
-	if ((backend->configured && backend->controller->swaps) || !backend_is_pending(backend))
-		return false;
-	if (backend->hop->state == HOP_RESOLVING)
-		return waited < HOP_WAIT_MILLISECONDS;
-	return waited < backend->plan->health.timeout * (int64_t)backend->plan->path_count +
-				PROBE_SLACK_MILLISECONDS;
+	return monitor_is_ready(queue->controller->monitor,
+				(g_get_monotonic_time() - queue->began_at) / 1000) &&
+	       precheck_is_over(queue->precheck);
 }
 
-static bool is_ready(const struct changes *changes)
+static bool commit(struct queue *queue, GError **error)
 {
-	const struct controller *controller = changes->controller;
-	int64_t waited = (g_get_monotonic_time() - changes->staged_at) / 1000;
+	struct controller *controller = queue->controller;
+	struct monitor *monitor = controller->monitor;
+	const struct snapshot *draft = monitor->backends.staged;
+	struct proposal *proposal = &queue->active->proposal;
+	struct outcome *outcome = &proposal->outcome;
+	const struct config *config = proposal->next->config;
 
-	EACH_BASE_RING(base_ring, changes->draft) {
-		const struct cluster *cluster = clusters_find(controller, base_ring->pool);
-
-		if (cluster && !cluster_topology(cluster) && !follower_error(cluster->follower) &&
-		    waited < CLUSTER_WAIT_MILLISECONDS)
-			return false;
-		for (uint32_t i = 0; i < base_ring->count; i++)
-			if (awaits(controller->backends.by_id[base_ring->ids[i]], waited))
-				return false;
-	}
-
-	/* After a restart, flows may also need the next hops of backends that have left the config.
-	 */
-	if (!controller->swaps)
-		EACH_BACKEND(backend, &controller->backends)
-			if (awaits(backend, waited))
-				return false;
-	return precheck_is_over(changes->precheck);
-}
-
-static char *trouble_of(const struct controller *controller, const struct listener_state *listener)
-{
-	const struct cluster *cluster = clusters_find(controller, listener->base_ring->pool);
-	size_t count;
-	const uint32_t *owners = packed_ring_owners(listener->transition->packed, &count);
-
-	if (cluster && follower_error(cluster->follower))
-		return g_strdup(follower_error(cluster->follower));
-	for (size_t i = 0; i < count; i++) {
-		const struct backend_state *backend = controller->backends.by_id[owners[i]];
-		g_autofree char *trouble = backend ? backend_trouble(backend) : NULL;
-
-		if (backend && !backend->down)
-			return g_strdup_printf("%s is drained", show_endpoint(&backend->at).text);
-		if (trouble)
-			return g_strdup_printf("%s: %s", show_endpoint(&backend->at).text, trouble);
-	}
-	return g_strdup("none has answered yet");
-}
-
-/* Only a check's word counts here: an unchecked pool is the operator's to vouch for. */
-static bool is_vetted(const struct controller *controller, const struct base_ring *base_ring)
-{
-	return !base_ring->members ||
-	       (base_ring->count && controller->backends.by_id[base_ring->ids[0]]->plan);
-}
-
-/* A ring that is all down, and yet has an owner that is up, has nothing but drained ones. */
-static bool takes_last_backend(const struct controller *controller,
-			       const struct listener_state *listener)
-{
-	const struct backends *backends = &controller->backends;
-	const struct listener_state *past =
-		listener->all_down ? snapshot_overlap(controller->snapshot, &listener->at, NULL)
-				   : NULL;
-
-	return past && past->base_ring && !past->all_down &&
-	       packed_ring_has_owner_up(past->transition->packed, backends) &&
-	       (is_vetted(controller, listener->base_ring) ||
-		packed_ring_has_owner_up(listener->transition->packed, backends));
-}
-
-static bool keeps_services_up(const struct controller *controller, const struct snapshot *snapshot,
-			      GError **error)
-{
-	EACH_LISTENER(listener, snapshot) {
-		if (!takes_last_backend(controller, listener))
-			continue;
-
-		g_autofree char *trouble = trouble_of(controller, listener);
-
-		return fail(error,
-			    "service \"%s\" would be left with no healthy backend (%s); fix that, "
-			    "or do it anyway with --force",
-			    listener->service->name, trouble);
-	}
-	return true;
-}
-
-static void warn_of_newcomers(const struct controller *controller, const struct snapshot *snapshot,
-			      json_t *result)
-{
-	g_autoptr(GHashTable) told = g_hash_table_new(NULL, NULL);
-
-	EACH_BASE_RING(base_ring, snapshot) {
-		const struct cluster *cluster = clusters_find(controller, base_ring->pool);
-
-		if (cluster && follower_error(cluster->follower) &&
-		    g_hash_table_add(told, (void *)cluster))
-			json_add_line(result, "warnings", "pool \"%s\": %s", base_ring->pool->name,
-				      follower_error(cluster->follower));
-		for (uint32_t i = 0;
-		     i < base_ring->count && g_hash_table_size(told) < MOST_WARNINGS; i++) {
-			struct backend_state *backend =
-				controller->backends.by_id[base_ring->ids[i]];
-
-			if (backend->configured || !backend->down ||
-			    !g_hash_table_add(told, backend))
-				continue;
-
-			g_autofree char *trouble = backend_trouble(backend);
-
-			json_add_line(result, "warnings",
-				      "pool \"%s\": backend %s takes no traffic until it is up: %s",
-				      base_ring->pool->name, show_endpoint(&backend->at).text,
-				      trouble ? trouble : "it has not been probed yet");
-		}
-	}
-}
-
-static bool commit(struct changes *changes, GError **error)
-{
-	struct controller *controller = changes->controller;
-	struct change *change = changes->active;
-	const char *cause = json_get_text(change->request, "cause");
-	bool new_config = change->next->config != controller->intent->config;
-
-	if (!precheck_passed(changes->precheck, error) ||
-	    !metrics_open(controller, change->next->config, error) ||
-	    !interfaces_attach(controller, change->next->config, error) ||
-	    (new_config && (!nexthops_check(controller, changes->draft, error) ||
-			    !routing_check_sources(controller, changes->draft, error))))
+	if (!precheck_passed(queue->precheck, error) ||
+	    !metrics_open(&controller->metrics, config, error) ||
+	    !interfaces_attach(&controller->interfaces, config, error) ||
+	    (config != controller->intent->config &&
+	     (!nexthops_check(&monitor->backends, error) ||
+	      !routing_check_sources(&monitor->backends, draft, error))))
 		return false;
 
-	g_autoptr(Snapshot) snapshot = prepare(controller, change->next, changes->draft, error);
+	struct snapshot *snapshot = controller_compile(controller, proposal->next, draft, error);
 
-	if (snapshot && !change->force && !keeps_services_up(controller, snapshot, error))
+	if (snapshot && !proposal->force && !keeps_services_up(monitor, snapshot, error))
 		g_clear_pointer(&snapshot, snapshot_free);
 	if (snapshot) {
-		describe_moves(controller, snapshot, change->result);
-		warn_of_newcomers(controller, snapshot, change->result);
-		if (!change->routine)
-			intent_record(change->next, cause, change->summary);
+		describe_moves(controller->live, snapshot, outcome);
+		warn_of_newcomers(monitor, snapshot, outcome);
+		if (!proposal->routine)
+			intent_record(proposal->next, proposal->request->cause, outcome->summary);
 	}
-	if (!publish(controller, g_steal_pointer(&snapshot), &change->next, error))
+	if (!controller_publish(controller, snapshot, &proposal->next, error))
 		return false;
-	if (!change->routine)
-		log_info("%s: %s", cause, change->summary);
-	json_object_set_new(change->result, "summary", json_text(change->summary));
+	if (!proposal->routine)
+		log_info("%s: %s", proposal->request->cause, outcome->summary);
 	return true;
 }
 
-static void end(struct changes *changes, const GError *error)
+/* Exchanges what the controller knows of the host with what the change has found. A second call
+ * undoes that. */
+static void switch_host(struct queue *queue)
 {
-	struct controller *controller = changes->controller;
-	struct change *change = g_steal_pointer(&changes->active);
+	struct host_ports *ports = queue->controller->ports;
 
-	if (changes->draft) {
-		interfaces_prune(controller, controller->swaps ? controller->intent->config : NULL);
-		metrics_prune(controller, controller->intent->config);
-		routing_unstage(controller);
-		network_vips_changed(controller->network);
+	routing_switch(&queue->controller->monitor->backends);
+	if (queue->active->ports) {
+		queue->controller->ports = queue->active->ports;
+		queue->active->ports = ports;
+	}
+}
+
+static void end(struct queue *queue, const GError *error)
+{
+	struct controller *controller = queue->controller;
+	struct change *change = g_steal_pointer(&queue->active);
+	const struct intent *next = change->proposal.next;
+
+	if (controller->monitor->backends.staged) {
+		interfaces_prune(&controller->interfaces, controller->live->config);
+		metrics_prune(&controller->metrics, controller->intent->config);
 	}
 	if (controller->swaps)
-		clusters_prune(controller, controller->intent->config);
-	if (!error && change->next)
+		clusters_prune(controller->monitor->clusters, controller->intent->config);
+	if (!error && next)
 		controller->intent->file_digest =
-			change->next->file_digest; /* saved with the next change */
+			next->file_digest; /* saved with the next change */
 	if (!error)
-		json_object_set_new(change->result, "fingerprint",
-				    json_hex(intent_fingerprint(controller->intent)));
+		change->proposal.outcome.fingerprint = intent_fingerprint(controller->intent);
 	finish(change, error);
-	drop_draft(changes);
-	follow_up(controller);
-	if (changes->queue.length)
-		wake_after(changes, 0);
+	g_clear_pointer(&queue->precheck, precheck_free);
+	monitor_unstage(controller->monitor);
+	controller_follow_up(controller);
+	if (queue->waiting.length)
+		wake_after(queue, 0);
 }
 
 static void take_turn(evutil_socket_t fd, short what, void *argument)
 {
-	struct changes *changes = argument;
+	struct queue *queue = argument;
 	g_autoptr(GError) error = NULL;
 	bool going = true;
 
-	if (!changes->active) {
-		changes->active = g_queue_pop_head(&changes->queue);
-		if (!changes->active)
+	if (!queue->active) {
+		queue->active = g_queue_pop_head(&queue->waiting);
+		if (!queue->active)
 			return;
-		going = begin(changes, &error) && changes->draft;
-	} else if (changes->stale) {
-		going = stage(changes, &error);
+		going = begin(queue, &error);
+	} else if (queue->topology_changes != queue->controller->monitor->topology_changes) {
+		going = stage(queue, &error);
 	}
-	if (going && !is_ready(changes)) {
-		wake_after(changes, POLL_MILLISECONDS);
+	if (going && !is_ready(queue)) {
+		wake_after(queue, POLL_MILLISECONDS);
 		return;
 	}
 	if (going) {
-		routing_switch(changes->controller);
-		if (!commit(changes, &error))
-			routing_switch(changes->controller);
+		switch_host(queue);
+		if (!commit(queue, &error))
+			switch_host(queue);
 	}
-	end(changes, error);
+	end(queue, error);
 }
 
-struct changes *changes_new(struct controller *controller)
+/* What the active change waits for may have happened. */
+static void hear_news(void *argument)
 {
-	struct changes *changes = g_new0(struct changes, 1);
+	struct queue *queue = argument;
 
-	changes->controller = controller;
-	changes->turn = evtimer_new(controller->base, take_turn, changes);
-	return changes;
+	if (queue->active)
+		wake_after(queue, 0);
 }
 
-void changes_free(struct changes *changes)
+struct queue *queue_new(struct controller *controller)
+{
+	struct queue *queue = g_new(struct queue, 1);
+
+	*queue = (struct queue){ controller,
+				 .turn = evtimer_new(controller->base, take_turn, queue) };
+	controller->news = hear_news;
+	controller->news_user = queue;
+	return queue;
+}
+
+void queue_free(struct queue *queue)
 {
 	g_autoptr(GError) error = NULL;
 
-	if (!changes)
-		return;
 	fail(&error, "the controller is stopping, and the change was not made");
-	if (changes->active)
-		finish(changes->active, error);
-	while (changes->queue.length)
-		finish(g_queue_pop_head(&changes->queue), error);
-	drop_draft(changes);
-	event_free(changes->turn);
-	g_free(changes);
+	if (queue->active)
+		finish(queue->active, error);
+	while (queue->waiting.length)
+		finish(g_queue_pop_head(&queue->waiting), error);
+	precheck_free(queue->precheck);
+	queue->controller->news = NULL;
+	event_free(queue->turn);
+	g_free(queue);
 }
 
-void changes_submit(struct controller *controller, const struct change *template)
+void queue_submit(struct queue *queue, struct control_request *request, change_done *done,
+		  void *user)
 {
-	struct changes *changes = controller->changes;
-	struct change *change = g_memdup2(template, sizeof(*template));
+	struct change *change = g_new(struct change, 1);
 	g_autoptr(GError) error = NULL;
 
-	if (changes->queue.length == MOST_QUEUED) {
+	*change = (struct change){ { request }, .done = done, .user = user };
+	if (queue->waiting.length == MOST_QUEUED) {
 		fail(&error, "%d changes are waiting already; try again later", MOST_QUEUED);
 		finish(change, error);
 		return;
 	}
-	g_queue_push_tail(&changes->queue, change);
-	if (!changes->active)
-		wake_after(changes, 0);
+	g_queue_push_tail(&queue->waiting, change);
+	if (!queue->active)
+		wake_after(queue, 0);
 }
 
-const struct snapshot *changes_snapshot(const struct controller *controller)
+bool queue_is_idle(const struct queue *queue)
 {
-	return controller->changes->draft ? controller->changes->draft : controller->snapshot;
-}
-
-bool changes_are_idle(const struct controller *controller)
-{
-	return !controller->changes->active && !controller->changes->queue.length;
-}
-
-void changes_poke(struct controller *controller)
-{
-	if (controller->changes->draft)
-		wake_after(controller->changes, 0);
-}
-
-void changes_restage(struct controller *controller)
-{
-	controller->changes->stale = controller->changes->draft;
+	return !queue->active && !queue->waiting.length;
 }

@@ -2,36 +2,23 @@
  * until they have been probed, then publish. */
 #pragma once
 
-#include "controller/controller.h"
+#include "control/outcome.h"
+#include "control/request.h"
 
-struct change {
-	json_t *request;
-	struct config *config; /* that came with it, or NULL */
+struct controller;
+struct queue;
 
-	/* Alters `next`. If it returns true without a summary, nothing is to be done. */
-	bool (*propose)(struct controller *controller, struct change *change, GError **error);
-	/* Exactly one of `result` and `error` is NULL. */
-	void (*done)(json_t *result, const GError *error, void *user);
-	void *user;
+/* Exactly one of `outcome` and `error` is NULL. */
+typedef void change_done(const struct outcome *outcome, const GError *error, void *user);
 
-	struct intent *next;
-	json_t *result; /* "notes" and "warnings" are lists of sentences */
-	char *summary;
-	bool force;
-	bool routine; /* too small for the history */
-};
+struct queue *queue_new(struct controller *controller);
+/* Fails the changes that are waiting. */
+void queue_free(struct queue *queue);
 
-struct changes *changes_new(struct controller *controller);
-void changes_free(struct changes *changes);
-
-/* Takes the request and the config of the template. The request's "cause" goes into the history. */
-void changes_submit(struct controller *controller, const struct change *template);
-void change_clear(struct change *change);
-
-/* The snapshot that is being staged, or else the live one. */
-const struct snapshot *changes_snapshot(const struct controller *controller);
-bool changes_are_idle(const struct controller *controller);
-/* What the staged change waits for may have happened. */
-void changes_poke(struct controller *controller);
-/* A cluster's nodes have changed. */
-void changes_restage(struct controller *controller);
+/* Takes the request. */
+void queue_submit(struct queue *queue, struct control_request *request, change_done *done,
+		  void *user);
+bool queue_is_idle(const struct queue *queue);
+/* Tells at once what applying the request's config would do. It changes nothing. */
+void queue_plan(const struct queue *queue, const struct control_request *request, change_done *done,
+		void *user);

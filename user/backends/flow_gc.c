@@ -1,9 +1,8 @@
-#include "controller/flow_gc.h"
+#include "backends/flow_gc.h"
 
 #include <arpa/inet.h>
 #include <net/ethernet.h>
 
-#include "controller/change/queue.h"
 #include "dataplane/sender.h"
 #include "health/packet.h"
 #include "slot.h"
@@ -11,13 +10,18 @@
 enum { SLICE_BUCKETS = 512, REST_MICROSECONDS = 1000000, SHORT_REST_MICROSECONDS = 100000 };
 
 struct flow_gc {
-	struct controller *controller;
+	struct dataplane *dataplane;
+	struct backends *backends;
 	struct event *timer;
+	struct flow_counts counts;
 	bool running, again, awaited;
+
+	/* Of the pass under way. */
+	struct flow_table table;
 	enum table_kind kind;
 	uint32_t bucket;
-	int64_t spent; /* microseconds of work in this one */
-	uint64_t count, counted[TABLE_KINDS];
+	int64_t spent; /* microseconds of work */
+	uint64_t counted[TABLE_KINDS];
 };
 
 static void wake_after(struct flow_gc *gc, int64_t microseconds)
@@ -28,24 +32,26 @@ static void wake_after(struct flow_gc *gc, int64_t microseconds)
 
 static void begin(struct flow_gc *gc)
 {
-	struct controller *controller = gc->controller;
-	g_autoptr(GPtrArray) transitions = snapshot_transitions(controller->snapshot);
+	struct backends *backends = gc->backends;
+	g_autoptr(GPtrArray) transitions = snapshot_transitions(backends->live);
 
-	controller->backends.gc_pass++;
-	snapshot_name_backends(controller->snapshot, &controller->backends);
-	if (changes_snapshot(controller) != controller->snapshot)
-		snapshot_name_backends(changes_snapshot(controller), &controller->backends);
+	backends->gc_pass++;
+	backends_keep(backends, backends->live);
+	if (backends->staged)
+		backends_keep(backends, backends->staged);
 	for (guint i = 0; i < transitions->len; i++)
 		transition_begin_gc(transitions->pdata[i]);
-	*gc = (struct flow_gc){ controller, gc->timer, .running = true, .count = gc->count };
+	EACH_BACKEND(backend, backends)
+		backend->flows_counted = 0;
+	*gc = (struct flow_gc){ gc->dataplane, backends, gc->timer, gc->counts, .running = true };
 }
 
 /* The client gets a reset with the number that it last acknowledged. The backend gets a stray
  * segment: it answers that, and XDP answers with a reset that has the right number. */
-static void reset_silent(struct controller *controller, const struct entry *entry,
+static void reset_silent(struct backends *backends, const struct entry *entry,
 			 const struct backend_state *backend)
 {
-	const struct root *root = controller->dataplane->root;
+	const struct root *root = backends->interfaces->dataplane->root;
 	const struct interface *interface = &root->interfaces[entry->interface % INTERFACE_SLOTS];
 	struct endpoint client = { entry->flow.source, ntohs(entry->flow.source_port) };
 	struct endpoint vip = { entry->flow.destination, ntohs(entry->flow.destination_port) };
@@ -62,25 +68,25 @@ static void reset_silent(struct controller *controller, const struct entry *entr
 	memcpy(frame, entry->last_hop.mac, ETH_ALEN);
 	memcpy(frame + ETH_ALEN, interface->mac, ETH_ALEN);
 	memcpy(frame + 2 * ETH_ALEN, entry->last_hop.vlan ? tagged : &type, header - 2 * ETH_ALEN);
-	sender_send_frame(controller->sender, interface->ifindex, frame,
+	sender_send_frame(backends->sender, interface->ifindex, frame,
 			  header + packet_build(&(struct segment){ vip, client, IPPROTO_TCP, TH_RST,
 								   entry->ack },
 						frame + header),
 			  NULL);
 	if (backend->hop && backend->hop->state == HOP_READY)
-		prober_send(controller->prober, backend->hop->vrf, frame,
-			    packet_build(&stray, frame), NULL);
+		prober_send(backends->prober, backend->hop->vrf, frame, packet_build(&stray, frame),
+			    NULL);
 }
 
 /* XDP resets only a side that sends, so its entries stay established until we have done both. */
-static void reset_if_moved(struct controller *controller, const struct table_walk *walk,
+static void reset_if_moved(struct backends *backends, const struct table_walk *walk,
 			   const struct listener_state *listener)
 {
 	union entry_state state = walk->entry.state;
-	const struct backend_state *backend = controller->backends.by_id[state.backend];
+	const struct backend_state *backend = backends->by_id[state.backend];
 	size_t count;
 	const uint32_t *owners = packed_ring_owners(listener->transition->packed, &count);
-	uint32_t slot = ntohs(walk->entry.flow.destination_port) - listener->slot_zero;
+	uint32_t slot = ntohs(walk->entry.flow.destination_port) - listener->first_port;
 	bool moved = slot < count && owners[slot] != state.backend && !entry_closed(state.flags);
 
 	if (!backend || !(state.flags & ENTRY_ESTABLISHED) || !(moved || entry_reset(state.flags)))
@@ -88,31 +94,31 @@ static void reset_if_moved(struct controller *controller, const struct table_wal
 	state.flags = ENTRY_WEAK | ENTRY_BOTH_RSTS;
 	state.deadline = walk->now + TICKS(10);
 	if (table_set_state(walk, state))
-		reset_silent(controller, &walk->entry, backend);
+		reset_silent(backends, &walk->entry, backend);
 }
 
 static bool is_needed(const struct listener_state *listener, const struct entry *entry)
 {
-	return listener && listener->forward != FORWARD_NAT &&
+	return listener && !forward_modes[listener->forward].translates &&
 	       transition_keeps_entry(listener->transition,
 				      flow_position(&entry->flow, entry->flow.ipv6,
-						    listener->steer == STEER_CLIENT),
+						    !steer_modes[listener->steer].hashes_ports),
 				      entry->state.backend);
 }
 
-static const struct listener_state *listener_of(const struct controller *controller,
+static const struct listener_state *listener_of(const struct backends *backends,
 						const struct entry *entry)
 {
-	return snapshot_find(controller->snapshot, &entry->flow.destination, entry->flow.protocol,
+	return snapshot_find(backends->live, &entry->flow.destination, entry->flow.protocol,
 			     ntohs(entry->flow.destination_port));
 }
 
 static void visit(struct flow_gc *gc, const struct table_walk *walk)
 {
-	struct controller *controller = gc->controller;
+	struct backends *backends = gc->backends;
 	const struct entry *entry = &walk->entry;
-	struct backend_state *backend = controller->backends.by_id[entry->state.backend];
-	const struct listener_state *listener = listener_of(controller, entry);
+	struct backend_state *backend = backends->by_id[entry->state.backend];
+	const struct listener_state *listener = listener_of(backends, entry);
 
 	if (gc->kind == TABLE_TRACKED && !is_needed(listener, entry)) {
 		union entry_state ended = entry->state;
@@ -124,33 +130,32 @@ static void visit(struct flow_gc *gc, const struct table_walk *walk)
 			listener->transition->in_gc =
 				false; /* a packet got there first, so the arc still holds it */
 	}
-	if (gc->kind == TABLE_NAT && listener && listener->steer == STEER_SLOT)
-		reset_if_moved(controller, walk, listener);
+	if (gc->kind == TABLE_NAT && listener && steer_modes[listener->steer].port_per_slot)
+		reset_if_moved(backends, walk, listener);
 	gc->counted[gc->kind]++;
 	if (backend) {
-		backend->named_in = controller->backends.gc_pass;
+		backend->named_in = backends->gc_pass;
 		backend->flows_counted += listener && entry_is_open(entry, gc->kind, walk->now);
 	}
 }
 
 static void end(struct flow_gc *gc)
 {
-	struct controller *controller = gc->controller;
-	g_autoptr(GPtrArray) transitions = snapshot_transitions(controller->snapshot);
+	struct backends *backends = gc->backends;
+	g_autoptr(GPtrArray) transitions = snapshot_transitions(backends->live);
 
 	for (guint i = 0; i < transitions->len; i++)
 		transition_end_gc(transitions->pdata[i]);
-	EACH_BACKEND(backend, &controller->backends) {
+	EACH_BACKEND(backend, backends)
 		backend->flows = backend->flows_counted;
-		backend->flows_counted = 0;
-	}
-	if (backends_reap(&controller->backends))
-		controller_refresh_soon(controller);
-	memcpy(controller->entries, gc->counted, sizeof(gc->counted));
-	gc->count++;
+	if (backends_reap(backends))
+		backends->changed(backends->user);
+	memcpy(gc->counts.entries, gc->counted, sizeof(gc->counted));
+	gc->counts.passes++;
 	gc->running = false;
 
-	/* Sweeping a large table takes at most a twentieth of a CPU, or a fifth if somebody waits.
+	/* A pass over a large table takes at most a twentieth of a CPU, or a fifth if somebody
+	 * waits.
 	 */
 	wake_after(gc, gc->again     ? 0
 		       : gc->awaited ? MAX(SHORT_REST_MICROSECONDS, 4 * gc->spent)
@@ -162,16 +167,21 @@ static void slice(evutil_socket_t fd, short what, void *argument)
 	struct flow_gc *gc = argument;
 	int64_t began = g_get_monotonic_time();
 
-	if (!gc->running)
+	/* A resize numbers the table's buckets differently, so the pass starts over. */
+	if (!gc->running ||
+	    (gc->bucket && memcmp(&gc->table.place, table_live(gc->dataplane, gc->kind),
+				  sizeof(gc->table.place)) != 0))
 		begin(gc);
-
-	const struct flow_table *table = &gc->controller->tables[gc->kind];
-
-	for (struct table_walk walk = { table, gc->bucket, gc->bucket + SLICE_BUCKETS, tick_now() };
+	if (!table_open(gc->dataplane, gc->kind, &gc->table, NULL)) {
+		wake_after(gc, REST_MICROSECONDS);
+		return;
+	}
+	for (struct table_walk walk = { &gc->table, gc->bucket, gc->bucket + SLICE_BUCKETS,
+					tick_now() };
 	     table_next(&walk);)
 		visit(gc, &walk);
 	gc->bucket += SLICE_BUCKETS;
-	if (gc->bucket >= table_buckets(table)) {
+	if (gc->bucket >= table_buckets(&gc->table)) {
 		gc->bucket = 0;
 		gc->kind++;
 	}
@@ -182,12 +192,12 @@ static void slice(evutil_socket_t fd, short what, void *argument)
 		wake_after(gc, 0);
 }
 
-struct flow_gc *flow_gc_new(struct controller *controller)
+struct flow_gc *flow_gc_new(struct event_base *base, struct dataplane *dataplane,
+			    struct backends *backends)
 {
-	struct flow_gc *gc = g_new0(struct flow_gc, 1);
+	struct flow_gc *gc = g_new(struct flow_gc, 1);
 
-	gc->controller = controller;
-	gc->timer = evtimer_new(controller->base, slice, gc);
+	*gc = (struct flow_gc){ dataplane, backends, evtimer_new(base, slice, gc) };
 	return gc;
 }
 
@@ -204,15 +214,6 @@ void flow_gc_now(struct flow_gc *gc)
 	wake_after(gc, 0);
 }
 
-void flow_gc_restart(struct flow_gc *gc)
-{
-	if (!gc->running)
-		return;
-	EACH_BACKEND(backend, &gc->controller->backends)
-		backend->flows_counted = 0;
-	gc->running = false;
-}
-
 void flow_gc_soon(struct flow_gc *gc)
 {
 	if (!gc->awaited && !gc->running)
@@ -220,24 +221,28 @@ void flow_gc_soon(struct flow_gc *gc)
 	gc->awaited = true;
 }
 
-uint64_t flow_gc_count(const struct flow_gc *gc)
+struct flow_counts flow_gc_counts(const struct flow_gc *gc)
 {
-	return gc->count;
+	return gc->counts;
 }
 
-void count_flows(struct controller *controller)
+bool count_flows(struct dataplane *dataplane, struct backends *backends, struct flow_counts *counts,
+		 GError **error)
 {
-	for (enum table_kind kind = 0; kind < TABLE_KINDS; kind++) {
-		for (struct table_walk walk = { &controller->tables[kind], 0, UINT32_MAX,
-						tick_now() };
-		     table_next(&walk);) {
-			struct backend_state *backend =
-				controller->backends.by_id[walk.entry.state.backend];
+	struct flow_table table;
 
-			controller->entries[kind]++;
+	for (enum table_kind kind = 0; kind < TABLE_KINDS; kind++) {
+		if (!table_open(dataplane, kind, &table, error))
+			return false;
+		for (struct table_walk walk = { &table, 0, UINT32_MAX, tick_now() };
+		     table_next(&walk);) {
+			struct backend_state *backend = backends->by_id[walk.entry.state.backend];
+
+			counts->entries[kind]++;
 			if (backend)
-				backend->flows += listener_of(controller, &walk.entry) &&
+				backend->flows += listener_of(backends, &walk.entry) &&
 						  entry_is_open(&walk.entry, kind, walk.now);
 		}
 	}
+	return true;
 }

@@ -1,38 +1,23 @@
-#include "controller/root_writer.h"
+#include "publish/root_writer.h"
 
 #include <arpa/inet.h>
 
 #include "backends/nexthop.h"
 #include "dataplane/counters.h"
 #include "dataplane/draft.h"
+#include "dataplane/root_reader.h"
 
 struct writer {
-	struct controller *controller;
+	struct dataplane *dataplane;
+	struct store *store;
+	const struct backends *backends;
+	const struct host_ports *ports;
 	const struct snapshot *snapshot;
 	const struct root *live; /* or NULL */
 	struct root *root;
 	struct draft draft;
 	bool source_used[SOURCE_SLOTS];
 };
-
-GHashTable *service_slots(const struct root *root)
-{
-	GHashTable *slots = g_hash_table_new(NULL, NULL);
-
-	for (uint32_t slot = 0; root && slot < SERVICE_SLOTS; slot++)
-		if (root->services[slot])
-			g_hash_table_insert(slots, GSIZE_TO_POINTER(root->services[slot]),
-					    GUINT_TO_POINTER(slot + 1));
-	return slots;
-}
-
-uint32_t service_slot(GHashTable *slots, const char *name)
-{
-	uint32_t found =
-		GPOINTER_TO_UINT(g_hash_table_lookup(slots, GSIZE_TO_POINTER(name_hash(name))));
-
-	return found ? found - 1 : SERVICE_SLOTS;
-}
 
 /* A service keeps its counters by name. A new one takes a slot that the live root does not use. */
 static GHashTable *number_services(struct writer *writer)
@@ -51,7 +36,7 @@ static GHashTable *number_services(struct writer *writer)
 			while (writer->live && writer->live->services[vacant])
 				vacant++;
 			slot = vacant++;
-			clear_service_counters(writer->controller->dataplane, slot);
+			clear_service_counters(writer->dataplane, slot);
 		}
 		writer->root->services[slot] = name_hash(service->name);
 		g_hash_table_insert(slots, (void *)service, GUINT_TO_POINTER(slot));
@@ -76,9 +61,19 @@ static uint8_t number_source(struct writer *writer, const struct address *addres
 	return slot;
 }
 
+/* Whether the live root gives that number to the same backend. */
+static bool is_same_backend(const struct root *live, uint32_t id, const struct backend_slot *slot)
+{
+	const struct backend_slot *old =
+		live && id < live->backend_count ? &live->backends[id] : NULL;
+
+	return old && old->flags & BACKEND_USED && old->pool == slot->pool &&
+	       old->port == slot->port && address_equal(&old->address, &slot->address);
+}
+
 static void write_backends(struct writer *writer)
 {
-	const struct backends *backends = &writer->controller->backends;
+	const struct backends *backends = writer->backends;
 	struct root *root = writer->root;
 	struct path path, last = { 0 };
 	uint16_t last_number = NO_PATH;
@@ -90,7 +85,7 @@ static void write_backends(struct writer *writer)
 		struct backend_slot *slot = &root->backends[backend->id];
 		enum verdict verdict = backend->plan ? backend_verdict(backend) : VERDICT_UP;
 
-		if (nexthop_fill(writer->controller, writer->snapshot, backend, slot, &path)) {
+		if (nexthop_fill(writer->snapshot, backend, slot, &path)) {
 			if (memcmp(&path, &last, sizeof(path)) != 0) {
 				last = path;
 				path.nat_source = number_source(writer, &path.source);
@@ -98,6 +93,8 @@ static void write_backends(struct writer *writer)
 			}
 			slot->path = last_number;
 		}
+		if (!is_same_backend(writer->live, backend->id, slot))
+			clear_backend_counters(writer->dataplane, backend->id);
 		slot->flags |= BACKEND_USED | (backend->down ? BACKEND_DOWN : 0) |
 			       (verdict == VERDICT_PENDING ? BACKEND_PENDING : 0) |
 			       (verdict == VERDICT_DOWN ? BACKEND_FAILS_CHECK : 0) |
@@ -110,7 +107,7 @@ static void write_backends(struct writer *writer)
 static void write_macs(struct writer *writer)
 {
 	size_t count, used = 0;
-	const struct link *links = network_links(writer->controller->network, &count);
+	const struct link *links = network_links(writer->backends->network, &count);
 	__u64 *macs = writer->root->macs;
 
 	memset(macs, 0, sizeof(writer->root->macs));
@@ -130,9 +127,9 @@ static void write_macs(struct writer *writer)
 static void write_interfaces(struct writer *writer)
 {
 	for (uint32_t slot = 0; slot < INTERFACE_SLOTS; slot++) {
-		const struct attached_interface *port = &writer->controller->ports[slot];
+		const struct attached_interface *port = &writer->backends->interfaces->slots[slot];
 		const struct link *link =
-			port->ifindex ? network_link(writer->controller->network, port->ifindex)
+			port->ifindex ? network_link(writer->backends->network, port->ifindex)
 				      : NULL;
 		struct interface *interface = &writer->root->interfaces[slot];
 
@@ -153,27 +150,31 @@ static uint32_t timeout_of(const struct listener_state *listener)
 	static const struct service by_default = { .flow_timeout = TIMEOUT_DEFAULT };
 	int64_t timeout = service_flow_timeout(listener->service, listener->at.protocol);
 
-	if (!timeout && listener->forward == FORWARD_NAT)
+	if (!timeout && forward_modes[listener->forward].translates)
 		timeout = service_flow_timeout(&by_default, listener->at.protocol);
 	return ticks_from_milliseconds(timeout);
 }
 
-/* GUE over IPv6 has a checksum, which the quick way does not compute. */
-static bool can_be_quick(const struct listener_state *listener)
+static bool is_in_root(const struct ring_place *ring)
 {
-	return listener->forward != FORWARD_NAT && !listener->service->allow_count &&
-	       !(listener->forward == FORWARD_GUE && listener->base_ring->has_ipv6) &&
-	       packed_ring_is_near(listener->transition->packed) &&
-	       packed_ring_is_near(listener->transition->motion);
+	return !ring->points.arena && !ring->owners.arena;
 }
 
-static struct rule rule_of(const struct listener_state *listener, uint32_t slot)
+static bool suits_fast_path(const struct listener_state *listener, const struct rule *rule)
+{
+	return forward_modes[listener->forward].fast_path[listener->base_ring->has_ipv6] &&
+	       steer_modes[listener->steer].hashes_headers && !listener->service->allow_count &&
+	       is_in_root(&rule->ring) && is_in_root(&rule->motion);
+}
+
+static struct rule rule_of(const struct store *store, const struct listener_state *listener,
+			   uint32_t slot)
 {
 	const struct service *service = listener->service;
 	const struct ring_transition *transition = listener->transition;
-	struct rule rule = { packed_ring_place(transition->packed),
-			     packed_ring_place(transition->motion),
-			     packed_ring_place(transition->other),
+	struct rule rule = { store_place(store, transition->packed),
+			     store_place(store, transition->motion),
+			     store_place(store, transition->other),
 			     service->forward,
 			     service->steer,
 			     .service = slot,
@@ -181,15 +182,15 @@ static struct rule rule_of(const struct listener_state *listener, uint32_t slot)
 
 	if (service->forward == FORWARD_GUE)
 		rule.port = service->gue_port;
-	if (service->steer == STEER_SLOT)
-		rule.port = listener->slot_zero;
-	if (service->steer == STEER_SLOT || service->steer == STEER_NODE) {
+	if (steer_modes[service->steer].port_per_slot)
+		rule.port = listener->first_port;
+	if (steer_modes[service->steer].for_redis) {
 		rule.flags |= RULE_SAMPLE;
 		rule.pool = name_hash(service->pool);
 	}
 	if (service->udp_replies)
 		rule.flags |= RULE_ONE_REPLY;
-	if (can_be_quick(listener))
+	if (suits_fast_path(listener, &rule))
 		rule.flags |= RULE_QUICK;
 	return rule;
 }
@@ -224,14 +225,14 @@ static void write_listeners(struct writer *writer)
 	g_autoptr(GHashTable) lists = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 
 	EACH_LISTENER(listener, writer->snapshot) {
-		struct rule rule = rule_of(
-			listener, GPOINTER_TO_UINT(g_hash_table_lookup(slots, listener->service)));
+		struct rule rule =
+			rule_of(writer->store, listener,
+				GPOINTER_TO_UINT(g_hash_table_lookup(slots, listener->service)));
 
 		if (listener->service->allow_count)
 			restrict_rule(writer, lists, &rule, listener);
-		draft_listener(
-			&writer->draft, &listener->at, draft_rule(&writer->draft, &rule),
-			network_is_local(writer->controller->network, &listener->at.address));
+		draft_listener(&writer->draft, &listener->at, draft_rule(&writer->draft, &rule),
+			       network_is_local(writer->backends->network, &listener->at.address));
 	}
 }
 
@@ -254,7 +255,7 @@ static void choose_sources(struct writer *writer)
 /* Leaves out the ports of services on a source address, and those that the host gives out. */
 static bool choose_ports(struct writer *writer, GError **error)
 {
-	const struct controller *controller = writer->controller;
+	const struct backends *backends = writer->backends;
 	const struct settings *settings = writer->snapshot->config->settings;
 	g_autofree bool *taken = g_new0(bool, UINT16_MAX + 1);
 	struct nat *nat = &writer->root->nat;
@@ -263,7 +264,7 @@ static bool choose_ports(struct writer *writer, GError **error)
 	for (uint32_t slot = 0; slot < writer->root->source_count; slot++) {
 		if (!writer->source_used[slot])
 			continue;
-		shares_with_host |= network_is_local(controller->network, &nat->sources[slot]);
+		shares_with_host |= network_is_local(backends->network, &nat->sources[slot]);
 		if (snapshot_has_vip(writer->snapshot, &nat->sources[slot]))
 			EACH_LISTENER(listener, writer->snapshot)
 				if (address_equal(&listener->at.address, &nat->sources[slot]))
@@ -273,8 +274,8 @@ static bool choose_ports(struct writer *writer, GError **error)
 	nat->port_count = 0;
 	for (uint32_t port = settings->nat_first_port; port <= settings->nat_last_port; port++)
 		if (!taken[port] &&
-		    !(shares_with_host && (ports_is_ephemeral(controller->host_ports, port) ||
-					   prober_owns_port(controller->prober, port))))
+		    !(shares_with_host && (ports_is_ephemeral(writer->ports, port) ||
+					   prober_owns_port(backends->prober, port))))
 			nat->ports[nat->port_count++] = htons(port);
 	return nat->port_count ||
 	       fail(error,
@@ -282,26 +283,28 @@ static bool choose_ports(struct writer *writer, GError **error)
 		    "all of %u-%u; set "
 		    "some aside with the sysctl net.ipv4.ip_local_reserved_ports, or change `nat: "
 		    "ports`",
-		    controller->host_ports->ephemeral_first, controller->host_ports->ephemeral_last,
+		    writer->ports->ephemeral_first, writer->ports->ephemeral_last,
 		    settings->nat_first_port, settings->nat_last_port);
 }
 
 static bool lay_out_rings(struct writer *writer, GError **error)
 {
-	struct store *store = writer->controller->store;
+	struct store *store = writer->store;
 
 	EACH_LISTENER(listener, writer->snapshot) {
-		packed_ring_want(store, listener->transition->packed);
-		packed_ring_want(store, listener->transition->motion);
-		packed_ring_want(store, listener->transition->other);
+		store_want(store, listener->transition->packed);
+		store_want(store, listener->transition->motion);
+		store_want(store, listener->transition->other);
 	}
 	return store_lay_out(store, writer->root, error);
 }
 
-bool write_root(struct controller *controller, const struct snapshot *snapshot, struct root *root,
-		GError **error)
+bool write_root(struct dataplane *dataplane, struct store *store, const struct root_source *source,
+		struct root *root, GError **error)
 {
-	struct writer writer = { controller, snapshot, controller->dataplane->root, root };
+	const struct snapshot *snapshot = source->snapshot;
+	struct writer writer = { dataplane,	  store, source->backends, source->ports, snapshot,
+				 dataplane->root, root };
 
 	if (!lay_out_rings(&writer, error))
 		return false;
@@ -314,7 +317,6 @@ bool write_root(struct controller *controller, const struct snapshot *snapshot, 
 	write_backends(&writer);
 	write_listeners(&writer);
 	choose_sources(&writer);
-	return draft_end(&writer.draft, error) &&
-	       counters_reserve(controller->dataplane, root, error) &&
+	return draft_end(&writer.draft, error) && counters_reserve(dataplane, root, error) &&
 	       (!root->nat.table.array_count || choose_ports(&writer, error));
 }

@@ -1,0 +1,34 @@
+#include "config/traits.h"
+
+#include <netinet/udp.h>
+#include <stddef.h>
+
+#include "address.h"
+#include "gue.h"
+
+/* clang-format off */
+/* Over IPv6, `gue` has a checksum, which the fast path does not compute. */
+#define FORWARD_MODES(X) \
+	X(FORWARD_NAT, "nat", .translates = true) \
+	X(FORWARD_L2, "l2", .needs_link = true, .fast_path = { true, true }) \
+	X(FORWARD_IPIP, "ipip", .tunnels = true, .fast_path = { true, true }) \
+	X(FORWARD_GUE, "gue", .tunnels = true, .has_second_hop = true, .fast_path = { true, false }, \
+	  .added_bytes = sizeof(struct udphdr) + sizeof(struct gue_header) + sizeof(struct address))
+
+#define STEER_MODES(X) \
+	X(STEER_FLOW, "flow", LAYOUT_POINTS, SERVES_TCP | SERVES_UDP, .hashes_headers = true, \
+	  .hashes_ports = true) \
+	X(STEER_CLIENT, "client", LAYOUT_POINTS, SERVES_TCP | SERVES_UDP, .hashes_headers = true) \
+	X(STEER_SLOT, "slot", LAYOUT_SLOTS, SERVES_TCP, .for_caches = true, .for_redis = true, \
+	  .port_per_slot = true) \
+	X(STEER_NODE, "node", LAYOUT_NODES, SERVES_TCP, .for_caches = true, .for_redis = true) \
+	X(STEER_KEY, "key", LAYOUT_SLOTS, SERVES_UDP, .for_caches = true)
+/* clang-format on */
+
+#define TRAITS(mode, name, ...) [mode] = { __VA_ARGS__ },
+#define NAME(mode, name, ...) [mode] = (name),
+
+const struct forward_mode forward_modes[] = { FORWARD_MODES(TRAITS) };
+const struct steer_mode steer_modes[] = { STEER_MODES(TRAITS) };
+const char *const forward_names[] = { FORWARD_MODES(NAME) NULL };
+const char *const steer_names[] = { STEER_MODES(NAME) NULL };

@@ -1,0 +1,134 @@
+#include "publish/xdp.h"
+
+#include "dataplane/fragmenter.h"
+#include "dataplane/resizer.h"
+#include "publish/root_writer.h"
+
+struct xdp_publisher {
+	struct dataplane *dataplane;
+	struct interfaces *interfaces;
+	const struct backends *backends;
+	struct store *store;
+	struct resizer *resizer;
+	struct fragmenter *fragmenter;
+	bool restores; /* the prepared root has NAT backends on this host */
+};
+
+struct xdp_publisher *xdp_publisher_new(struct event_base *base, struct dataplane *dataplane,
+					struct interfaces *interfaces, struct backends *backends,
+					GError **error)
+{
+	struct xdp_publisher *publisher = g_new(struct xdp_publisher, 1);
+
+	*publisher =
+		(struct xdp_publisher){ dataplane, interfaces, backends, store_new(dataplane) };
+	if ((publisher->resizer =
+		     resizer_new(base, dataplane, backends->changed, backends->user, error)) &&
+	    (publisher->fragmenter = fragmenter_new(base, dataplane, backends->sender, error)))
+		return publisher;
+	xdp_publisher_free(publisher);
+	return NULL;
+}
+
+void xdp_publisher_free(struct xdp_publisher *publisher)
+{
+	if (!publisher)
+		return;
+	fragmenter_free(publisher->fragmenter);
+	resizer_free(publisher->resizer);
+	store_free(publisher->store);
+	g_free(publisher);
+}
+
+uint32_t xdp_last_untracked(const struct dataplane *dataplane)
+{
+	return __atomic_load_n(&dataplane->shared->last_untracked, __ATOMIC_SEQ_CST);
+}
+
+static void set_settling_until(struct xdp_publisher *publisher, uint32_t tick)
+{
+	__atomic_store_n(&publisher->dataplane->shared->settling_until, tick, __ATOMIC_SEQ_CST);
+}
+
+/* A SYN that finds no room in the table goes to its arc's old owner, unremembered. If that arc were
+ * settling just then, the connection would be lost. So the program is told to drop such SYNs before
+ * we look whether there have been any. */
+void xdp_begin(struct xdp_publisher *publisher, struct conditions *conditions)
+{
+	conditions->last_untracked = xdp_last_untracked(publisher->dataplane);
+	if (snapshot_is_due(publisher->backends->live, conditions))
+		set_settling_until(publisher, conditions->now + TICKS(30));
+	conditions->last_untracked = xdp_last_untracked(publisher->dataplane);
+}
+
+void xdp_end(struct xdp_publisher *publisher)
+{
+	set_settling_until(publisher, 0);
+}
+
+/* The most flows that a table of that kind may hold; 0 if the snapshot needs none. */
+static uint32_t flows_needed(const struct snapshot *snapshot, enum table_kind kind)
+{
+	const struct settings *settings = snapshot->config->settings;
+
+	EACH_LISTENER(listener, snapshot) {
+		bool translates = forward_modes[listener->forward].translates;
+
+		if (kind == TABLE_NAT && translates)
+			return settings->nat_flows;
+		if (kind == TABLE_TRACKED && !translates &&
+		    service_flow_timeout(listener->service, listener->at.protocol))
+			return settings->tracked_flows;
+	}
+	return 0;
+}
+
+static bool has_local_backend(const struct backends *backends)
+{
+	EACH_BACKEND(backend, backends)
+		if (backend->hop && backend->hop->state == HOP_LOCAL)
+			return true;
+	return false;
+}
+
+bool xdp_prepare(struct xdp_publisher *publisher, const struct snapshot *snapshot,
+		 const struct host_ports *ports, GError **error)
+{
+	uint32_t nat_flows = flows_needed(snapshot, TABLE_NAT);
+	struct root *root = dataplane_spare(publisher->dataplane, error);
+	struct root_source source = { snapshot, publisher->backends, ports };
+
+	publisher->restores = nat_flows && has_local_backend(publisher->backends);
+	return root &&
+	       resizer_place(publisher->resizer, TABLE_TRACKED,
+			     flows_needed(snapshot, TABLE_TRACKED), &root->tracked, error) &&
+	       resizer_place(publisher->resizer, TABLE_NAT, nat_flows, &root->nat.table, error) &&
+	       write_root(publisher->dataplane, publisher->store, &source, root, error) &&
+	       (!publisher->restores || interfaces_restore(publisher->interfaces, true, error));
+}
+
+bool xdp_commit(struct xdp_publisher *publisher, GError **error)
+{
+	if (!dataplane_swap(publisher->dataplane, error))
+		return false;
+	if (!publisher->restores)
+		interfaces_restore(publisher->interfaces, false, NULL);
+	return true;
+}
+
+void xdp_tidy(struct xdp_publisher *publisher)
+{
+	store_collect(publisher->store);
+	tables_collect(publisher->dataplane);
+}
+
+void xdp_problems(const struct xdp_publisher *publisher, GPtrArray *problems)
+{
+	uint32_t last_untracked = xdp_last_untracked(publisher->dataplane);
+
+	if (resizer_error(publisher->resizer))
+		g_ptr_array_add(problems, g_strdup(resizer_error(publisher->resizer)));
+	if (last_untracked && last_untracked + TICKS(10) > tick_now())
+		g_ptr_array_add(problems, g_strdup("the table of tracked flows is full, so changes "
+						   "cannot settle; raise `tracked_flows`"));
+}

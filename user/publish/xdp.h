@@ -1,0 +1,31 @@
+/* Publishes snapshots to the BPF maps. All that can fail happens in xdp_prepare(), where no packet
+ * looks; xdp_commit() is one atomic swap. */
+#pragma once
+
+#include "backends/backends.h"
+#include "net/ports.h"
+
+struct xdp_publisher;
+
+/* It calls backends->changed when the live snapshot should be published again. */
+struct xdp_publisher *xdp_publisher_new(struct event_base *base, struct dataplane *dataplane,
+					struct interfaces *interfaces, struct backends *backends,
+					GError **error);
+void xdp_publisher_free(struct xdp_publisher *publisher);
+
+/* The tick at which a flow last found no room in the table of tracked flows. */
+uint32_t xdp_last_untracked(const struct dataplane *dataplane);
+/* To be called just before a live snapshot is compiled. Sets conditions->last_untracked. */
+void xdp_begin(struct xdp_publisher *publisher, struct conditions *conditions);
+/* NAT keeps clear of `ports`, which may be NULL if no service has it. */
+bool xdp_prepare(struct xdp_publisher *publisher, const struct snapshot *snapshot,
+		 const struct host_ports *ports, GError **error);
+bool xdp_commit(struct xdp_publisher *publisher, GError **error);
+/* Must follow xdp_begin(), whether or not anything was committed. */
+void xdp_end(struct xdp_publisher *publisher);
+
+/* Frees what no packet can reach any more. Older kernels make that slow, so it follows the reply.
+ */
+void xdp_tidy(struct xdp_publisher *publisher);
+/* Adds sentences to `problems`. */
+void xdp_problems(const struct xdp_publisher *publisher, GPtrArray *problems);
