@@ -125,12 +125,13 @@ struct dataplane *dataplane_create(uint64_t instance, GError **error)
 		bpf_program__set_autoload(program, false);
 	bpf_map__set_max_entries(skeleton->maps.cpus, libbpf_num_possible_cpus() + 1);
 
-	/* libbpf 1.1 cannot resize the model of an inner map, so it gets a real one. */
+	/* libbpf 1.1 cannot resize the model of an inner map, so it gets a real one. If the kernel
+	 * refuses BPF altogether, load_object() says so best. */
 	struct mapping model = { 0 };
-	bool loaded = counter_page_create(&model, error) &&
-		      (!bpf_map__set_inner_map_fd(skeleton->maps.counter_pages, model.fd) ||
-		       fail(error, "cannot describe the counters' map: %m")) &&
-		      load_object(skeleton->obj, error);
+	bool has_model = counter_page_create(&model, NULL) &&
+			 !bpf_map__set_inner_map_fd(skeleton->maps.counter_pages, model.fd);
+	bool loaded = load_object(skeleton->obj, error) &&
+		      (has_model || fail(error, "the kernel has no memory for a page of counters"));
 
 	mapping_close(&model);
 	if (!loaded)
