@@ -135,6 +135,7 @@ def test_other_programs_outlast_an_older_dispatcher(make_site, command):
     if command == "run":
         restart_with_no_gap(site)
     else:
+        balancer.stop()
         balancer.detach()
     assert names(balancer) == ["xdpfilt"] + ["ringlb"] * (command == "run")
     balancer.run("xdp-filter", "ip", "--mode", "src", site.client.ip4)
