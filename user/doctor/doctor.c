@@ -1,6 +1,7 @@
 #include "doctor/doctor.h"
 
 #include "controller/change/preflight.h"
+#include "dataplane/dispatcher.h"
 #include "dataplane/programs.h"
 #include "doctor/checks.h"
 #include "doctor/dry_run.h"
@@ -38,7 +39,10 @@ static void check_program(json_t *findings, const struct dry_run *run)
 	g_autoptr(GError) error = NULL;
 
 	if (balancer_verify(run->dataplane, &error))
-		find(findings, LEVEL_OK, "kernel", "it accepts the XDP program");
+		find(findings, LEVEL_OK, "kernel", "it accepts the XDP program, %s",
+		     dispatcher_is_usable() ? "under libxdp's dispatcher"
+					    : "which will run alone: with this kernel and libxdp, "
+					      "no other can share its interface");
 	else
 		set_fix(find(findings, LEVEL_FAULT, "kernel", "%s", error->message),
 			"use a newer kernel");
