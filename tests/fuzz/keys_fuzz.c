@@ -1,7 +1,7 @@
 /* Key files and MONITOR output, through the tally to the advice. */
 #include <assert.h>
 
-#include "redis/keys_advice.h"
+#include "keytool/advice.h"
 
 /* A copy of its own lets the sanitizer see a read past the line's end. */
 static void read_line(struct key_reader *reader, struct tally *tally, const char *text, size_t size)

@@ -5,7 +5,7 @@
 #include "cli/chart.h"
 #include "cli/command.h"
 #include "cli/redis_shards.h"
-#include "redis/keys_advice.h"
+#include "keytool/advice.h"
 
 enum { HOT_SHOWN = 5, HOT_IN_JSON = 20, PAGE_WIDTH = 80 };
 

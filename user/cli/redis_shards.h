@@ -1,8 +1,8 @@
 /* The options by which `redis keys` and `redis tags` learn the cluster's primaries. */
 #pragma once
 
+#include "keytool/layout.h"
 #include "redis/credentials.h"
-#include "redis/keys_layout.h"
 
 extern struct shard_options {
 	char **cluster;

@@ -1,4 +1,4 @@
-#include "redis/keys_advice.h"
+#include "keytool/advice.h"
 
 #include <inttypes.h>
 #include <math.h>

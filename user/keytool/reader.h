@@ -5,7 +5,7 @@
 #include <stdint.h>
 
 #include "base/error.h"
-#include "redis/keys_commands.h"
+#include "keytool/commands.h"
 
 struct batch {
 	const struct word *keys; /* valid until the next line */

@@ -1,4 +1,4 @@
-#include "redis/keys_reader.h"
+#include "keytool/reader.h"
 
 #include "redis/key.h"
 

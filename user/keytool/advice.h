@@ -1,7 +1,7 @@
 /* What to change in a key design, in plain words. */
 #pragma once
 
-#include "redis/keys_tally.h"
+#include "keytool/tally.h"
 
 struct advice {
 	const char *topic; /* one word, for scripts */

@@ -1,4 +1,4 @@
-#include "redis/keys_commands.h"
+#include "keytool/commands.h"
 
 #include <stdint.h>
 

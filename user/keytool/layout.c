@@ -1,4 +1,4 @@
-#include "redis/keys_layout.h"
+#include "keytool/layout.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -1,4 +1,4 @@
-#include "redis/keys_tally.h"
+#include "keytool/tally.h"
 
 #include "redis/key.h"
 #include "xxh.h"

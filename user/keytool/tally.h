@@ -1,8 +1,8 @@
 /* What batches of keys cost a cluster. Its memory does not depend on how many there are. */
 #pragma once
 
-#include "redis/keys_layout.h"
-#include "redis/keys_reader.h"
+#include "keytool/layout.h"
+#include "keytool/reader.h"
 
 enum { HOT_TEXT = 46, HOT_PER_SLOT = 4 };
 
