@@ -136,7 +136,7 @@ def test_tokens_in_checks_and_guards_are_for_root_alone(site, open_umask):
              "TOKEN=guard-token sleep 25; true")
     wait_until(lambda: "sleep\00025\0" in command_lines(site), "the guard to run")
     lines = "\n".join(command_lines(site))
-    assert "--guard\0xxxxx" in lines
+    assert "--guard" in lines and "guard-token" not in lines
 
     texts = reports(site)
     assert showing("check-token", texts) == {"config", "config --json"}

@@ -25,16 +25,18 @@ static void enter_own_group(void *unused)
 	signal(SIGPIPE, SIG_DFL);
 }
 
-/* The pool's name reaches the command through its environment, so it stays text. */
+/* The pool's name reaches the command through its environment, so it stays text. The command
+ * reaches the shell that way too, since every user can read a process's arguments. */
 struct guard *guard_start(const struct migration *migration, const char *state_dir, GError **error)
 {
-	const char *const command[] = { "/bin/sh", "-c", migration->pace.guard, NULL };
+	const char *const command[] = { "/bin/sh", "-c", "eval \"$RINGLB_GUARD\"", NULL };
 	g_autofree char *percent = g_strdup_printf("%g", migration->fraction * 100);
 	g_auto(GStrv) environment =
 		g_environ_setenv(g_get_environ(), "RINGLB_POOL", migration->pool, true);
 	struct guard guard = { .output = memfd_create("guard", MFD_CLOEXEC),
 			       .started = g_get_monotonic_time() };
 
+	environment = g_environ_setenv(environment, "RINGLB_GUARD", migration->pace.guard, true);
 	environment = g_environ_setenv(environment, "RINGLB_PERCENT", percent, true);
 	environment = g_environ_setenv(environment, "RINGLB_STATE_DIR", state_dir, true);
 	if (guard.output < 0) {
