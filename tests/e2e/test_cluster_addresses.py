@@ -187,6 +187,7 @@ def test_a_name_without_an_address_costs_only_its_node(site):
     site.balancer.start()
     wait_until(lambda: f"node unknown:{PORT} has no address" in json.dumps(site.balancer.status()),
                "the problem")
+    assert f"unknown:{PORT}" in site.followed()
     assert site.redis(SLOT_ZERO + KEYS["a"])("GET", "a") == b"a"
     site.names["unknown"] = site.caches[0].ip4
     site.write_names()

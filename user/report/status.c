@@ -230,7 +230,7 @@ static void report_cluster(struct reporter *reporter, const struct pool *pool, b
 		const struct redis_node *node = &topology->nodes[i];
 		json_t *backend = backend_report(
 			reporter, backends_find(source->backends, pool->name, &node->at),
-			show_endpoint(&node->at).text, checked, packed);
+			show_node(node).text, checked, packed);
 
 		set(backend, "role", json_string(node->primary ? "primary" : "replica"));
 		set(backend, "slots", count(node->slot_count));
