@@ -184,7 +184,8 @@ void backend_set_plan(struct backend_state *backend, const struct probe_plan *pl
 
 	if (plan == old)
 		return;
-	/* One that has traffic keeps it until its new check fails. */
+	/* A backend that gets its first check while it has traffic counts as up until that check
+	 * fails. */
 	if (!old && backend->configured && backend->judged && !backend->down)
 		backend->verdict = VERDICT_UP;
 	backend->plan = plan ? probe_plan_ref(plan) : NULL;
@@ -301,7 +302,8 @@ bool backends_judge(struct backends *backends)
 	EACH_BACKEND(backend, backends) {
 		bool pending = backend_is_pending(backend), was_down = backend->down;
 
-		/* An adopted backend keeps its standing while its next hop is looked up again. */
+		/* A backend that the last controller had up stays up while its next hop is looked
+		 * up again. */
 		if (backend->hop &&
 		    !(pending && backend->verdict == VERDICT_UP && backend->adopted))
 			backend->down = backend_is_down(backend);

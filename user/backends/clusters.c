@@ -139,7 +139,7 @@ static bool follow(struct clusters *clusters, const struct pool *pool, GError **
 					    topology_changed,
 					    cluster };
 
-	/* No two followers may give a base ring the same version. */
+	/* Base rings are cached by this version, so a new follower must not repeat an old one's. */
 	*cluster = (struct cluster){ clusters, cluster_key(pool),
 				     (uint64_t)g_get_monotonic_time() << 20 };
 	cluster->follower = follower_new(clusters->base, &options, error);

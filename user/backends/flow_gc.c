@@ -78,7 +78,8 @@ static void reset_silent(struct backends *backends, const struct entry *entry,
 			    NULL);
 }
 
-/* XDP resets only a side that sends, so its entries stay established until we have done both. */
+/* XDP can reset only a side that sends a packet. It leaves the entry marked as established, and we
+ * reset the silent side here. */
 static void reset_if_moved(struct backends *backends, const struct table_walk *walk,
 			   const struct listener_state *listener)
 {

@@ -175,7 +175,8 @@ bool nexthop_check(const struct listener_state *listener, const struct backend_s
 	return check_nexthop(listener, backend, &(int){ 0 }, error);
 }
 
-/* A change answers for its own backends, and not for what the network did to others meanwhile. */
+/* Listeners that a change leaves as they are go unchecked, so that an unrelated network fault
+ * cannot block it. */
 static bool is_live(const struct backends *backends, const struct listener_state *listener)
 {
 	const struct listener_state *old = snapshot_overlap(backends->live, &listener->at, NULL);

@@ -164,7 +164,7 @@ bool precheck_is_over(const struct precheck *precheck)
 	       g_get_monotonic_time() > precheck->deadline;
 }
 
-/* The one whose path failed. If that was an older listener's, the first stands in. */
+/* The new listener whose probe failed, or the first new one if an old listener's did. */
 static const struct novel_listener *to_blame(const struct candidate *failed)
 {
 	const GArray *novel = failed->approach->novel;

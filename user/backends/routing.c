@@ -111,7 +111,8 @@ void routing_assign(struct backends *backends, const struct snapshot *snapshot)
 {
 	g_auto(survey) found = survey_of(backends, snapshot->config, snapshot);
 	bool live = snapshot == backends->live;
-	/* While a change is staged, a backend that is not in use may be one of its newcomers. */
+	/* Backends that the live snapshot does not use are left alone while a change is staged,
+	 * since they may be that change's. */
 	bool all = live && !backends->staged, moved = false;
 
 	EACH_BACKEND(backend, backends)

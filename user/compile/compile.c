@@ -115,8 +115,8 @@ static struct ring *fail_over(struct compiler *compiler, const struct ring *ring
 	return ring_fail_over(ring, undrained, compiler->error);
 }
 
-/* A backend that is in both pools is two backends. Where it owns a position in both, no traffic
- * moves, so that must not count towards the migration's share. */
+/* An address that is in both pools has a number in each. Where it owns a position on both rings no
+ * traffic moves, so the migration's percentage must not count that position. */
 static struct ring *without_false_moves(const struct compiler *compiler, const struct ring *from,
 					const struct ring *to)
 {
@@ -214,8 +214,8 @@ static const struct view *view_of(struct compiler *compiler, const struct base_r
 	return view;
 }
 
-/* Transitions at rest with one ring are one transition, so that the parts of a listener can join
- * again. */
+/* Once nothing moves, listeners with the same ring share one transition. A range of ports that was
+ * split then becomes one listener again. */
 static struct ring_transition *transition_after(struct compiler *compiler,
 						struct ring_transition *old)
 {

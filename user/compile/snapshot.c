@@ -39,8 +39,8 @@ void snapshot_free(struct snapshot *snapshot)
 	g_free(snapshot);
 }
 
-/* Addresses come in the order of address_compare(), which costs a call. Every change searches for
- * each listener and each backend. */
+/* This orders addresses as address_compare() does. It is inline since every change searches once
+ * for each listener and each backend. */
 static inline int compare_to(const struct listener *at, const struct address *address,
 			     uint8_t protocol, uint16_t port)
 {

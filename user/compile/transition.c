@@ -107,8 +107,8 @@ static struct arc_states *arc_states_at_rest(const struct ring *ring, GError **e
 	return list;
 }
 
-/* Unremembered flows began under the ring that was live, so where a arc settles, that ring's
- * owners take over. */
+/* An arc settles once every older flow on it has an entry or has timed out. Flows without an entry
+ * then belong to the live ring's owners, which become the old owners. */
 static struct arc_states *settle(const struct ring_transition *transition,
 				 const struct conditions *conditions, GError **error)
 {
@@ -135,7 +135,7 @@ static struct arc_states *settle(const struct ring_transition *transition,
 	return joiner.list;
 }
 
-/* A arc moves wherever the ring names another than its old owner. */
+/* An arc moves wherever the ring names another than its old owner. */
 static struct arc_states *follow_ring(const struct arc_states *old, const struct ring *ring,
 				      GError **error)
 {

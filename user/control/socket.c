@@ -131,7 +131,7 @@ static void send_report(int file, void *pointer)
 	struct control *control = pointer;
 	struct evbuffer_file_segment *page =
 		file < 0 ? NULL : evbuffer_file_segment_new(file, 0, -1, EVBUF_FS_CLOSE_ON_FREE);
-	/* Without a child, a slow answer is better than none. */
+	/* If the fork fails, the report is made here, though that holds up the event loop. */
 	g_autoptr(json_t) report = page ? NULL : control->maker.report(control->user);
 
 	for (struct call *call; (call = g_queue_pop_head(&control->served));) {

@@ -31,7 +31,8 @@ void announce(struct announcer *announcer, uint32_t table, const GArray *vips)
 		uint64_t hash = XXH3_64bits_withSeed(served->data,
 						     served->len * sizeof(struct address), table);
 
-		/* Even with no news, since somebody may have flushed the table. */
+		/* This is done even if nothing has changed, since somebody may have flushed the
+		 * table. */
 		if (set_table(table, served, hash != announcer->hash))
 			announcer->hash = hash;
 	} else {

@@ -144,7 +144,7 @@ static void write_interfaces(struct writer *writer)
 	}
 }
 
-/* NAT's own lookups need an entry to last, so there 0 means the default. */
+/* NAT cannot work without its entries, so there `flow_timeout: 0` means the default. */
 static uint32_t timeout_of(const struct listener_state *listener)
 {
 	static const struct service by_default = { .flow_timeout = TIMEOUT_DEFAULT };

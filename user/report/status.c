@@ -288,7 +288,7 @@ static json_t *pool_report(struct reporter *reporter, const struct pool *pool)
 	return json;
 }
 
-/* Those that flows, or a migration, still use. Without a source, a cluster's nodes come here
+/* Those that flows, or a migration, still use. Without a controller, a cluster's nodes come here
  * too. */
 static void report_unlisted(struct reporter *reporter)
 {

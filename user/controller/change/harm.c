@@ -22,14 +22,16 @@ static char *trouble_of(const struct monitor *monitor, const struct listener_sta
 	return g_strdup("none has answered yet");
 }
 
-/* Only a check's word counts here: an unchecked pool is the operator's to vouch for. */
+/* Whether the ring's backends have a health check. A change is never refused for the health of
+ * unchecked ones. */
 static bool is_vetted(const struct monitor *monitor, const struct base_ring *base_ring)
 {
 	return !base_ring->members ||
 	       (base_ring->count && monitor->backends.by_id[base_ring->ids[0]]->plan);
 }
 
-/* A ring that is all down, and yet has an owner that is up, has nothing but drained ones. */
+/* A listener that is `all_down` and still has an owner that is up has only drained backends left,
+ * which is refused even in an unchecked pool. */
 static bool takes_last_backend(const struct monitor *monitor, const struct snapshot *snapshot,
 			       const struct listener_state *listener)
 {

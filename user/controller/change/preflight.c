@@ -19,8 +19,8 @@ static bool is_new_on_host(const struct network *network, const struct snapshot 
 	       (!old || old->at.first > listener->first || old->at.last < listener->last);
 }
 
-/* A host that holds a direct-return VIP may listen there too, as may one that is itself a backend.
- */
+/* The host's own sockets on the VIP are no conflict under direct return, or if the host is itself a
+ * backend. */
 static bool check_ports(const struct network *network, const struct host_ports *host,
 			const struct config *config, const struct service *service,
 			const struct listener *listener, GError **error)

@@ -251,7 +251,8 @@ bool propose_reload(struct proposal *proposal, GError **error)
 	return true;
 }
 
-/* A file that has not changed says nothing new, so commands given since then stand. */
+/* If the file is as it was when last applied, the saved config wins, since it has the commands
+ * given since then. */
 static bool applies_file(struct proposal *proposal, struct config *config)
 {
 	struct intent *next = proposal->next;

@@ -55,8 +55,8 @@ bool propose_migrate(struct proposal *proposal, GError **error)
 	return true;
 }
 
-/* Moves the request's pools on by the time since their last step. A slow guard or a stall makes the
- * migration late, and not a leap. */
+/* Moves the request's pools on by the time since their last step. A step is at most 10%, so a slow
+ * guard or a stall delays the migration and causes no jump. */
 bool propose_step(struct proposal *proposal, GError **error)
 {
 	const double longest_step = 0.1;
