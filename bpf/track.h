@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
-/* Keeps connections on their backends while arcs change owner. docs/changes.md gives the rules. */
+/* Keeps connections on their backends while arcs change owner. docs/architecture.md gives the rules. */
 #pragma once
 
 #include "entries.h"
