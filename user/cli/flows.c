@@ -19,7 +19,7 @@ struct match {
 };
 
 /* A listener, and its service's name in the form that is printed. */
-struct door {
+struct named_listener {
 	struct listener at;
 	const struct service *service;
 	const char *label;
@@ -29,12 +29,12 @@ struct listing {
 	struct match client, backend;
 	const struct service *service; /* or NULL, for all */
 	const struct root *root;       /* a copy, since a pager can outlast many swaps */
-	GArray *doors;		       /* sorted */
+	GArray *listeners;	       /* sorted */
 	int width;
 	uint64_t count;
 };
 
-struct row {
+struct flow_row {
 	const char *table, *protocol, *state, *service;
 	struct shown client, vip, backend, source;
 	uint64_t expires_in;
@@ -62,7 +62,7 @@ static bool matches(const struct match *match, const struct address *address, ui
 }
 
 /* Listeners never overlap, so one that overlaps a port is the one that has it. */
-static int compare_doors(const void *first, const void *second)
+static int compare_listeners(const void *first, const void *second)
 {
 	const struct listener *a = first, *b = second;
 	int order = address_compare(&a->address, &b->address);
@@ -79,31 +79,33 @@ static char *label_of(const char *name)
 	return common.json ? json_dumps(text, JSON_ENCODE_ANY) : printable(name, -1);
 }
 
-static void find_doors(struct listing *listing, const struct config *config, GPtrArray *labels)
+static void find_listeners(struct listing *listing, const struct config *config, GPtrArray *labels)
 {
 	for (guint i = 0; config && i < config->services->len; i++) {
 		const struct service *service = config->services->pdata[i];
-		struct door door = { .service = service, .label = label_of(service->name) };
+		struct named_listener listener = { .service = service,
+						   .label = label_of(service->name) };
 
-		g_ptr_array_add(labels, (char *)door.label);
+		g_ptr_array_add(labels, (char *)listener.label);
 		for (uint32_t j = 0; j < service->listener_count; j++) {
-			door.at = service->listeners[j];
-			g_array_append_val(listing->doors, door);
-			if (address_is_ipv6(&door.at.address))
+			listener.at = service->listeners[j];
+			g_array_append_val(listing->listeners, listener);
+			if (address_is_ipv6(&listener.at.address))
 				listing->width = strlen("[2001:db8:1234:5678::1]:65535");
 		}
 	}
-	g_array_sort(listing->doors, compare_doors);
+	g_array_sort(listing->listeners, compare_listeners);
 }
 
-static const struct door *door_of(const struct listing *listing, const struct flow *flow)
+static const struct named_listener *listener_of(const struct listing *listing,
+						const struct flow *flow)
 {
 	uint16_t port = ntohs(flow->destination_port);
 	struct listener key = { flow->destination, port, port, flow->protocol };
 	guint index;
 
-	return g_array_binary_search(listing->doors, &key, compare_doors, &index)
-		       ? &g_array_index(listing->doors, struct door, index)
+	return g_array_binary_search(listing->listeners, &key, compare_listeners, &index)
+		       ? &g_array_index(listing->listeners, struct named_listener, index)
 		       : NULL;
 }
 
@@ -115,7 +117,7 @@ static void print_line(int width, const char *protocol, const char *client, cons
 	       width, backend, width, source, state, expires, service);
 }
 
-static void print_words(const struct listing *listing, const struct row *row)
+static void print_words(const struct listing *listing, const struct flow_row *row)
 {
 	char expires[24];
 
@@ -129,7 +131,7 @@ static void print_words(const struct listing *listing, const struct row *row)
 }
 
 /* A million objects are too many to build. The one text of the user's is already JSON. */
-static void print_object(const struct listing *listing, const struct row *row)
+static void print_object(const struct listing *listing, const struct flow_row *row)
 {
 	const char *quote = row->source.text[0] ? "\"" : "";
 
@@ -159,21 +161,21 @@ static void list_entry(struct listing *listing, enum table_kind kind, const stru
 		     ntohs(backend->port ? backend->port : flow->destination_port)))
 		return;
 
-	const struct door *door = door_of(listing, flow);
+	const struct named_listener *listener = listener_of(listing, flow);
 
-	if (listing->service && (!door || door->service != listing->service))
+	if (listing->service && (!listener || listener->service != listing->service))
 		return;
 
 	struct shown protocol = show_protocol(flow->protocol);
-	struct row row = { kind == TABLE_NAT ? "nat" : "tracked",
-			   protocol.text,
-			   entry_phase(entry),
-			   door ? door->label : NULL,
-			   show_wire(&flow->source, flow->source_port),
-			   show_wire(&flow->destination, flow->destination_port),
-			   show_wire(&backend->address, backend->port),
-			   .expires_in =
-				   llround(ticks_to_seconds(entry->state.deadline - walk->now)) };
+	struct flow_row row = { kind == TABLE_NAT ? "nat" : "tracked",
+				protocol.text,
+				entry_phase(entry),
+				listener ? listener->label : NULL,
+				show_wire(&flow->source, flow->source_port),
+				show_wire(&flow->destination, flow->destination_port),
+				show_wire(&backend->address, backend->port),
+				.expires_in = llround(
+					ticks_to_seconds(entry->state.deadline - walk->now)) };
 
 	if (kind == TABLE_NAT)
 		row.source = show_wire(&listing->root->nat.sources[entry->source], entry->port);
@@ -199,16 +201,16 @@ static void list_tables(struct listing *listing, const struct flow_table *tables
 static bool list(struct listing *listing, const struct names *names, GError **error)
 {
 	g_autofree struct root *root = g_memdup2(names->dataplane->root, sizeof(*root));
-	g_autoptr(GArray) doors = g_array_new(false, false, sizeof(struct door));
+	g_autoptr(GArray) listeners = g_array_new(false, false, sizeof(struct named_listener));
 	g_autoptr(GPtrArray) labels = g_ptr_array_new_with_free_func(g_free);
 	struct flow_table tables[TABLE_KINDS] = { 0 };
 	bool opened = true;
 
 	listing->root = root;
-	listing->doors = doors;
+	listing->listeners = listeners;
 	for (enum table_kind kind = 0; kind < TABLE_KINDS && opened; kind++)
 		opened = table_open(names->dataplane, kind, &tables[kind], error);
-	find_doors(listing, names->intent ? names->intent->config : NULL, labels);
+	find_listeners(listing, names->intent ? names->intent->config : NULL, labels);
 	if (opened)
 		list_tables(listing, tables);
 	return opened;

@@ -11,15 +11,15 @@ struct sample {
 	struct hot_slot hot;
 };
 
-struct node {
+struct node_heat {
 	struct endpoint at;
 	uint32_t slots;
 	uint64_t requests;
 };
 
 struct heat {
-	GHashTable *nodes;		 /* by address */
-	struct node *owners[SLOT_COUNT]; /* or NULL */
+	GHashTable *nodes;		      /* by address */
+	struct node_heat *owners[SLOT_COUNT]; /* or NULL */
 };
 
 static bool samples_requests(const struct service *service)
@@ -29,10 +29,10 @@ static bool samples_requests(const struct service *service)
 
 static void set_owner(struct heat *heat, uint32_t slot, struct endpoint at)
 {
-	struct node *node = g_hash_table_lookup(heat->nodes, &at);
+	struct node_heat *node = g_hash_table_lookup(heat->nodes, &at);
 
 	if (!node) {
-		node = g_memdup2(&(struct node){ at }, sizeof(*node));
+		node = g_memdup2(&(struct node_heat){ at }, sizeof(*node));
 		g_hash_table_insert(heat->nodes, &node->at, node);
 	}
 	node->slots++;
@@ -75,7 +75,7 @@ static json_t *key_text(const char *bytes, size_t length)
 }
 
 /* Packets write a sample with no lock, and a torn one hashes to another slot. */
-static json_t *slot_report(const struct sample *sample, const struct node *owner, double total)
+static json_t *slot_report(const struct sample *sample, const struct node_heat *owner, double total)
 {
 	size_t length = MIN(sample->hot.key_size, KEY_MOST), tag_length = 0;
 	const char *bytes = (const char *)sample->hot.key;
@@ -100,7 +100,7 @@ static int hotter_sample(const void *first, const void *second)
 
 static int hotter_node(const void *first, const void *second)
 {
-	const struct node *a = first, *b = second;
+	const struct node_heat *a = first, *b = second;
 
 	if (a->requests != b->requests)
 		return a->requests > b->requests ? -1 : 1;
@@ -113,7 +113,7 @@ static json_t *nodes_report(const struct heat *heat, double total)
 	json_t *list = json_array();
 
 	for (GList *item = nodes; item; item = item->next) {
-		const struct node *node = item->data;
+		const struct node_heat *node = item->data;
 
 		json_array_append_new(list,
 				      json_pack("{ss si sI sf}", "address",

@@ -5,12 +5,12 @@
 #include "cli/ring_source.h"
 
 /* One backend, in either config or both. */
-struct row {
+struct diff_row {
 	const struct backend *old, *new;
 	uint64_t kept, gained, lost;
 };
 
-static const struct backend *backend_of(const struct row *row)
+static const struct backend *backend_of(const struct diff_row *row)
 {
 	return row->new ? row->new : row->old;
 }
@@ -20,7 +20,7 @@ static double share(uint64_t positions)
 	return (double)positions / RING_SIZE;
 }
 
-static double net_change(const struct row *row)
+static double net_change(const struct diff_row *row)
 {
 	return share(row->gained) - share(row->lost);
 }
@@ -33,19 +33,20 @@ static int gainers_first(const void *a, const void *b)
 }
 
 /* Gives each new member the row of the old one that has its name or, failing that, its address. */
-static void match(const struct members *new, struct row *rows, uint32_t old_count, bool by_name)
+static void match(const struct members *new, struct diff_row *rows, uint32_t old_count,
+		  bool by_name)
 {
 	g_autoptr(GHashTable) unmatched = by_name ? g_hash_table_new(g_str_hash, g_str_equal)
 						  : g_hash_table_new(endpoint_hash, endpoint_same);
 
-	for (struct row *row = rows; row < rows + old_count; row++)
+	for (struct diff_row *row = rows; row < rows + old_count; row++)
 		if (!row->new && (!by_name || row->old->name))
 			g_hash_table_insert(unmatched,
 					    by_name ? row->old->name : (void *)&row->old->at, row);
-	for (struct row *own = rows + old_count; own < rows + old_count + new->count; own++) {
+	for (struct diff_row *own = rows + old_count; own < rows + old_count + new->count; own++) {
 		if (!own->new || (by_name && !own->new->name))
 			continue;
-		struct row *row = g_hash_table_lookup(
+		struct diff_row *row = g_hash_table_lookup(
 			unmatched, by_name ? own->new->name : (const void *)&own->new->at);
 
 		if (row)
@@ -57,9 +58,9 @@ static void match(const struct members *new, struct row *rows, uint32_t old_coun
 static GArray *pair_backends(const struct ring_source *old, struct ring_source *new, GError **error)
 {
 	uint32_t old_count = old->members->count;
-	g_autoptr(GArray) rows = g_array_new(false, true, sizeof(struct row));
-	struct row *row =
-		(struct row *)g_array_set_size(rows, old_count + new->members->count)->data;
+	g_autoptr(GArray) rows = g_array_new(false, true, sizeof(struct diff_row));
+	struct diff_row *row =
+		(struct diff_row *)g_array_set_size(rows, old_count + new->members->count)->data;
 	g_autofree uint32_t *by_place = g_new(uint32_t, new->pool->backend_count);
 	g_autofree uint32_t *names = g_new(uint32_t, new->members->count);
 	uint32_t count = 0;
@@ -85,7 +86,7 @@ static GArray *pair_backends(const struct ring_source *old, struct ring_source *
 	return new->ring ? g_array_set_size(g_steal_pointer(&rows), count) : NULL;
 }
 
-static void tally(const struct ring *old, const struct ring *new, struct row *rows)
+static void tally(const struct ring *old, const struct ring *new, struct diff_row *rows)
 {
 	for (struct overlay o = { old, new }; overlay_next(&o);) {
 		if (o.owner_a == o.owner_b) {
@@ -97,7 +98,7 @@ static void tally(const struct ring *old, const struct ring *new, struct row *ro
 	}
 }
 
-static const char *change_of(const struct row *row)
+static const char *change_of(const struct diff_row *row)
 {
 	if (!row->old || !row->new)
 		return row->new ? "added" : "removed";
@@ -106,11 +107,11 @@ static const char *change_of(const struct row *row)
 	return endpoint_compare(&row->old->at, &row->new->at) ? "readdressed" : NULL;
 }
 
-static void print_as_json(struct ring_diff diff, const struct row *rows, uint32_t count)
+static void print_as_json(struct ring_diff diff, const struct diff_row *rows, uint32_t count)
 {
 	json_t *backends = json_array();
 
-	for (const struct row *row = rows; row < rows + count; row++)
+	for (const struct diff_row *row = rows; row < rows + count; row++)
 		json_array_append_new(backends,
 				      json_pack("{ss ss* ss* sf sf sf sf}", "address",
 						backend_of(row)->address, "name",
@@ -122,7 +123,7 @@ static void print_as_json(struct ring_diff diff, const struct row *rows, uint32_
 			     backends));
 }
 
-static void print_rows(struct row *rows, uint32_t count)
+static void print_rows(struct diff_row *rows, uint32_t count)
 {
 	int width = (int)strlen("backend");
 	uint32_t changed = 0;
@@ -135,7 +136,7 @@ static void print_rows(struct row *rows, uint32_t count)
 	if (changed)
 		printf("\n%-*s %11s %11s %11s %11s\n", width, "backend", "before", "after", "gains",
 		       "loses");
-	for (const struct row *row = rows; row < rows + changed; row++)
+	for (const struct diff_row *row = rows; row < rows + changed; row++)
 		if (chart_shows(row - rows, changed))
 			printf("%-*s %11s %11s %11s %11s%s%s\n", width, backend_of(row)->address,
 			       show_share(share(row->kept + row->lost)).text,
@@ -176,13 +177,13 @@ static int run(char **arguments)
 		return report_error(error);
 	struct ring_diff diff = ring_diff(old.ring, new.ring, rows->len);
 
-	tally(old.ring, new.ring, (struct row *)rows->data);
+	tally(old.ring, new.ring, (struct diff_row *)rows->data);
 	g_array_sort(rows, gainers_first);
 	if (common.json) {
-		print_as_json(diff, (struct row *)rows->data, rows->len);
+		print_as_json(diff, (struct diff_row *)rows->data, rows->len);
 	} else {
 		print_summary(diff);
-		print_rows((struct row *)rows->data, rows->len);
+		print_rows((struct diff_row *)rows->data, rows->len);
 	}
 	return EXIT_DONE;
 }

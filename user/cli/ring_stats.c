@@ -7,29 +7,30 @@
 #include "ring/pack.h"
 #include "ring/survey.h"
 
-struct row {
+struct share_row {
 	const struct backend *backend;
 	double share, fair;
 };
 
-struct stats {
+struct ring_stats {
 	const struct ring_source *source;
 	const char *kind;
-	struct row *rows;
+	struct share_row *rows;
 	uint32_t count;
 	struct evenness evenness;
 	uint64_t bytes;
 	char fingerprint[17];
 };
 
-static double load_of(const struct row *row)
+static double load_of(const struct share_row *row)
 {
 	return row->fair > 0 ? row->share / row->fair : 0;
 }
 
 static int as_written(const void *a, const void *b)
 {
-	return ((const struct row *)a)->backend < ((const struct row *)b)->backend ? -1 : 1;
+	return ((const struct share_row *)a)->backend < ((const struct share_row *)b)->backend ? -1
+											       : 1;
 }
 
 static int busiest_first(const void *a, const void *b)
@@ -37,13 +38,13 @@ static int busiest_first(const void *a, const void *b)
 	return load_of(a) == load_of(b) ? as_written(a, b) : load_of(a) > load_of(b) ? -1 : 1;
 }
 
-static void print_as_json(const struct stats *stats)
+static void print_as_json(const struct ring_stats *stats)
 {
 	const struct ring *ring = stats->source->ring;
 	json_t *backends = json_array();
 
-	qsort(stats->rows, stats->count, sizeof(struct row), as_written);
-	for (const struct row *row = stats->rows; row < stats->rows + stats->count; row++)
+	qsort(stats->rows, stats->count, sizeof(struct share_row), as_written);
+	for (const struct share_row *row = stats->rows; row < stats->rows + stats->count; row++)
 		json_array_append_new(backends,
 				      json_pack("{ss ss* si sf sf}", "address",
 						row->backend->address, "name", row->backend->name,
@@ -57,12 +58,12 @@ static void print_as_json(const struct stats *stats)
 		stats->evenness.busiest, "idlest", stats->evenness.idlest, "backends", backends));
 }
 
-static void print_rows(const struct stats *stats)
+static void print_rows(const struct ring_stats *stats)
 {
 	uint32_t count = stats->count;
 	int width = (int)strlen("backend");
 
-	qsort(stats->rows, count, sizeof(struct row), busiest_first);
+	qsort(stats->rows, count, sizeof(struct share_row), busiest_first);
 	for (uint32_t i = 0; i < count; i++)
 		width = MAX(width, (int)strlen(stats->rows[i].backend->address));
 	/* Backends without weight sort last, where they would crowd out the idlest. */
@@ -71,7 +72,7 @@ static void print_rows(const struct stats *stats)
 		count--;
 	printf("%-*s %6s %11s %11s  share ÷ fair\n", width, "backend", "weight", "share", "fair");
 	for (uint32_t i = 0; i < count; i++) {
-		const struct row *row = &stats->rows[i];
+		const struct share_row *row = &stats->rows[i];
 
 		if (!chart_shows(i, count))
 			continue;
@@ -90,7 +91,7 @@ static void print_rows(const struct stats *stats)
 		       show_count(stats->count - count, "backend").text);
 }
 
-static void print_as_text(const struct stats *stats)
+static void print_as_text(const struct ring_stats *stats)
 {
 	const struct ring *ring = stats->source->ring;
 	g_autofree char *name = printable(stats->source->pool->name, -1);
@@ -119,8 +120,8 @@ static int run(char **arguments)
 		return report_error(error);
 
 	const struct members *members = source.members;
-	g_autofree struct row *rows = g_new(struct row, members->count);
-	struct stats stats = {
+	g_autofree struct share_row *rows = g_new(struct share_row, members->count);
+	struct ring_stats stats = {
 		.source = &source,
 		.kind = source.slots ? "slots" : ring_kind_name(source.pool->ring),
 		.rows = rows,
@@ -132,8 +133,9 @@ static int run(char **arguments)
 	snprintf(stats.fingerprint, sizeof(stats.fingerprint), "%016" PRIx64,
 		 ring_fingerprint(source.ring, members->ring, members->count));
 	for (uint32_t i = 0; i < members->count; i++)
-		rows[i] = (struct row){ members->backends[i], (double)source.lengths[i] / RING_SIZE,
-					members->ring[i].weight / (double)members->weight };
+		rows[i] = (struct share_row){ members->backends[i],
+					      (double)source.lengths[i] / RING_SIZE,
+					      members->ring[i].weight / (double)members->weight };
 	if (common.json)
 		print_as_json(&stats);
 	else

@@ -212,7 +212,7 @@ static const char *state_of(const json_t *backend, bool leaving)
 	return json_get_flag(backend, "warming") ? "warming" : json_get_text(backend, "health");
 }
 
-struct member {
+struct backend_row {
 	const json_t *json;
 	const char *state;
 	bool down;
@@ -221,7 +221,7 @@ struct member {
 
 static int more_urgent(const void *first, const void *second)
 {
-	const struct member *a = first, *b = second;
+	const struct backend_row *a = first, *b = second;
 
 	if (a->down != b->down)
 		return b->down - a->down;
@@ -232,14 +232,14 @@ static GArray *members_of(const json_t *pool)
 {
 	g_autoptr(json_t) list = pool_members(pool);
 	size_t listed = json_array_size(json_object_get(pool, "backends")), i;
-	GArray *members = g_array_new(false, false, sizeof(struct member));
+	GArray *members = g_array_new(false, false, sizeof(struct backend_row));
 	json_t *json;
 
 	json_array_foreach(list, i, json) {
 		const char *due = json_object_get(json, "weight_share") ? "weight_share" : "share";
-		struct member member = { json, state_of(json, i >= listed), is_down(json),
-					 json_get_number(json, "traffic_share"),
-					 json_get_number(json, due) };
+		struct backend_row member = { json, state_of(json, i >= listed), is_down(json),
+					      json_get_number(json, "traffic_share"),
+					      json_get_number(json, due) };
 
 		g_array_append_val(members, member);
 	}
@@ -247,7 +247,7 @@ static GArray *members_of(const json_t *pool)
 }
 
 /* `full` is the share that fills a bar. */
-static void add_member(struct grid *grid, const struct member *member, double full)
+static void add_member(struct grid *grid, const struct backend_row *member, double full)
 {
 	const json_t *json = member->json;
 	const char *name = json_get_text(json, json_object_get(json, "role") ? "role" : "name");
@@ -296,7 +296,7 @@ static void view_pool(struct sheet *sheet, const json_t *pool, bool sorted)
 		{ "error", true, 8 },  { 0 }
 	};
 	g_autoptr(GArray) members = members_of(pool);
-	const struct member *all = (void *)members->data;
+	const struct backend_row *all = (void *)members->data;
 	struct grid *grid = grid_new(columns);
 	double full = DBL_MIN;
 	uint32_t down = 0;

@@ -151,7 +151,7 @@ struct config *config_restore_pool(const struct config *current, const struct co
 	g_autoptr(GHashTable) used = g_hash_table_new(g_str_hash, g_str_equal);
 	g_autoptr(Config) config = config_new(current->settings);
 	struct pool *restored = config_pool(earlier, name, NULL);
-	struct place place;
+	struct location where;
 
 	if (!restored && !config_pool(current, name, error))
 		return NULL;
@@ -181,5 +181,5 @@ struct config *config_restore_pool(const struct config *current, const struct co
 		    (pool == restored || g_hash_table_contains(used, pool->name)))
 			g_ptr_array_add(config->pools, pool_ref(pool));
 	}
-	return config_validate(config, &place, error) ? g_steal_pointer(&config) : NULL;
+	return config_validate(config, &where, error) ? g_steal_pointer(&config) : NULL;
 }

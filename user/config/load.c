@@ -18,28 +18,28 @@ static const struct node *item_at(const struct node *list, uint32_t index)
 }
 
 /* Stops at the nearest node that is written, since a key may have taken its default. */
-static const struct node *locate(const struct node *root, const struct place *place)
+static const struct node *locate(const struct node *root, const struct location *where)
 {
-	const struct node *section = node_lookup(root, place->section ? place->section : "pools");
-	const struct node *item = item_at(section, place->index);
-	const struct node *value = place->key ? node_lookup(item, place->key) : NULL;
+	const struct node *section = node_lookup(root, where->section ? where->section : "pools");
+	const struct node *item = item_at(section, where->index);
+	const struct node *value = where->key ? node_lookup(item, where->key) : NULL;
 
-	return value ? item_at(value, place->item) : item;
+	return value ? item_at(value, where->item) : item;
 }
 
 static bool read_config(struct reader *reader)
 {
 	const struct node *root = document_root(reader->document);
 	struct config *config = reader->config;
-	struct place place = { 0 };
+	struct location where = { 0 };
 
 	shape_preset(&config_shape, config->settings);
 	if (!shape_read(reader, &config_shape, root, config->settings))
 		return false;
 	settings_seal(config->settings);
-	if (config_validate(config, &place, reader->error))
+	if (config_validate(config, &where, reader->error))
 		return true;
-	reader->at = locate(root, &place);
+	reader->at = locate(root, &where);
 	return false;
 }
 

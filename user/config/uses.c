@@ -16,7 +16,7 @@ struct selection {
 	unsigned counted;		 /* layouts whose points are in the total */
 };
 
-struct survey {
+struct pool_uses {
 	const struct config *config;
 	const struct pool *pool;
 	GHashTable *selections; /* by `require` */
@@ -29,13 +29,13 @@ uint64_t backend_points(const struct pool *pool, const struct backend *backend)
 	       (pool->ring == RING_KETAMA ? backend->weight : backend->weight > 0);
 }
 
-static void select_backend(const struct survey *survey, struct selection *selection,
+static void select_backend(const struct pool_uses *uses, struct selection *selection,
 			   const struct backend *backend)
 {
 	bool ipv6 = address_is_ipv6(&backend->at.address);
 
 	selection->count++;
-	selection->points += backend_points(survey->pool, backend);
+	selection->points += backend_points(uses->pool, backend);
 	selection->any[ipv6] = backend;
 	if (backend->weight)
 		selection->weighted[ipv6] = backend;
@@ -43,7 +43,7 @@ static void select_backend(const struct survey *survey, struct selection *select
 		selection->ported[0] = backend;
 	else if (backend->at.port && backend->at.port != selection->ported[0]->at.port)
 		selection->ported[1] = backend;
-	if (config_has_vip(survey->config, &backend->at.address)) {
+	if (config_has_vip(uses->config, &backend->at.address)) {
 		if (!selection->on_vips)
 			selection->on_vips = g_ptr_array_new();
 		g_ptr_array_add(selection->on_vips, (void *)backend);
@@ -67,14 +67,14 @@ static GHashTable *index_labels(const struct pool *pool)
 	return labelled;
 }
 
-static void select_labelled(struct survey *survey, struct selection *selection, char **require)
+static void select_labelled(struct pool_uses *uses, struct selection *selection, char **require)
 {
 	const GPtrArray *fewest = NULL;
 
-	if (!survey->labelled)
-		survey->labelled = index_labels(survey->pool);
+	if (!uses->labelled)
+		uses->labelled = index_labels(uses->pool);
 	for (char **label = require; *label; label++) {
-		const GPtrArray *backends = g_hash_table_lookup(survey->labelled, *label);
+		const GPtrArray *backends = g_hash_table_lookup(uses->labelled, *label);
 
 		if (!backends)
 			return;
@@ -83,21 +83,21 @@ static void select_labelled(struct survey *survey, struct selection *selection, 
 	}
 	for (guint i = 0; fewest && i < fewest->len; i++)
 		if (backend_has_labels(fewest->pdata[i], require))
-			select_backend(survey, selection, fewest->pdata[i]);
+			select_backend(uses, selection, fewest->pdata[i]);
 }
 
-static struct selection *select_backends(struct survey *survey, char **require)
+static struct selection *select_backends(struct pool_uses *uses, char **require)
 {
-	struct selection *selection = g_hash_table_lookup(survey->selections, require);
+	struct selection *selection = g_hash_table_lookup(uses->selections, require);
 
 	if (selection)
 		return selection;
 	selection = g_new0(struct selection, 1);
-	g_hash_table_insert(survey->selections, require, selection);
+	g_hash_table_insert(uses->selections, require, selection);
 	if (require[0])
-		select_labelled(survey, selection, require);
-	for (uint32_t i = 0; !require[0] && i < survey->pool->backend_count; i++)
-		select_backend(survey, selection, &survey->pool->backends[i]);
+		select_labelled(uses, selection, require);
+	for (uint32_t i = 0; !require[0] && i < uses->pool->backend_count; i++)
+		select_backend(uses, selection, &uses->pool->backends[i]);
 	return selection;
 }
 
@@ -165,25 +165,25 @@ static bool check_loop(const struct config *config, const struct service *servic
 	return true;
 }
 
-static bool check_cluster(const struct service *service, struct place *place, GError **error)
+static bool check_cluster(const struct service *service, struct location *where, GError **error)
 {
-	place->key = "steer";
+	where->key = "steer";
 	if (!steer_modes[service->steer].for_redis)
 		return fail(
 			error,
 			"pool \"%s\" follows a Redis cluster, which `steer: %s` cannot use; use "
 			"`steer: slot` or `steer: node`, or a pool with `backends`",
 			service->pool, steer_names[service->steer]);
-	place->key = "require";
+	where->key = "require";
 	return !service->require[0] ||
 	       fail(error, "the nodes of a Redis cluster have no label \"%s\"; remove `require`",
 		    service->require[0]);
 }
 
 static bool check_members(const struct service *service, const struct selection *selection,
-			  struct place *place, GError **error)
+			  struct location *where, GError **error)
 {
-	place->key = "require";
+	where->key = "require";
 	if (!selection->points) {
 		g_autofree char *labels = g_strjoinv(", ", service->require);
 
@@ -192,7 +192,7 @@ static bool check_members(const struct service *service, const struct selection 
 			    "`require`",
 			    service->pool, labels, selection->count ? " and a weight above 0" : "");
 	}
-	place->key = "steer";
+	where->key = "steer";
 	if (steer_modes[service->steer].layout == LAYOUT_NODES)
 		return fail(error,
 			    "`steer: node` needs a cluster to follow; give pool \"%s\" "
@@ -205,33 +205,33 @@ static bool check_members(const struct service *service, const struct selection 
 			    "split the pool",
 			    service->pool, selection->count, steer_names[service->steer],
 			    MAX_SLOT_BACKENDS);
-	place->key = "listen";
+	where->key = "listen";
 	return forward_modes[service->forward].translates
 		       ? check_families(service, selection, error)
 		       : check_ports(service, selection, error);
 }
 
-static bool check_use(struct survey *survey, const struct service *service, uint64_t *points,
-		      struct place *place, GError **error)
+static bool check_use(struct pool_uses *uses, const struct service *service, uint64_t *points,
+		      struct location *where, GError **error)
 {
-	if (survey->pool->redis_cluster[0])
-		return check_cluster(service, place, error);
+	if (uses->pool->redis_cluster[0])
+		return check_cluster(service, where, error);
 
-	struct selection *selection = select_backends(survey, service->require);
+	struct selection *selection = select_backends(uses, service->require);
 	bool split = forward_modes[service->forward].translates && selection->any[0] &&
 		     selection->any[1];
 	enum layout layout = split ? RING_PER_FAMILY : ONE_RING;
 
-	if (!check_members(service, selection, place, error))
+	if (!check_members(service, selection, where, error))
 		return false;
 	for (guint i = 0; selection->on_vips && i < selection->on_vips->len; i++)
-		if (!check_loop(survey->config, service, selection->on_vips->pdata[i], error))
+		if (!check_loop(uses->config, service, selection->on_vips->pdata[i], error))
 			return false;
 	if (steer_modes[service->steer].layout == LAYOUT_POINTS && !(selection->counted & layout)) {
 		selection->counted |= layout;
 		*points += selection->points;
 	}
-	place->key = "pool";
+	where->key = "pool";
 	return *points <= MAX_TOTAL_POINTS ||
 	       fail(error,
 		    "with pool \"%s\", the rings pass the limit of %d points in all; lower "
@@ -257,22 +257,22 @@ static void free_selection(void *memory)
 }
 
 bool validate_uses(const struct config *config, const struct pool *pool, const GArray *services,
-		   uint64_t *points, struct place *place, GError **error)
+		   uint64_t *points, struct location *where, GError **error)
 {
 	g_autoptr(GHashTable) selections =
 		g_hash_table_new_full(hash_labels, (GEqualFunc)g_strv_equal, NULL, free_selection);
-	struct survey survey = { config, pool, selections };
+	struct pool_uses uses = { config, pool, selections };
 	bool good = true;
 
 	for (guint i = 0; good && services && i < services->len; i++) {
-		*place = (struct place){ "services", g_array_index(services, guint, i) };
+		*where = (struct location){ "services", g_array_index(services, guint, i) };
 
-		const struct service *service = config->services->pdata[place->index];
+		const struct service *service = config->services->pdata[where->index];
 
-		good = check_use(&survey, service, points, place, error);
+		good = check_use(&uses, service, points, where, error);
 		if (!good)
 			g_prefix_error(error, "service \"%s\": ", service->name);
 	}
-	g_clear_pointer(&survey.labelled, g_hash_table_unref);
+	g_clear_pointer(&uses.labelled, g_hash_table_unref);
 	return good;
 }

@@ -5,13 +5,13 @@
 #include "config/schema.h"
 #include "xxh.h"
 
-static bool check_duplicates(const struct pool *pool, struct place *place, GError **error)
+static bool check_duplicates(const struct pool *pool, struct location *where, GError **error)
 {
 	g_autoptr(GHashTable) endpoints = g_hash_table_new(endpoint_hash, endpoint_same);
 	g_autoptr(GHashTable) keys = g_hash_table_new(g_str_hash, g_str_equal);
 
-	for (place->item = 0; place->item < pool->backend_count; place->item++) {
-		struct backend *backend = &pool->backends[place->item];
+	for (where->item = 0; where->item < pool->backend_count; where->item++) {
+		struct backend *backend = &pool->backends[where->item];
 		const char *key = backend_key(pool, backend);
 
 		if (!g_hash_table_add(endpoints, &backend->at))
@@ -24,20 +24,20 @@ static bool check_duplicates(const struct pool *pool, struct place *place, GErro
 				    "duplicate backend name \"%s\" in pool \"%s\"; rename one", key,
 				    pool->name);
 	}
-	place->item = 0;
+	where->item = 0;
 	return true;
 }
 
-static bool check_pool(const struct pool *pool, struct place *place, GError **error)
+static bool check_pool(const struct pool *pool, struct location *where, GError **error)
 {
 	uint64_t points = 0;
 
-	place->key = "user";
+	where->key = "user";
 	if (pool->user && !pool->password_file)
 		return fail(error,
 			    "pool \"%s\" has the user \"%s\" but no password; add `password_file`",
 			    pool->name, pool->user);
-	place->key = "backends";
+	where->key = "backends";
 	if (pool->redis_cluster[0])
 		return !pool->backend_count ||
 		       fail(error, "pool \"%s\" has both `backends` and `redis_cluster`; keep one",
@@ -53,9 +53,9 @@ static bool check_pool(const struct pool *pool, struct place *place, GError **er
 		return fail(error,
 			    "every backend of pool \"%s\" has weight 0; give one a weight above 0",
 			    pool->name);
-	if (!check_duplicates(pool, place, error))
+	if (!check_duplicates(pool, where, error))
 		return false;
-	place->key = "points";
+	where->key = "points";
 	return points <= MAX_RING_POINTS ||
 	       fail(error,
 		    "the ring of pool \"%s\" needs %" G_GUINT64_FORMAT
@@ -64,20 +64,21 @@ static bool check_pool(const struct pool *pool, struct place *place, GError **er
 		    pool->ring == RING_KETAMA ? " or the weights" : "");
 }
 
-static bool check_cache_steering(const struct service *service, struct place *place, GError **error)
+static bool check_cache_steering(const struct service *service, struct location *where,
+				 GError **error)
 {
 	const char *steer = steer_names[service->steer];
 	bool udp = steer_modes[service->steer].protocols == SERVES_UDP;
 
-	place->key = "protocol";
+	where->key = "protocol";
 	if (service->protocols != (udp ? SERVES_UDP : SERVES_TCP))
 		return fail(error, "`steer: %s` cannot serve %s; use `protocol: %s`", steer,
 			    udp ? "tcp" : "udp", udp ? "udp" : "tcp");
-	place->key = "forward";
+	where->key = "forward";
 	if (!forward_modes[service->forward].translates)
 		return fail(error, "`steer: %s` cannot use `forward: %s`; use `forward: nat`",
 			    steer, forward_names[service->forward]);
-	place->key = "listen";
+	where->key = "listen";
 	for (uint32_t i = 0;
 	     steer_modes[service->steer].layout == LAYOUT_NODES && i < service->listener_count; i++)
 		if (service->listeners[i].first != service->listeners[i].last)
@@ -86,7 +87,7 @@ static bool check_cache_steering(const struct service *service, struct place *pl
 				"`steer: node` learns the nodes' ports by itself; in place of %s "
 				"give one port",
 				show_listener(&service->listeners[i]).text);
-	place->key = "steer";
+	where->key = "steer";
 	return service->allow_count ||
 	       fail(error,
 		    "`steer: %s` needs `allow`, because XDP runs before the firewall; name "
@@ -112,24 +113,24 @@ static bool check_nat_sources(const struct settings *settings, const struct serv
 }
 
 static bool check_service(const struct config *config, const struct service *service,
-			  struct place *place, GError **error)
+			  struct location *where, GError **error)
 {
-	place->key = "udp_replies";
+	where->key = "udp_replies";
 	if (service->udp_replies &&
 	    (!forward_modes[service->forward].translates || !(service->protocols & SERVES_UDP)))
 		return fail(error, "`udp_replies: 1` needs `forward: nat` and `protocol: udp`; set "
 				   "those, or remove it");
-	place->key = "gue_port";
+	where->key = "gue_port";
 	if (service->gue_port != GUE_DEFAULT_PORT && service->forward != FORWARD_GUE)
 		return fail(error, "`gue_port: %u` needs `forward: gue`; set that, or remove it",
 			    service->gue_port);
-	if (steer_modes[service->steer].for_caches && !check_cache_steering(service, place, error))
+	if (steer_modes[service->steer].for_caches && !check_cache_steering(service, where, error))
 		return false;
-	place->key = "listen";
+	where->key = "listen";
 	if (forward_modes[service->forward].translates &&
 	    !check_nat_sources(config->settings, service, error))
 		return false;
-	place->key = "pool";
+	where->key = "pool";
 	return config_pool(config, service->pool, error);
 }
 
@@ -139,7 +140,7 @@ static bool overlap(const struct listener *a, const struct listener *b)
 	       a->first <= b->last && b->first <= a->last;
 }
 
-static bool claim_listeners(struct config *config, struct place *place, GError **error)
+static bool claim_listeners(struct config *config, struct location *where, GError **error)
 {
 	config->claims = g_array_new(false, false, sizeof(struct claim));
 	for (guint i = 0; i < config->services->len; i++) {
@@ -157,7 +158,7 @@ static bool claim_listeners(struct config *config, struct place *place, GError *
 
 		if (!overlap(&early->listener, &late->listener))
 			continue;
-		*place = (struct place){ "services", late->service, "listen" };
+		*where = (struct location){ "services", late->service, "listen" };
 		return fail(error,
 			    "duplicate listener: %s %s overlaps %s of service \"%s\"; change the "
 			    "address or the port",
@@ -201,7 +202,7 @@ bool config_has_vip(const struct config *config, const struct address *address)
 	return find_claim(config, address, compare_addresses);
 }
 
-static bool check_settings(const struct config *config, struct place *place, GError **error)
+static bool check_settings(const struct config *config, struct location *where, GError **error)
 {
 	const struct endpoint *metrics = &config->settings->metrics;
 	const struct service *service =
@@ -209,11 +210,11 @@ static bool check_settings(const struct config *config, struct place *place, GEr
 							    metrics->port, IPPROTO_TCP });
 	uint32_t table = config->settings->announce_table;
 
-	*place = (struct place){ "metrics" };
+	*where = (struct location){ "metrics" };
 	if (service)
 		return fail(error, "metrics: service \"%s\" already takes %s; choose another port",
 			    service->name, show_endpoint(metrics).text);
-	*place = (struct place){ "announce", .key = "table" };
+	*where = (struct location){ "announce", .key = "table" };
 	return table < RT_TABLE_DEFAULT || table > RT_TABLE_LOCAL ||
 	       fail(error,
 		    "table: %u is one of the kernel's own routing tables (253 to 255); "
@@ -221,30 +222,30 @@ static bool check_settings(const struct config *config, struct place *place, GEr
 		    table);
 }
 
-static bool check_pools(struct config *config, struct place *place, GError **error)
+static bool check_pools(struct config *config, struct location *where, GError **error)
 {
 	for (guint i = 0; i < config->pools->len; i++) {
 		struct pool *pool = config->pools->pdata[i];
 
-		*place = (struct place){ "pools", i, "name" };
+		*where = (struct location){ "pools", i, "name" };
 		if (!g_hash_table_insert(config->pools_by_name, pool->name, pool))
 			return fail(error, "duplicate pool name \"%s\"; rename one", pool->name);
-		if (!check_pool(pool, place, error))
+		if (!check_pool(pool, where, error))
 			return false;
 	}
 	return true;
 }
 
-static bool check_services(struct config *config, struct place *place, GError **error)
+static bool check_services(struct config *config, struct location *where, GError **error)
 {
 	for (guint i = 0; i < config->services->len; i++) {
 		struct service *service = config->services->pdata[i];
 
-		*place = (struct place){ "services", i, "name" };
+		*where = (struct location){ "services", i, "name" };
 		if (!g_hash_table_insert(config->services_by_name, service->name, service))
 			return fail(error, "duplicate service name \"%s\"; rename one",
 				    service->name);
-		if (!check_service(config, service, place, error)) {
+		if (!check_service(config, service, where, error)) {
 			g_prefix_error(error, "service \"%s\": ", service->name);
 			return false;
 		}
@@ -299,10 +300,10 @@ static bool add_up(struct config *config, GError **error)
 		    MAX_CONFIG_BYTES >> 20);
 }
 
-bool config_validate(struct config *config, struct place *place, GError **error)
+bool config_validate(struct config *config, struct location *where, GError **error)
 {
-	if (!check_pools(config, place, error) || !check_services(config, place, error) ||
-	    !claim_listeners(config, place, error) || !check_settings(config, place, error))
+	if (!check_pools(config, where, error) || !check_services(config, where, error) ||
+	    !claim_listeners(config, where, error) || !check_settings(config, where, error))
 		return false;
 
 	g_autoptr(GHashTable) groups = group_services(config, NULL);
@@ -311,10 +312,10 @@ bool config_validate(struct config *config, struct place *place, GError **error)
 		const struct pool *pool = config->pools->pdata[i];
 
 		if (!validate_uses(config, pool, g_hash_table_lookup(groups, pool->name),
-				   &config->points, place, error))
+				   &config->points, where, error))
 			return false;
 	}
-	*place = (struct place){ "pools" };
+	*where = (struct location){ "pools" };
 	return add_up(config, error);
 }
 
@@ -324,12 +325,12 @@ bool config_validate_edit(struct config *config, const struct config *before, co
 	g_autoptr(GHashTable) groups = group_services(config, name);
 	const GArray *services = g_hash_table_lookup(groups, name);
 	const struct pool *pool = config_pool(config, name, NULL);
-	struct place place;
+	struct location where;
 	uint64_t freed = 0;
 
-	validate_uses(before, config_pool(before, name, NULL), services, &freed, &place, NULL);
+	validate_uses(before, config_pool(before, name, NULL), services, &freed, &where, NULL);
 	config->points -= freed;
-	return check_pool(pool, &place, error) &&
-	       validate_uses(config, pool, services, &config->points, &place, error) &&
+	return check_pool(pool, &where, error) &&
+	       validate_uses(config, pool, services, &config->points, &where, error) &&
 	       add_up(config, error);
 }

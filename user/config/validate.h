@@ -4,7 +4,7 @@
 #include "config/config.h"
 
 /* What an error is about: section[index].key[item]. */
-struct place {
+struct location {
 	const char *section;
 	uint32_t index;
 	const char *key;
@@ -12,7 +12,7 @@ struct place {
 };
 
 /* Each checks a config whose parts are sealed, and fills in its indexes, totals and digest. */
-bool config_validate(struct config *config, struct place *place, GError **error);
+bool config_validate(struct config *config, struct location *where, GError **error);
 /* For a config that has the services, claims and totals of `before`, and differs in one pool. */
 bool config_validate_edit(struct config *config, const struct config *before, const char *pool,
 			  GError **error);
@@ -29,5 +29,5 @@ bool config_has_vip(const struct config *config, const struct address *address);
 
 /* Checks a pool against the services at those indexes, and adds up the points of their rings. */
 bool validate_uses(const struct config *config, const struct pool *pool, const GArray *services,
-		   uint64_t *points, struct place *place, GError **error);
+		   uint64_t *points, struct location *where, GError **error);
 uint64_t backend_points(const struct pool *pool, const struct backend *backend);

@@ -29,7 +29,7 @@ struct neighbours {
 };
 
 /* What the kernel's table says of one neighbour. */
-struct entry {
+struct kernel_entry {
 	uint16_t state;
 	bool managed; /* by an operator or a routing daemon: any request of ours would undo that */
 	uint8_t mac[6];
@@ -54,7 +54,7 @@ static int read_entry(const struct nlmsghdr *message, void *data)
 	const struct ndmsg *fixed = mnl_nlmsg_get_payload(message);
 	struct attributes all = attributes_of(message, sizeof(*fixed));
 	const struct nlattr *mac = all.of[NDA_LLADDR];
-	struct entry *entry = data;
+	struct kernel_entry *entry = data;
 
 	entry->state = fixed->ndm_state;
 	entry->managed = fixed->ndm_state & FIXED || fixed->ndm_flags & NTF_EXT_LEARNED ||
@@ -88,7 +88,8 @@ static void set_state(struct neighbours *self, struct neighbour *neighbour, enum
 }
 
 /* A neighbour that has lost its entry keeps its state while it is asked for again. */
-static void observe(struct neighbours *self, struct neighbour *neighbour, const struct entry *entry)
+static void observe(struct neighbours *self, struct neighbour *neighbour,
+		    const struct kernel_entry *entry)
 {
 	int64_t now = g_get_monotonic_time();
 
@@ -175,7 +176,7 @@ static void confirm(struct neighbours *self, const struct neighbour *neighbour)
 
 static void take_turn(struct neighbours *self, struct neighbour *neighbour)
 {
-	struct entry entry = { 0 };
+	struct kernel_entry entry = { 0 };
 	struct request request;
 
 	start(&request, RTM_GETNEIGH, 0, neighbour);
@@ -236,7 +237,7 @@ void neighbours_hear(struct neighbours *self, const struct nlmsghdr *message)
 {
 	const struct ndmsg *fixed = mnl_nlmsg_get_payload(message);
 	struct neighbour key = { .link = fixed->ndm_ifindex };
-	struct entry entry = { 0 };
+	struct kernel_entry entry = { 0 };
 
 	if (fixed->ndm_family == AF_BRIDGE || fixed->ndm_flags & NTF_PROXY ||
 	    !attribute_address(attributes_of(message, sizeof(*fixed)).of[NDA_DST], &key.address))

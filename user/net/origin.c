@@ -2,7 +2,7 @@
 
 enum { MOST_SOURCES_TRIED = 16 };
 
-struct lookup {
+struct route_search {
 	struct mnl_socket *socket;
 	const struct host *host;
 	const struct origin *origin;
@@ -19,7 +19,7 @@ int origin_compare(const struct origin *a, const struct origin *b)
 }
 
 /* A route may point at another VRF's device, and so hand the packet to that VRF's table. */
-static struct route follow(const struct lookup *lookup, struct route_query query)
+static struct route follow(const struct route_search *lookup, struct route_query query)
 {
 	struct route route = route_lookup(lookup->socket, &query);
 
@@ -32,7 +32,7 @@ static struct route follow(const struct lookup *lookup, struct route_query query
 
 /* For IPv4 the kernel answers about a source that is not the host's only as if it had arrived from
  * elsewhere, and only if the host forwards. Failing that, `otherwise` stands. */
-static struct route route_from(const struct lookup *lookup, const struct address *source,
+static struct route route_from(const struct route_search *lookup, const struct address *source,
 			       const struct route *otherwise)
 {
 	struct route_query query = lookup->query;
@@ -52,7 +52,7 @@ static struct route route_from(const struct lookup *lookup, const struct address
 }
 
 /* The only route may be in a table that one of the host's addresses selects. */
-static struct route route_from_any(const struct lookup *lookup, const struct route *none)
+static struct route route_from_any(const struct route_search *lookup, const struct route *none)
 {
 	const struct host *host = lookup->host;
 
@@ -73,7 +73,7 @@ static struct route route_from_any(const struct lookup *lookup, const struct rou
 }
 
 /* Like connect(), this looks up once to choose a source, and again from that source. */
-static struct route route_in_vrf(const struct lookup *lookup)
+static struct route route_in_vrf(const struct route_search *lookup)
 {
 	const struct origin *origin = lookup->origin;
 	const struct host *host = lookup->host;
@@ -104,7 +104,7 @@ static struct route route_in_vrf(const struct lookup *lookup)
 }
 
 /* A VRF that lacks a route falls through to the main table, which counts for less than its own. */
-static int score_of(const struct lookup *lookup, const struct route *route)
+static int score_of(const struct route_search *lookup, const struct route *route)
 {
 	if (route->type != RTN_UNICAST && route->type != RTN_LOCAL)
 		return -1;
@@ -118,9 +118,9 @@ struct route origin_route(struct mnl_socket *socket, const struct host *host,
 	size_t size;
 	const int *vrfs = g_bytes_get_data(origin->vrfs, &size);
 	size_t count = size / sizeof(*vrfs);
-	struct lookup lookup = { socket, host, origin,
-				 .query = { *to, no_source(address_family(to)),
-					    .vrf = count ? vrfs[0] : 0 } };
+	struct route_search lookup = { socket, host, origin,
+				       .query = { *to, no_source(address_family(to)),
+						  .vrf = count ? vrfs[0] : 0 } };
 	struct route best = route_in_vrf(&lookup);
 	int best_score = count > 1 ? score_of(&lookup, &best) : 0;
 

@@ -9,7 +9,7 @@ enum { RECOVERED_AFTER = 600, FORGOTTEN_AFTER = 1500, REPLACED_AFTER = 2000 };
 enum { FIELD_ID, FIELD_ADDRESS, FIELD_FLAGS, FIELD_EPOCH = 6, FIELD_SLOTS = 8 };
 
 /* One line of a view. */
-struct line {
+struct node_line {
 	struct redis_node node;
 	char *slots, *moves;
 	bool first_hand;
@@ -18,7 +18,7 @@ struct line {
 
 static void line_free(void *data)
 {
-	struct line *line = data;
+	struct node_line *line = data;
 
 	g_free(line->slots);
 	g_free(line->moves);
@@ -89,10 +89,10 @@ static bool parse_address(const char *field, const struct address *own, struct r
 }
 
 /* NULL for a line that names no usable node. */
-static struct line *parse_line(const char *line, const struct address *source)
+static struct node_line *parse_line(const char *line, const struct address *source)
 {
 	g_auto(GStrv) fields = g_strsplit(line, " ", FIELD_SLOTS + 1);
-	struct line said = { 0 };
+	struct node_line said = { 0 };
 
 	if (g_strv_length(fields) < FIELD_SLOTS || !g_str_is_ascii(fields[FIELD_ID]))
 		return NULL;
@@ -122,7 +122,7 @@ static GPtrArray *parse_view(const char *text, const struct address *source)
 	g_auto(GStrv) lines = g_strsplit(text, "\n", -1);
 
 	for (char **line = lines; *line && view->len < SLOT_COUNT; line++) {
-		struct line *said = parse_line(*line, source);
+		struct node_line *said = parse_line(*line, source);
 
 		if (said)
 			g_ptr_array_add(view, said);
@@ -130,13 +130,13 @@ static GPtrArray *parse_view(const char *text, const struct address *source)
 	return view;
 }
 
-static bool same_claim(const struct member *a, const struct line *b)
+static bool same_claim(const struct member *a, const struct node_line *b)
 {
 	return a->node.epoch == b->node.epoch && a->node.primary == b->node.primary &&
 	       !strcmp(a->slots, b->slots) && !strcmp(a->node.hostname, b->node.hostname);
 }
 
-static void take_claim(struct census *census, struct member *member, const struct line *said)
+static void take_claim(struct census *census, struct member *member, const struct node_line *said)
 {
 	member->node.epoch = said->node.epoch;
 	member->node.primary = said->node.primary;
@@ -162,7 +162,7 @@ static bool same_address(const struct redis_node *a, const struct redis_node *b)
 	return a->port == b->port && !strcmp(a->host, b->host);
 }
 
-static void take_address(struct census *census, struct member *member, const struct line *said)
+static void take_address(struct census *census, struct member *member, const struct node_line *said)
 {
 	if (same_address(&member->node, &said->node))
 		return;
@@ -173,8 +173,8 @@ static void take_address(struct census *census, struct member *member, const str
 }
 
 /* What a node lists as its own address may be stale, but a change in it is news. */
-static void weigh_own_address(struct census *census, struct member *member, const struct line *said,
-			      bool alone)
+static void weigh_own_address(struct census *census, struct member *member,
+			      const struct node_line *said, bool alone)
 {
 	char *address = g_strdup_printf("%s:%u", said->node.host, said->node.port);
 
@@ -188,7 +188,7 @@ static void weigh_own_address(struct census *census, struct member *member, cons
 /* The others learn a new address at different times. So a member stays where it answers, and gets
  * the time to answer where one of them has listed it. */
 static void weigh_listed_address(struct census *census, struct member *member,
-				 const struct line *said)
+				 const struct node_line *said)
 {
 	bool stays = member->reach == REACH_ANSWERING ||
 		     (member->vouched && (member->reach == REACH_UNTRIED || said->suspected));
@@ -198,7 +198,8 @@ static void weigh_listed_address(struct census *census, struct member *member,
 	member->vouched |= same_address(&member->node, &said->node);
 }
 
-static void take_settings(struct census *census, struct member *member, const struct line *said)
+static void take_settings(struct census *census, struct member *member,
+			  const struct node_line *said)
 {
 	const char *moves = census->endpoint_type == ENDPOINT_UNKNOWN ? said->moves : NULL;
 
@@ -209,7 +210,7 @@ static void take_settings(struct census *census, struct member *member, const st
 	member->moves = g_strdup(moves);
 }
 
-static struct member *take_line(struct census *census, const struct line *said, bool alone,
+static struct member *take_line(struct census *census, const struct node_line *said, bool alone,
 				int64_t now)
 {
 	struct member *member = g_hash_table_lookup(census->by_id, said->node.id);
@@ -255,7 +256,7 @@ static bool check_view(struct census *census, const GPtrArray *view, int64_t now
 	bool has_speaker = false, has_slots = false, known = !census->members->len;
 
 	for (guint i = 0; i < view->len; i++) {
-		const struct line *said = view->pdata[i];
+		const struct node_line *said = view->pdata[i];
 
 		has_speaker |= said->first_hand;
 		has_slots |= *said->slots != '\0';
@@ -283,7 +284,7 @@ struct member *census_add_view(struct census *census, const char *text,
 		return NULL;
 	census->endpoint_type = type;
 	for (guint i = 0; i < view->len; i++) {
-		const struct line *said = view->pdata[i];
+		const struct node_line *said = view->pdata[i];
 		struct member *member = take_line(census, said, view->len == 1, now);
 
 		if (said->first_hand)

@@ -5,16 +5,16 @@
 enum { MOST_THREADS = 16 };
 
 /* Shared with its thread, which may outlive the resolver. */
-struct lookup {
+struct dns_lookup {
 	char host[NI_MAXHOST];
 	struct addrinfo *found;
 	int status;
 	gint done;
 };
 
-struct entry {
+struct cached_host {
 	struct resolution resolution;
-	struct lookup *lookup; /* the one under way, or NULL */
+	struct dns_lookup *lookup; /* the one under way, or NULL */
 	int64_t made_at, resolved_at;
 	bool is_name, wanted;
 };
@@ -25,7 +25,7 @@ struct resolver {
 
 static void lookup_clear(void *data)
 {
-	struct lookup *lookup = data;
+	struct dns_lookup *lookup = data;
 
 	if (lookup->found)
 		freeaddrinfo(lookup->found);
@@ -39,7 +39,7 @@ static void lookup_unref(void *lookup)
 static void look_up(void *data, void *unused)
 {
 	const struct addrinfo hints = { .ai_socktype = SOCK_STREAM };
-	struct lookup *lookup = data;
+	struct dns_lookup *lookup = data;
 
 	lookup->status = getaddrinfo(lookup->host, NULL, &hints, &lookup->found);
 	g_atomic_int_set(&lookup->done, true);
@@ -59,7 +59,7 @@ static GThreadPool *threads(void)
 
 static void entry_free(void *data)
 {
-	struct entry *entry = data;
+	struct cached_host *entry = data;
 
 	g_clear_pointer(&entry->lookup, lookup_unref);
 	g_array_unref(entry->resolution.addresses);
@@ -80,15 +80,16 @@ void resolver_free(struct resolver *resolver)
 	g_free(resolver);
 }
 
-static struct entry *entry_new(const char *host, int64_t now)
+static struct cached_host *entry_new(const char *host, int64_t now)
 {
-	struct entry *entry = g_new(struct entry, 1);
+	struct cached_host *entry = g_new(struct cached_host, 1);
 	struct address address;
 	bool is_name = !address_parse(host, &address, NULL);
 
-	*entry = (struct entry){ { g_array_new(false, false, sizeof(address)), .pending = is_name },
-				 .made_at = now,
-				 .is_name = is_name };
+	*entry = (struct cached_host){ { g_array_new(false, false, sizeof(address)),
+					 .pending = is_name },
+				       .made_at = now,
+				       .is_name = is_name };
 	if (!is_name)
 		g_array_append_val(entry->resolution.addresses, address);
 	return entry;
@@ -101,7 +102,7 @@ static int ipv4_first(const void *a, const void *b)
 	return order ? order : address_compare(a, b);
 }
 
-static void collect(struct entry *entry, int64_t now)
+static void collect(struct cached_host *entry, int64_t now)
 {
 	struct resolution *resolution = &entry->resolution;
 	int status = entry->lookup->status;
@@ -122,7 +123,7 @@ static void collect(struct entry *entry, int64_t now)
 
 const struct resolution *resolver_get(struct resolver *resolver, const char *host, int64_t max_age)
 {
-	struct entry *entry = g_hash_table_lookup(resolver->entries, host);
+	struct cached_host *entry = g_hash_table_lookup(resolver->entries, host);
 	int64_t now = g_get_monotonic_time() / 1000;
 
 	if (!entry) {
@@ -133,7 +134,7 @@ const struct resolution *resolver_get(struct resolver *resolver, const char *hos
 		collect(entry, now);
 	if (entry->is_name && !entry->lookup &&
 	    (entry->resolution.pending || now - entry->resolved_at > max_age)) {
-		entry->lookup = g_atomic_rc_box_new0(struct lookup);
+		entry->lookup = g_atomic_rc_box_new0(struct dns_lookup);
 		g_strlcpy(entry->lookup->host, host, sizeof(entry->lookup->host));
 		g_thread_pool_push(threads(), g_atomic_rc_box_acquire(entry->lookup), NULL);
 	}
@@ -144,7 +145,7 @@ const struct resolution *resolver_get(struct resolver *resolver, const char *hos
 
 static gboolean is_unwanted(void *host, void *data, void *unused)
 {
-	struct entry *entry = data;
+	struct cached_host *entry = data;
 	bool wanted = entry->wanted;
 
 	entry->wanted = false;

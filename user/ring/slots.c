@@ -7,18 +7,18 @@
 
 enum { NOBODY = UINT16_MAX };
 
-struct suitor {
+struct bidder {
 	uint64_t seed, remainder;
 	uint32_t weight, wanted, asked;
 };
 
-struct claim {
-	uint16_t suitor, asked;
+struct slot_claim {
+	uint16_t bidder, asked;
 };
 
 static int by_remainder(const void *a, const void *b)
 {
-	const struct suitor *x = *(struct suitor *const *)a, *y = *(struct suitor *const *)b;
+	const struct bidder *x = *(struct bidder *const *)a, *y = *(struct bidder *const *)b;
 
 	if (x->remainder != y->remainder)
 		return x->remainder > y->remainder ? -1 : 1;
@@ -26,58 +26,58 @@ static int by_remainder(const void *a, const void *b)
 }
 
 /* Quotas are exact shares rounded down, and up for the largest remainders. */
-static struct suitor *suitors_new(const struct roster *roster)
+static struct bidder *bidders_new(const struct roster *roster)
 {
-	struct suitor *suitors = g_new(struct suitor, roster->count);
-	g_autofree struct suitor **order = g_new(struct suitor *, roster->count);
+	struct bidder *bidders = g_new(struct bidder, roster->count);
+	g_autofree struct bidder **order = g_new(struct bidder *, roster->count);
 	uint32_t spare = SLOT_COUNT;
 
 	for (uint32_t i = 0; i < roster->count; i++) {
 		const struct placed *member = &roster->members[i];
 		uint64_t exact = (uint64_t)member->weight * SLOT_COUNT;
 
-		suitors[i] = (struct suitor){ .seed = XXH64(member->key, strlen(member->key), 0),
+		bidders[i] = (struct bidder){ .seed = XXH64(member->key, strlen(member->key), 0),
 					      .remainder = exact % roster->weight,
 					      .weight = member->weight,
 					      .wanted = exact / roster->weight };
-		spare -= suitors[i].wanted;
-		order[i] = &suitors[i];
+		spare -= bidders[i].wanted;
+		order[i] = &bidders[i];
 	}
-	qsort(order, roster->count, sizeof(struct suitor *), by_remainder);
+	qsort(order, roster->count, sizeof(struct bidder *), by_remainder);
 	for (uint32_t i = 0; i < MIN(spare, roster->count); i++)
 		order[i]->wanted++;
-	return suitors;
+	return bidders;
 }
 
-/* Every step can be undone, so a suitor comes to each slot once. */
-static uint32_t next_choice(struct suitor *suitor)
+/* Every step can be undone, so a bidder comes to each slot once. */
+static uint32_t next_choice(struct bidder *bidder)
 {
-	uint32_t slot = suitor->asked++;
+	uint32_t slot = bidder->asked++;
 
 	for (int round = 0; round < 4; round++) {
-		slot = (slot + (uint32_t)(suitor->seed >> 16 * round)) * 0x2f35 % SLOT_COUNT;
+		slot = (slot + (uint32_t)(bidder->seed >> 16 * round)) * 0x2f35 % SLOT_COUNT;
 		slot ^= slot >> 7;
 	}
 	return slot;
 }
 
-static bool is_earlier(const struct suitor *suitors, struct claim a, struct claim b)
+static bool is_earlier(const struct bidder *bidders, struct slot_claim a, struct slot_claim b)
 {
-	uint64_t time_a = (2 * (uint64_t)a.asked - 1) * suitors[b.suitor].weight;
-	uint64_t time_b = (2 * (uint64_t)b.asked - 1) * suitors[a.suitor].weight;
+	uint64_t time_a = (2 * (uint64_t)a.asked - 1) * bidders[b.bidder].weight;
+	uint64_t time_b = (2 * (uint64_t)b.asked - 1) * bidders[a.bidder].weight;
 
-	return time_a != time_b ? time_a < time_b : a.suitor < b.suitor;
+	return time_a != time_b ? time_a < time_b : a.bidder < b.bidder;
 }
 
-/* Finds the suitor one more slot, and then another for whoever loses that one. */
-static void claim_slot(struct suitor *suitors, uint16_t suitor, struct claim *claims)
+/* Finds the bidder one more slot, and then another for whoever loses that one. */
+static void claim_slot(struct bidder *bidders, uint16_t bidder, struct slot_claim *claims)
 {
-	while (suitor != NOBODY) {
-		struct claim *held = &claims[next_choice(&suitors[suitor])];
-		struct claim claim = { suitor, suitors[suitor].asked };
+	while (bidder != NOBODY) {
+		struct slot_claim *held = &claims[next_choice(&bidders[bidder])];
+		struct slot_claim claim = { bidder, bidders[bidder].asked };
 
-		if (held->suitor == NOBODY || is_earlier(suitors, claim, *held)) {
-			suitor = held->suitor;
+		if (held->bidder == NOBODY || is_earlier(bidders, claim, *held)) {
+			bidder = held->bidder;
 			*held = claim;
 		}
 	}
@@ -85,20 +85,20 @@ static void claim_slot(struct suitor *suitors, uint16_t suitor, struct claim *cl
 
 struct ring *place_slots(const struct roster *roster, GError **error)
 {
-	g_autofree struct suitor *suitors = suitors_new(roster);
-	g_autofree struct claim *claims = g_new(struct claim, SLOT_COUNT);
+	g_autofree struct bidder *bidders = bidders_new(roster);
+	g_autofree struct slot_claim *claims = g_new(struct slot_claim, SLOT_COUNT);
 	struct ring *ring = ring_new(SLOT_COUNT, error);
 
 	if (!ring)
 		return NULL;
 	for (uint32_t slot = 0; slot < SLOT_COUNT; slot++)
-		claims[slot] = (struct claim){ NOBODY };
+		claims[slot] = (struct slot_claim){ NOBODY };
 	for (uint32_t i = 0; i < roster->count; i++)
-		for (uint32_t n = 0; n < suitors[i].wanted; n++)
-			claim_slot(suitors, i, claims);
+		for (uint32_t n = 0; n < bidders[i].wanted; n++)
+			claim_slot(bidders, i, claims);
 	for (uint32_t slot = 0; slot < SLOT_COUNT; slot++)
 		ring_append(ring, slot << RING_SLOT_SHIFT,
-			    roster->members[claims[slot].suitor].owner);
+			    roster->members[claims[slot].bidder].owner);
 	ring->points = SLOT_COUNT;
 	return ring;
 }
