@@ -8,7 +8,7 @@ BPF_SOURCES = $(filter %.bpf.c,$(C_FILES))
 HOST_SOURCES = $(filter-out %.bpf.c %.h,$(C_FILES))
 PYTHON_FILES = $(call find_files,*.py)
 TYPED_FILES = $(filter-out tests/%,$(PYTHON_FILES))
-LINTS := lint-format lint-python lint-shell lint-tidy lint-gcc lint-clang
+LINTS := lint-format lint-cycles lint-structs lint-python lint-shell lint-tidy lint-gcc lint-clang
 
 .PHONY: lint format $(LINTS) every-object
 
@@ -27,6 +27,14 @@ lint-python: packages-lint
 
 lint-shell: packages-lint
 	shellcheck .ci/run $(call find_files,*.sh)
+
+# A module is a .c file and the .h file of the same name. tsort fails on a cycle, and lists it.
+lint-cycles:
+	grep -r '^#include "' user | sed -E 's|^user/(.*)\.[ch]:#include "(.*)\.h".*|\1 \2|' | tsort >/dev/null
+
+# Lists each struct that shares its name with another, and fails if there is any.
+lint-structs:
+	! grep -rnoE '\<struct \w+ \{' bpf include user | sort -k2 | uniq -D -f1 | grep .
 
 lint-gcc lint-clang: lint-%: packages-lint
 	+@$(SUBMAKE) BUILD=$(BUILD)/lint-$* CC=$* WERROR=-Werror every-object

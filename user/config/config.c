@@ -4,7 +4,6 @@
 #include <netinet/in.h>
 #include <stdio.h>
 
-#include "config/model.h"
 #include "config/suggest.h"
 
 enum { TCP_FLOW_TIMEOUT = 15 * 60 * 1000, UDP_FLOW_TIMEOUT = 30 * 1000 };

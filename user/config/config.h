@@ -148,3 +148,10 @@ struct config *config_set_weight(const struct config *config, const char *pool, 
  * `earlier` has that service, back on its earlier pool and `require`. */
 struct config *config_restore_pool(const struct config *config, const struct config *earlier,
 				   const char *pool, GError **error);
+
+/* For user/config/ alone, which may change a part until it seals it. A new config has no pools or
+ * services, and a reference to the settings, or new blank ones for NULL. */
+struct config *config_new(struct settings *settings);
+struct pool *pool_new(void);
+struct service *service_new(void);
+void backend_clear(struct backend *backend);

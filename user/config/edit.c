@@ -1,5 +1,4 @@
 /* Changes that make a new config out of an old one. */
-#include "config/model.h"
 #include "config/schema.h"
 #include "config/validate.h"
 

@@ -3,7 +3,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "config/model.h"
 #include "config/schema.h"
 #include "config/validate.h"
 

@@ -1,6 +1,5 @@
 #include "config/schema.h"
 
-#include "config/model.h"
 #include "slot.h"
 
 #define WORDS(...) .words = ((const char *const[]){ __VA_ARGS__, NULL })

@@ -4,8 +4,18 @@
  */
 #pragma once
 
+#include <event2/event.h>
+
 #include "net/netlink.h"
-#include "net/network.h"
+
+enum hop_state {
+	HOP_READY,
+	HOP_LOCAL,	/* the address is this host's own */
+	HOP_RESOLVING,	/* the neighbour has been asked for the first time */
+	HOP_NO_ANSWER,	/* the neighbour does not answer */
+	HOP_NO_ROUTE,	/* or the link is down */
+	HOP_UNSUITABLE, /* the route leaves by a device that is not Ethernet */
+};
 
 struct neighbour {
 	struct address address;

@@ -5,7 +5,6 @@
 
 #include "base/log.h"
 #include "net/announce.h"
-#include "net/neighbours.h"
 #include "net/too_big.h"
 
 enum {

@@ -1,20 +1,10 @@
 /* The host's links, addresses, routes and neighbours, followed through netlink. */
 #pragma once
 
-#include <event2/event.h>
-
+#include "net/neighbours.h"
 #include "net/origin.h"
 
-enum hop_state {
-	HOP_READY,
-	HOP_LOCAL,	/* the address is this host's own */
-	HOP_RESOLVING,	/* the neighbour has been asked for the first time */
-	HOP_NO_ANSWER,	/* the neighbour does not answer */
-	HOP_NO_ROUTE,	/* or the link is down */
-	HOP_UNSUITABLE, /* the route leaves by a device that is not Ethernet */
-};
-
-/* The way to one address. */
+/* The next hop to one address. */
 struct hop {
 	enum hop_state state;
 	int link;	       /* the route's device */
