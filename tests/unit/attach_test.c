@@ -3,7 +3,6 @@
 #include <xdp/libxdp.h>
 
 #include "dataplane/attach.h"
-#include "dataplane/bpffs.h"
 #include "namespace.h"
 #include "receive.h"
 #include "receive.skel.h"
@@ -21,7 +20,7 @@ static void start(void)
 	}
 	assert_int_equal(unshare(CLONE_NEWNS), 0);
 	assert_int_equal(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL), 0);
-	assert_true(bpffs_mount("/sys/fs/bpf", NULL));
+	assert_int_equal(mount("bpf", "/sys/fs/bpf", "bpf", 0, NULL), 0);
 	shell("ip link add one type veth peer name two");
 	links[0] = (int)if_nametoindex("one");
 	links[1] = (int)if_nametoindex("near");
@@ -95,25 +94,11 @@ static void the_verifiers_last_words_reach_the_error(void **state)
 	receive_bpf__destroy(skeleton);
 }
 
-static void mounts_a_file_system_once(void **state)
-{
-	start();
-	g_autofree char *folder = g_dir_make_tmp(NULL, NULL);
-	g_autofree char *count = g_strdup_printf("grep -c '%s bpf' /proc/mounts || :", folder);
-
-	assert_true(bpffs_mount(folder, NULL) && bpffs_mount(folder, NULL));
-	assert_string_equal(shell(count), "1\n");
-	assert_true(bpffs_unmount(folder, NULL) && bpffs_unmount(folder, NULL));
-	assert_string_equal(shell(count), "0\n");
-	assert_false(g_file_test(folder, G_FILE_TEST_EXISTS));
-}
-
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(one_load_serves_and_replaces_on_two_links),
 		cmocka_unit_test(the_verifiers_last_words_reach_the_error),
-		cmocka_unit_test(mounts_a_file_system_once),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -60,6 +60,17 @@ static inline struct ring *random_ring(GRand *random, uint32_t arcs, uint32_t ow
 	return ring;
 }
 
+/* The index of the arc that holds a position. */
+static inline uint32_t ring_find(const struct ring *ring, uint32_t position)
+{
+	uint32_t found = 0;
+
+	for (uint32_t left = ring->count; left > 1; left -= left / 2)
+		if (ring->arcs[found + left / 2].start <= position)
+			found += left / 2;
+	return found;
+}
+
 static inline uint32_t owner_at(const struct ring *ring, uint32_t position)
 {
 	return ring->arcs[ring_find(ring, position)].owner;

@@ -19,16 +19,6 @@ static struct ring *ring_derive(const struct ring *ring, size_t arcs, GError **e
 	return derived;
 }
 
-uint32_t ring_find(const struct ring *ring, uint32_t position)
-{
-	uint32_t found = 0;
-
-	for (uint32_t left = ring->count; left > 1; left -= left / 2)
-		if (ring->arcs[found + left / 2].start <= position)
-			found += left / 2;
-	return found;
-}
-
 struct ring *ring_rename(const struct ring *ring, const uint32_t *names, GError **error)
 {
 	struct ring *renamed = ring_derive(ring, ring->count, error);

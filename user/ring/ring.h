@@ -55,9 +55,6 @@ static inline uint64_t ring_arc_end(const struct ring *ring, uint32_t arc)
 	return arc + 1 < ring->count ? ring->arcs[arc + 1].start : RING_SIZE;
 }
 
-/* The index of the arc that holds a position. */
-uint32_t ring_find(const struct ring *ring, uint32_t position);
-
 /* Owners are indexes into `members`, whose order changes nothing else. One weight must be above 0.
  */
 struct ring *ring_place(enum ring_kind kind, uint32_t points, const struct ring_member *members,
