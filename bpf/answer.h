@@ -2,8 +2,8 @@
 /* Packets that the balancer sends itself, each in the place of the one that it answers. */
 #pragma once
 
-#include "headers.h"
 #include "parse.h"
+#include "to_tc.h"
 
 /* On each CPU: about 1,000 a second, like Linux's own limit. */
 #define ERRORS_PER_TICK 256
@@ -18,11 +18,25 @@ INLINE bool is_answerable(const struct flow *flow)
 	return source->bytes[12] && source->bytes[12] != 127 && source->bytes[12] < 224;
 }
 
-INLINE bool arrives_in_generic_mode(void)
+/* Whether the kernel keeps what it knows of the packet, such as that its checksum is unfinished. */
+INLINE bool stays_with_kernel(void)
 {
 	const struct root *root = inner_element(&roots, 0, 0);
 
-	return root && interface_at(root, this_interface)->generic;
+	return root && (interface_at(root, this_interface)->generic ||
+			interface_at(root, this_interface)->all_by_tc);
+}
+
+/* Generic XDP can always send a single packet back. */
+INLINE int send_back(struct xdp_md *context, struct cpu *cpu)
+{
+	const struct root *root = inner_element(&roots, 0, 0);
+
+	cpu->events[EVENT_ANSWERED]++;
+	return root && interface_at(root, this_interface)->all_by_tc &&
+			       !interface_at(root, this_interface)->generic
+		       ? send_by_tc(context, interface_exit(this_interface))
+		       : XDP_TX;
 }
 
 INLINE bool turn_around(struct frame frame)
@@ -54,12 +68,37 @@ INLINE bool resize(struct xdp_md *context, struct cpu *cpu, __u32 size)
 {
 	int growth = (int)(size - bpf_xdp_get_buff_len(context));
 
+	cpu->padding = 0;
 	return !bpf_xdp_adjust_tail(context, growth) ||
 	       (growth > 0 && move_link_header(context, cpu, -growth));
 }
 
-/* Sends the first `size` bytes of the scratch buffer to the packet's source. They start with a
- * transport header, whose checksum is filled in here. */
+/* An answer is the first `size` bytes of the scratch buffer, from its transport header on. Fills in
+ * its checksum, and returns the field. */
+INLINE __u16 *checksum_answer(struct cpu *cpu, __u32 protocol, __u32 size)
+{
+	const struct flow *flow = &cpu->packet.flow;
+	__u16 *checksum = (void *)cpu->scratch +
+			  (is_transport(protocol) ? checksum_offset(protocol)
+						  : __builtin_offsetof(struct icmp, checksum));
+
+	*checksum = 0;
+
+	__u64 sum = sum_scratch(cpu, size);
+
+	if (protocol != IPPROTO_ICMP)
+		sum += sum_pseudo_header(flow, flow->ipv6, protocol, size);
+	*checksum = protocol == IPPROTO_UDP ? never_zero(~fold(sum)) : ~fold(sum);
+	return checksum;
+}
+
+INLINE struct ip_fields answer_fields(const struct packet *packet, __u32 protocol, __u32 size)
+{
+	return (struct ip_fields){ &packet->flow.destination, &packet->flow.source, size,
+				   protocol };
+}
+
+/* Sends the answer to the packet's source. */
 SEPARATE int answer(struct xdp_md *context, struct cpu *cpu, __u32 protocol, __u32 size,
 		    __u32 reason)
 {
@@ -67,33 +106,19 @@ SEPARATE int answer(struct xdp_md *context, struct cpu *cpu, __u32 protocol, __u
 		return drop(reason);
 
 	const struct packet *packet = &cpu->packet;
-	bool ipv6 = packet->flow.ipv6, icmp = !is_transport(protocol);
-	__u64 bytes = within(size - 1, SCRATCH_BYTES) + 1;
+	bool ipv6 = packet->flow.ipv6;
+	__u16 *checksum = checksum_answer(cpu, protocol, size);
 	__u32 l4 = packet->l3 + ip_header_size(ipv6);
-	__u16 *checksum = (void *)cpu->scratch + (icmp ? __builtin_offsetof(struct icmp, checksum)
-						       : checksum_offset(protocol));
 
-	*checksum = 0;
-
-	__u64 sum = sum_scratch(cpu, size);
-
-	if (protocol != IPPROTO_ICMP)
-		sum += sum_pseudo_header(&packet->flow, ipv6, protocol, size);
-	*checksum = protocol == IPPROTO_UDP ? never_zero(~fold(sum)) : ~fold(sum);
-
-	/* There the kernel will finish this checksum, in the place where the request had its own.
-	 */
-	if (packet->unfinished && !icmp && arrives_in_generic_mode())
+	/* The kernel will finish this checksum, in the place where the request had its own. */
+	if (packet->unfinished && is_transport(protocol) && stays_with_kernel())
 		*checksum = fold(sum_pseudo_header(&packet->flow, ipv6, protocol, size));
 	if (!resize(context, cpu, l4 + size) ||
-	    bpf_xdp_store_bytes(context, l4, cpu->scratch, bytes) ||
+	    bpf_xdp_store_bytes(context, l4, cpu->scratch, within(size - 1, SCRATCH_BYTES) + 1) ||
 	    !turn_around(frame_of(context)) ||
-	    !write_ip(frame_of(context), packet->l3, ipv6,
-		      (struct ip_fields){ &packet->flow.destination, &packet->flow.source, size,
-					  protocol }))
+	    !write_ip(frame_of(context), packet->l3, ipv6, answer_fields(packet, protocol, size)))
 		return drop(reason);
-	cpu->events[EVENT_ANSWERED]++;
-	return OUTCOME(XDP_TX, reason);
+	return OUTCOME(send_back(context, cpu), reason);
 }
 
 /* RFC 1191 and RFC 8201 for DROP_TOO_BIG, and RFC 2003, 3.1 for DROP_TTL_EXPIRED. */
@@ -110,27 +135,38 @@ INLINE struct icmp error_for(enum drop_reason reason, bool ipv6, __u32 mtu)
 			      .detail = bpf_htonl(mtu > IPV6_LEAST_MTU ? mtu : IPV6_LEAST_MTU) };
 }
 
-/* It quotes as much as any receiver must take (RFC 1812, 4.3.2.3; RFC 4443, 2.4). An IPv4 packet
- * that allows fragmenting gets too-big as well if we cannot fragment it, since most senders then
- * will. */
+INLINE bool may_send_error(struct cpu *cpu)
+{
+	return has_transport_header(&cpu->packet) &&
+	       ration_take(&cpu->errors, tick_now(cpu), ERRORS_PER_TICK);
+}
+
+/* As much as any receiver must take (RFC 1812, 4.3.2.3; RFC 4443, 2.4). */
+INLINE __u32 quote_size(const struct packet *packet)
+{
+	bool ipv6 = packet->flow.ipv6;
+	__u32 room = (ipv6 ? IPV6_LEAST_MTU : IPV4_LEAST_DATAGRAM) - ip_header_size(ipv6) -
+		     sizeof(struct icmp);
+
+	return packet->length < room ? packet->length : room;
+}
+
+/* An IPv4 packet that allows fragmenting gets too-big as well if we cannot fragment it, since most
+ * senders then will. */
 SEPARATE int answer_error(struct xdp_md *context, struct cpu *cpu, __u32 reason, __u32 mtu)
 {
-	if (!cpu || !has_transport_header(&cpu->packet) ||
-	    !ration_take(&cpu->errors, tick_now(cpu), ERRORS_PER_TICK))
+	if (!cpu || !may_send_error(cpu))
 		return drop(reason);
 
 	const struct packet *packet = &cpu->packet;
 	struct icmp *icmp = (void *)cpu->scratch;
 	bool ipv6 = packet->flow.ipv6;
-	__u32 room = (ipv6 ? IPV6_LEAST_MTU : IPV4_LEAST_DATAGRAM) - ip_header_size(ipv6) -
-		     sizeof(*icmp);
-	__u32 quote = packet->length < room ? packet->length : room;
+	__u32 quote = quote_size(packet);
 
 	*icmp = error_for(reason, ipv6, mtu);
 	if (bpf_xdp_load_bytes(context, packet->l3, icmp + 1, within(quote - 1, SCRATCH_BYTES) + 1))
 		return drop(reason);
-	return answer(context, cpu, ipv6 ? IPPROTO_ICMPV6 : IPPROTO_ICMP, sizeof(*icmp) + quote,
-		      reason);
+	return answer(context, cpu, icmp_protocol(ipv6), sizeof(*icmp) + quote, reason);
 }
 
 /* RFC 9293, 3.10.7.1. Only segments that acknowledge something are answered. */
@@ -176,21 +212,15 @@ SEPARATE int answer_ping(struct xdp_md *context, struct cpu *cpu)
 					  packet_end(packet) - packet->l4, packet->flow.protocol,
 					  packet->tos & ~3 }))
 		return drop(DROP_NO_HEADROOM);
-	cpu->events[EVENT_ANSWERED]++;
-	return XDP_TX;
+	return send_back(context, cpu);
 }
 
-/* Returns 0 if the packet fits a link with that MTU, else its outcome. */
+/* Returns 0 if the packet fits a link with that MTU or only tc can tell, else its outcome. */
 INLINE int check_size(struct xdp_md *context, const struct root *root, struct cpu *cpu, __u32 mtu)
 {
-	const struct interface *arrival = interface_at(root, this_interface);
-
-	if (likely(cpu->packet.length <= mtu))
+	if (likely(cpu->packet.length <= mtu) || may_be_batch(root, &cpu->packet))
 		return 0;
-	if (cpu->packet.length <= arrival->mtu)
-		return answer_error(context, cpu, DROP_TOO_BIG, mtu);
-
-	/* In generic mode it is still a batch of segments, which the kernel can send on as it is.
-	 */
-	return arrival->generic && mtu >= arrival->mtu ? 0 : drop(DROP_MERGED);
+	return cpu->packet.length <= interface_at(root, this_interface)->mtu
+		       ? answer_error(context, cpu, DROP_TOO_BIG, mtu)
+		       : drop(DROP_MERGED);
 }

@@ -7,6 +7,7 @@
 #include "direct.h"
 #include "move.h"
 #include "nat.h"
+#include "tc_send.h"
 #include "unusual.h"
 
 /* Besides an outcome, or SERVE with cpu->packet filled in, the quick way can end like this. */
@@ -170,9 +171,9 @@ int ringlb_balance(struct xdp_md *context)
 	const struct ethernet *ethernet = header_at(struct ethernet, frame, 0);
 	int outcome = START_OVER;
 
-	if (unlikely(!root || !cpu || !ethernet))
+	if (unlikely(!root || !cpu))
 		return XDP_PASS;
-	if (likely(!cpu->trace_until && is_for_interface(root, ethernet))) {
+	if (likely(ethernet && !cpu->trace_until && is_for_interface(root, ethernet))) {
 		if (likely(ethernet->type == ethernet_type(false)))
 			outcome = serve_quickly(context, root, cpu, frame, false);
 		else if (ethernet->type == ethernet_type(true))
@@ -186,7 +187,7 @@ int ringlb_balance(struct xdp_md *context)
 		if (outcome == SERVE)
 			outcome = serve(context, root, cpu);
 		if (unusual)
-			conclude(root, cpu, outcome);
+			conclude(context, root, cpu, outcome);
 	}
 	if (unlikely(OUTCOME_REASON(outcome)))
 		cpu->drops[within(OUTCOME_REASON(outcome), COUNTER_SLOTS)]++;

@@ -99,9 +99,10 @@ INLINE bool looks_unfinished(const struct packet *packet, bool ipv6, __u16 check
 	return checksum == fold(sum_transport_pseudo_header(packet, ipv6));
 }
 
-/* In generic mode the kernel still knows that the checksum is unfinished, and would finish it a
- * second time. There the packet is only marked. */
-SEPARATE int finish_checksum(struct xdp_md *context, const struct root *root, struct cpu *cpu)
+/* Of a packet that stays with the kernel, in generic mode or on its way to tc, the kernel still
+ * knows that the checksum is unfinished, and would finish it a second time. It is only marked. */
+SEPARATE int finish_checksum(struct xdp_md *context, const struct root *root, struct cpu *cpu,
+			     __u32 by_tc)
 {
 	if (!root || !cpu)
 		return 0;
@@ -118,7 +119,7 @@ SEPARATE int finish_checksum(struct xdp_md *context, const struct root *root, st
 	 */
 	bool valid = field && fold((__u64)(__u16)~finished + *field) == 0xffff;
 
-	packet->unfinished = !valid && interface_at(root, this_interface)->generic;
+	packet->unfinished = !valid && (by_tc || interface_at(root, this_interface)->generic);
 	if (field && !valid && !packet->unfinished) {
 		*field = finished;
 		cpu->events[EVENT_CHECKSUMMED]++;

@@ -57,6 +57,7 @@ int ringlb_wrap(struct xdp_md *context)
 		return XDP_ABORTED;
 	parse_any(context, cpu);
 	cpu->tunnel.path.interface = this_interface;
+	sum_for_gue(context, cpu);
 	return OUTCOME_ACTION(send_through(context, cpu));
 }
 
@@ -74,20 +75,6 @@ SEPARATE int parse_outgoing(struct __sk_buff *skb, struct packet *packet)
 		packet->tcp_flags = tcp->flags;
 	return !bpf_skb_load_bytes(skb, packet->l4, &packet->flow.ports,
 				   sizeof(packet->flow.ports));
-}
-
-/* The helpers know whether the checksum is finished, which the packet alone does not tell. */
-INLINE void restore_ports(struct __sk_buff *skb, const struct packet *packet, const struct flow *to)
-{
-	__u32 field = packet->l4 + checksum_offset(to->protocol);
-	__u64 flags = to->protocol == IPPROTO_UDP ? BPF_F_MARK_MANGLED_0 : 0;
-	bool ipv6 = packet->flow.ipv6;
-
-	bpf_l4_csum_replace(skb, field, fold(sum_addresses(&packet->flow, ipv6)),
-			    fold(sum_addresses(to, ipv6)),
-			    flags | BPF_F_PSEUDO_HDR | sizeof(__u16));
-	bpf_l4_csum_replace(skb, field, packet->flow.ports, to->ports, flags | sizeof(__u32));
-	bpf_skb_store_bytes(skb, packet->l4, &to->ports, sizeof(to->ports), 0);
 }
 
 /* XDP sees only what arrives. This translates the replies of NAT backends on this host as they
@@ -114,9 +101,7 @@ int ringlb_restore(struct __sk_buff *skb)
 	see_reply(frame_of(skb), &packet, rule, entry, state, now);
 	if (packet.kind == PACKET_FIRST_FRAGMENT)
 		remember_datagram(&packet);
-	if (has_transport_header(&packet))
-		restore_ports(skb, &packet, &cpu->translated);
-	write_addresses(frame_of(skb), packet.l3, packet.flow.ipv6, &cpu->translated);
+	translate_skb(skb, &packet, &cpu->translated);
 	count_reply(cpu, rule, packet.length);
 	return TC_ACT_UNSPEC;
 }

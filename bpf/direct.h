@@ -28,13 +28,20 @@ INLINE int send_l2(struct xdp_md *context, const struct packet *packet, bool ipv
 	return relink(context, packet->l3, hop, 0, ipv6) ? transmit(hop) : drop(DROP_NO_HEADROOM);
 }
 
+INLINE bool write_ipip(struct frame frame, __u32 offset, const struct packet *packet, bool ipv6,
+		       const struct backend_slot *backend, const struct path *path, bool outer_ipv6)
+{
+	return write_ip(frame, offset, outer_ipv6,
+			outer_fields(packet, backend, path, inner_protocol(ipv6), 0));
+}
+
 INLINE int send_ipip(struct xdp_md *context, const struct packet *packet, bool ipv6,
 		     const struct backend_slot *backend, const struct path *path, bool outer_ipv6,
 		     struct next_hop hop)
 {
 	if (!relink(context, packet->l3, hop, ip_header_size(outer_ipv6), outer_ipv6) ||
-	    !write_ip(frame_of(context), link_header_size(hop), outer_ipv6,
-		      outer_fields(packet, backend, path, inner_protocol(ipv6), 0)))
+	    !write_ipip(frame_of(context), link_header_size(hop), packet, ipv6, backend, path,
+			outer_ipv6))
 		return drop(DROP_NO_HEADROOM);
 	return transmit(hop);
 }
@@ -54,35 +61,53 @@ INLINE __u64 sum_packet(struct xdp_md *context, struct cpu *cpu)
 	       (packet->flow.ipv6 ? sum_frame(context, cpu, packet->l3, packet->l4) : 0);
 }
 
+INLINE void sum_for_gue(struct xdp_md *context, struct cpu *cpu)
+{
+	struct tunnel *tunnel = &cpu->tunnel;
+
+	if (tunnel->forward == FORWARD_GUE && address_is_ipv6(&tunnel->backend.address))
+		tunnel->sum = fold(sum_packet(context, cpu));
+}
+
 struct gue_fields {
 	const struct address *other;
 	bool names_other;
 	__u16 port;
-	__u64 sum; /* of the packet, if the outer header is IPv6 */
+	bool checksummed; /* only over IPv6 */
+	__u64 sum;	  /* of the packet, if so */
 };
 
-INLINE int send_gue(struct xdp_md *context, const struct packet *packet, bool ipv6,
-		    const struct backend_slot *backend, const struct path *path, bool outer_ipv6,
-		    struct next_hop hop, struct gue_fields gue)
+INLINE struct gue_fields gue_fields_of(const struct tunnel *tunnel)
 {
-	__u32 added = sizeof(struct udp) + sizeof(struct gue_header) +
-		      (gue.names_other ? sizeof(struct address) : 0);
-	__u32 length = added + packet->length;
+	return (struct gue_fields){ &tunnel->other, tunnel->names_other, tunnel->port,
+				    address_is_ipv6(&tunnel->backend.address), tunnel->sum };
+}
 
-	if (!relink(context, packet->l3, hop, ip_header_size(outer_ipv6) + added, outer_ipv6) ||
-	    !write_ip(frame_of(context), link_header_size(hop), outer_ipv6,
-		      outer_fields(packet, backend, path, IPPROTO_UDP, added)))
-		return drop(DROP_NO_HEADROOM);
+/* Of what lies between the two IP headers. */
+INLINE __u32 gue_size(struct gue_fields gue)
+{
+	return sizeof(struct udp) + sizeof(struct gue_header) +
+	       (gue.names_other ? sizeof(struct address) : 0);
+}
+
+INLINE bool write_gue(struct frame frame, __u32 offset, const struct packet *packet, bool ipv6,
+		      const struct backend_slot *backend, const struct path *path, bool outer_ipv6,
+		      struct gue_fields gue)
+{
+	__u32 length = gue_size(gue) + packet->length;
+
+	if (!write_ip(frame, offset, outer_ipv6,
+		      outer_fields(packet, backend, path, IPPROTO_UDP, gue_size(gue))))
+		return false;
 
 	struct {
 		struct udp udp;
 		struct gue_header gue;
 		__u32 other[4];
-	} *header = bytes_at(frame_of(context), link_header_size(hop) + ip_header_size(outer_ipv6),
-			     sizeof(*header));
+	} *header = bytes_at(frame, offset + ip_header_size(outer_ipv6), sizeof(*header));
 
 	if (!header)
-		return drop(DROP_NO_HEADROOM);
+		return false;
 
 	/* The source port is from the dynamic range (RFC 8086). */
 	header->udp =
@@ -95,11 +120,23 @@ INLINE int send_gue(struct xdp_md *context, const struct packet *packet, bool ip
 			header->other[i] = gue.other->words[i];
 		gue.sum += sum_address(gue.other, true);
 	}
-	if (outer_ipv6)
+	if (gue.checksummed)
 		header->udp.checksum = never_zero(
 			~fold(gue.sum + sum_address(&path->source, true) +
 			      sum_address(&backend->address, true) + ((IPPROTO_UDP + length) << 8) +
 			      header->udp.ports + header->udp.length + *(__u32 *)&header->gue));
+	return true;
+}
+
+INLINE int send_gue(struct xdp_md *context, const struct packet *packet, bool ipv6,
+		    const struct backend_slot *backend, const struct path *path, bool outer_ipv6,
+		    struct next_hop hop, struct gue_fields gue)
+{
+	if (!relink(context, packet->l3, hop, ip_header_size(outer_ipv6) + gue_size(gue),
+		    outer_ipv6) ||
+	    !write_gue(frame_of(context), link_header_size(hop), packet, ipv6, backend, path,
+		       outer_ipv6, gue))
+		return drop(DROP_NO_HEADROOM);
 	return transmit(hop);
 }
 
@@ -115,12 +152,8 @@ INLINE int send_through(struct xdp_md *context, struct cpu *cpu)
 	if (tunnel->forward == FORWARD_IPIP)
 		return send_ipip(context, packet, packet->flow.ipv6, &tunnel->backend,
 				 &tunnel->path, outer_ipv6, hop);
-
-	__u64 sum = outer_ipv6 ? sum_packet(context, cpu) : 0;
-
-	return send_gue(
-		context, packet, packet->flow.ipv6, &tunnel->backend, &tunnel->path, outer_ipv6,
-		hop, (struct gue_fields){ &tunnel->other, tunnel->names_other, tunnel->port, sum });
+	return send_gue(context, packet, packet->flow.ipv6, &tunnel->backend, &tunnel->path,
+			outer_ipv6, hop, gue_fields_of(tunnel));
 }
 
 /* The backend that has the connection if the chosen one does not, or none. An unhealthy one goes
@@ -151,6 +184,15 @@ INLINE __u32 tunnel_overhead(enum forward forward, bool outer_ipv6)
 	       (forward == FORWARD_GUE
 			? sizeof(struct udp) + sizeof(struct gue_header) + sizeof(struct address)
 			: 0);
+}
+
+INLINE __u32 room_in(const struct tunnel *tunnel)
+{
+	return tunnel->path.mtu -
+	       (tunnel->forward == FORWARD_NAT
+			? 0
+			: tunnel_overhead(tunnel->forward,
+					  address_is_ipv6(&tunnel->backend.address)));
 }
 
 /* XDP cannot make two packets of one. Returns whether the controller has taken the packet. */
@@ -186,6 +228,33 @@ SEPARATE int hand_to_fragmenter(struct xdp_md *context, const struct root *root,
 INLINE bool is_sent(int outcome)
 {
 	return !OUTCOME_REASON(outcome);
+}
+
+/* Sends the packet into cpu->tunnel. */
+INLINE int send_direct(struct xdp_md *context, const struct root *root, struct cpu *cpu)
+{
+	const struct packet *packet = &cpu->packet;
+	const struct tunnel *tunnel = &cpu->tunnel;
+	bool batch = may_be_batch(root, packet);
+	bool by_tc = goes_by_tc(root, hop_to_backend(&tunnel->backend, &tunnel->path));
+	__u32 mtu = room_in(tunnel);
+	int outcome;
+
+	if (packet->unfinished && !batch)
+		finish_checksum(context, root, cpu, by_tc);
+	if (packet->length > mtu && !packet->unfinished &&
+	    hand_to_fragmenter(context, root, cpu, mtu))
+		return XDP_DROP;
+	outcome = check_size(context, root, cpu, mtu);
+	if (outcome)
+		return outcome;
+	if (!spend_ttl(frame_of(context), packet->l3, packet->flow.ipv6))
+		return answer_error(context, cpu, DROP_TTL_EXPIRED, 0);
+	sum_for_gue(context, cpu);
+	if (batch)
+		return defer_to_tc(context);
+	outcome = send_through(context, cpu);
+	return by_tc && is_sent(outcome) ? send_by_tc(context, packet->backend) : outcome;
 }
 
 /* Serves any packet of a direct-return service. */
@@ -229,23 +298,7 @@ SEPARATE int serve_direct(struct xdp_md *context, const struct root *root, struc
 	}
 	if (!tunnel->backend.path)
 		return drop(DROP_NO_NEXT_HOP);
-	if (packet->unfinished)
-		finish_checksum(context, root, cpu);
-
-	__u32 mtu = tunnel->path.mtu -
-		    tunnel_overhead(rule->forward, address_is_ipv6(&tunnel->backend.address));
-
-	if (packet->length > mtu && !packet->unfinished &&
-	    hand_to_fragmenter(context, root, cpu, mtu)) {
-		count_request(cpu, rule, packet->backend, packet->length);
-		return XDP_DROP;
-	}
-	outcome = check_size(context, root, cpu, mtu);
-	if (outcome)
-		return outcome;
-	if (!spend_ttl(frame_of(context), packet->l3, packet->flow.ipv6))
-		return answer_error(context, cpu, DROP_TTL_EXPIRED, 0);
-	outcome = send_through(context, cpu);
+	outcome = send_direct(context, root, cpu);
 	if (is_sent(outcome))
 		count_request(cpu, rule, packet->backend, packet->length);
 	return outcome;

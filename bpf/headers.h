@@ -64,12 +64,14 @@ struct next_hop {
 	const __u8 *to, *from;
 	__be16 vlan;
 	__u32 interface, ifindex;
+	bool refuses_frames; /* see struct interface */
 };
 
 INLINE struct next_hop hop_to_backend(const struct backend_slot *backend, const struct path *path)
 {
-	return (struct next_hop){ backend->mac, path->mac, path->vlan, path->interface,
-				  path->ifindex };
+	return (struct next_hop){ backend->mac,	 path->mac,
+				  path->vlan,	 path->interface,
+				  path->ifindex, backend->flags & BACKEND_REFUSES_FRAMES };
 }
 
 INLINE __u32 link_header_size(struct next_hop hop)

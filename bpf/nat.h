@@ -11,6 +11,37 @@
 
 enum { NEEDS_ENTRY = -1 };
 
+/* Sends the packet to the hop in cpu->tunnel, through tc. */
+SEPARATE int send_translated_by_tc(struct xdp_md *context, const struct root *root, struct cpu *cpu)
+{
+	if (!root || !cpu)
+		return XDP_ABORTED;
+
+	const struct packet *packet = &cpu->packet;
+	const struct tunnel *tunnel = &cpu->tunnel;
+
+	if (may_be_batch(root, packet))
+		return defer_to_tc(context);
+	translate(context, root, cpu, &cpu->translated, true);
+	if (!relink(context, packet->l3, hop_to_backend(&tunnel->backend, &tunnel->path), 0,
+		    packet->flow.ipv6))
+		return drop(DROP_NO_HEADROOM);
+	return send_by_tc(context, packet->choice == CHOICE_NAT_REPLY
+					   ? interface_exit(tunnel->path.interface)
+					   : packet->backend);
+}
+
+INLINE void note_hop(struct tunnel *tunnel, const struct next_hop *hop, __u32 mtu)
+{
+	tunnel->forward = FORWARD_NAT;
+	copy_mac(tunnel->backend.mac, hop->to);
+	copy_mac(tunnel->path.mac, hop->from);
+	tunnel->path.vlan = hop->vlan;
+	tunnel->path.interface = hop->interface;
+	tunnel->path.ifindex = hop->ifindex;
+	tunnel->path.mtu = mtu;
+}
+
 /* With no hop, the packet is for a backend on this host. */
 INLINE int send_translated(struct xdp_md *context, const struct root *root, struct cpu *cpu,
 			   const struct next_hop *hop, __u32 mtu)
@@ -26,7 +57,13 @@ INLINE int send_translated(struct xdp_md *context, const struct root *root, stru
 		if (!spend_ttl(frame_of(context), packet->l3, packet->flow.ipv6))
 			return answer_error(context, cpu, DROP_TTL_EXPIRED, 0);
 	}
-	translate(context, root, cpu, &cpu->translated);
+	if (unlikely(packet->kind == PACKET_ICMP_ERROR))
+		translate_icmp_error(context, cpu, &cpu->translated);
+	if (hop && goes_by_tc(root, *hop)) {
+		note_hop(&cpu->tunnel, hop, mtu);
+		return send_translated_by_tc(context, root, cpu);
+	}
+	translate(context, root, cpu, &cpu->translated, false);
 	if (!hop)
 		return XDP_PASS;
 	return relink(context, packet->l3, *hop, 0, packet->flow.ipv6) ? transmit(*hop)
@@ -210,15 +247,17 @@ SEPARATE int serve_reply(struct xdp_md *context, const struct root *root, struct
 	const struct rule *rule = rule_at(root, packet->rule);
 	const struct interface *interface = interface_at(root, entry->interface);
 	union last_hop last_hop = { .word = READ_ONCE(entry->last_hop.word) };
-	struct next_hop hop = { last_hop.mac, interface->mac, last_hop.vlan, entry->interface,
-				interface->ifindex };
+	struct next_hop hop = { last_hop.mac,	  interface->mac,     last_hop.vlan,
+				entry->interface, interface->ifindex, interface->refuses_frames };
 
 	if (unlikely(rule->steer == STEER_SLOT) &&
 	    (was_reset(rule, state) || slot_owner(root, rule, packet->position) != state.backend))
 		return reset_moved(context, cpu, entry, state, now);
 
-	/* A reply that does not fit has not been given, so it must not end the entry. */
-	if (packet->length <= interface->mtu || packet->flow.protocol == IPPROTO_TCP)
+	/* A reply that does not fit has not been given, so it must not end the entry. One that
+	 * did not fit its own link is a batch. */
+	if (packet->length <= interface->mtu || packet->flow.protocol == IPPROTO_TCP ||
+	    packet->length > interface_at(root, this_interface)->mtu)
 		see_reply(frame_of(context), packet, rule, entry, state, now);
 
 	int outcome = send_translated(context, root, cpu, &hop, interface->mtu);

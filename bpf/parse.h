@@ -142,7 +142,7 @@ INLINE __be16 parse_ethernet(struct frame frame, struct packet *packet)
 	for (int i = 0; i < MOST_VLAN_TAGS; i++) {
 		const struct vlan_tag *tag = header_at(struct vlan_tag, frame, packet->l3);
 
-		if (!tag || (type != bpf_htons(ETH_P_8021Q) && type != bpf_htons(ETH_P_8021AD)))
+		if (!tag || !is_vlan(type))
 			break;
 		packet->vlan = i || type != bpf_htons(ETH_P_8021Q)
 				       ? VLAN_STACKED
@@ -260,7 +260,7 @@ INLINE void parse_icmp(struct xdp_md *context, struct cpu *cpu)
 
 	if (!icmp || packet->kind != PACKET_WHOLE ||
 	    packet->l4 + sizeof(*icmp) > packet_end(packet) ||
-	    packet->flow.protocol != (ipv6 ? IPPROTO_ICMPV6 : IPPROTO_ICMP)) {
+	    packet->flow.protocol != icmp_protocol(ipv6)) {
 		packet->kind = PACKET_FOREIGN;
 		return;
 	}
@@ -322,7 +322,7 @@ SEPARATE int parse_any(struct xdp_md *context, struct cpu *cpu)
 			parse_icmp(context, cpu);
 		}
 	}
-	if (packet_end(packet) > bpf_xdp_get_buff_len(context))
+	if (packet_end(packet) + cpu->padding > bpf_xdp_get_buff_len(context))
 		packet->damage = DROP_TRUNCATED;
 	else if (!packet->flow.ipv6 && sum_frame(context, cpu, packet->l3, packet->l4) != 0xffff)
 		packet->damage = DROP_MALFORMED;

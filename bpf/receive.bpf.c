@@ -3,6 +3,9 @@
  * A backend's end of the tunnels. The XDP program unwraps what belongs here. What belongs to the
  * other owner it passes on untouched to the tc program, which can have the kernel find a route and
  * resolve a neighbour on a host that does not forward. XDP cannot.
+ *
+ * The tc program also unwraps what XDP has missed: frames whose headers the driver put outside the
+ * first buffer, and those that tc on this machine redirected, which skip generic XDP.
  */
 #include <linux/if_packet.h>
 #include <linux/pkt_cls.h>
@@ -139,7 +142,7 @@ int ringlb_receive(struct xdp_md *context)
 
 	if (fault != NO_FAULT)
 		return counted(fault, XDP_DROP);
-	if (may_take_second_hop(&tunnel) && !belongs_here(context, &tunnel))
+	if (may_take_second_hop(&tunnel) && !belongs_here(context, false, &tunnel))
 		return XDP_PASS;
 	if (!carry_ecn(&tunnel))
 		return counted(RECEIVE_CONGESTED, XDP_DROP);
@@ -150,15 +153,20 @@ int ringlb_receive(struct xdp_md *context)
 
 /* Spares all other traffic the cost of having its headers made contiguous. A tagged packet is left
  * for the filter on its VLAN device, which has the routes. */
-INLINE bool looks_like_gue(struct __sk_buff *skb)
+INLINE bool looks_like_tunnel(struct __sk_buff *skb)
 {
-	__u32 ip_size = skb->protocol == bpf_htons(ETH_P_IP) ? sizeof(struct iphdr)
-							     : sizeof(struct ipv6hdr);
+	bool ipv4 = skb->protocol == bpf_htons(ETH_P_IP);
+	__u32 field = ipv4 ? __builtin_offsetof(struct iphdr, protocol)
+			   : __builtin_offsetof(struct ipv6hdr, nexthdr);
 	struct udphdr udp;
+	__u8 protocol;
 
-	return skb->pkt_type == PACKET_HOST &&
-	       !(skb->vlan_present && skb->vlan_tci & VLAN_ID_MASK) &&
-	       !bpf_skb_load_bytes(skb, ETH_HLEN + ip_size, &udp, sizeof(udp)) &&
+	if (skb->pkt_type != PACKET_HOST || (skb->vlan_present && skb->vlan_tci & VLAN_ID_MASK) ||
+	    bpf_skb_load_bytes(skb, ETH_HLEN + field, &protocol, sizeof(protocol)))
+		return false;
+	if (protocol != IPPROTO_UDP)
+		return protocol == IPPROTO_IPIP || protocol == IPPROTO_IPV6;
+	return !bpf_skb_load_bytes(skb, ETH_HLEN + ip_size(!ipv4), &udp, sizeof(udp)) &&
 	       udp.dest == settings.gue_port;
 }
 
@@ -186,29 +194,44 @@ INLINE enum receive_counter readdress(struct __sk_buff *skb, const struct tunnel
 
 	if (!choose_source(tunnel, ipv6, &source))
 		return RECEIVE_NO_SOURCE;
-	if (!resize_wrap(skb, tunnel, ipv6) ||
+	if (!shrink_skb(skb, tunnel, ipv6, sizeof(struct address)) ||
 	    !(ipv6 ? write_ipv6(skb, tunnel, &source, settings.gue_port)
 		   : write_ipv4(skb, tunnel, source.words[3], settings.gue_port)))
 		return RECEIVE_NO_MEMORY;
 	return bpf_check_mtu(skb, 0, &mtu, 0, 0) ? RECEIVE_TOO_BIG : NO_FAULT;
 }
 
-/* A packet that is ours and still wrapped here is one that XDP found no connection for. */
+INLINE int unwrap_skb(struct __sk_buff *skb, const struct tunnel *tunnel)
+{
+	bool ipv6 = tunnel->inner.ipv6;
+
+	if (!carry_ecn(tunnel))
+		return counted(RECEIVE_CONGESTED, TC_ACT_SHOT);
+	if (!shrink_skb(skb, tunnel, ipv6,
+			tunnel->wrap_size - tunnel->outer.header_size + ip_size(ipv6)))
+		return counted(RECEIVE_NO_MEMORY, TC_ACT_SHOT);
+	return counted(tunnel->gue ? RECEIVE_GUE : RECEIVE_IPIP, TC_ACT_UNSPEC);
+}
+
 SEC("tc")
 int ringlb_hand_on(struct __sk_buff *skb)
 {
 	struct tunnel tunnel = { 0 };
 	__u32 size = skb->len;
 
-	if (!looks_like_gue(skb) ||
+	if (!looks_like_tunnel(skb) ||
 	    bpf_skb_pull_data(skb, size < LONGEST_HEADERS ? size : LONGEST_HEADERS) ||
 	    !read_tunnel(&tunnel, (void *)(long)skb->data, (void *)(long)skb->data_end,
 			 settings.gue_port) ||
-	    tunnel.link_size != ETH_HLEN || !may_take_second_hop(&tunnel) ||
-	    !from_balancer(&tunnel) || !to_vip(&tunnel))
+	    tunnel.link_size != ETH_HLEN || !from_balancer(&tunnel) || !to_vip(&tunnel))
 		return TC_ACT_UNSPEC;
-	enum receive_counter fault = readdress(skb, &tunnel);
+	enum receive_counter fault = find_fault(&tunnel, size);
 
+	if (fault != NO_FAULT)
+		return counted(fault, TC_ACT_SHOT);
+	if (!may_take_second_hop(&tunnel) || belongs_here(skb, true, &tunnel))
+		return unwrap_skb(skb, &tunnel);
+	fault = readdress(skb, &tunnel);
 	if (fault != NO_FAULT)
 		return counted(fault, TC_ACT_SHOT);
 	return counted(RECEIVE_HANDED_ON, (int)bpf_redirect_neigh(skb->ifindex, NULL, 0, 0));

@@ -19,8 +19,8 @@ INLINE bool may_take_second_hop(const struct tunnel *tunnel)
 }
 
 /* Whether this host has the connection, or the packet completes one by a SYN cookie. */
-INLINE bool has_connection(struct xdp_md *context, struct bpf_sock_tuple *tuple, __u32 tuple_size,
-			   void *ip, __u32 ip_size, struct tcphdr *tcp)
+INLINE bool has_connection(void *context, struct bpf_sock_tuple *tuple, __u32 tuple_size, void *ip,
+			   __u32 header_size, struct tcphdr *tcp)
 {
 	struct bpf_sock *socket =
 		bpf_skc_lookup_tcp(context, tuple, tuple_size, BPF_F_CURRENT_NETNS, 0);
@@ -28,15 +28,21 @@ INLINE bool has_connection(struct xdp_md *context, struct bpf_sock_tuple *tuple,
 	if (!socket)
 		return false;
 	bool found = socket->state == BPF_TCP_LISTEN
-			     ? !bpf_tcp_check_syncookie(socket, ip, ip_size, tcp, sizeof(*tcp))
+			     ? !bpf_tcp_check_syncookie(socket, ip, header_size, tcp, sizeof(*tcp))
 			     : socket->state != BPF_TCP_TIME_WAIT;
 
 	bpf_sk_release(socket);
 	return found;
 }
 
+INLINE long load_bytes(void *context, bool in_tc, __u32 offset, void *to, __u32 size)
+{
+	return in_tc ? bpf_skb_load_bytes(context, offset, to, size)
+		     : bpf_xdp_load_bytes(context, offset, to, size);
+}
+
 /* Works on copies, which spares the verifier a packet pointer for each length of IPv4 options. */
-INLINE bool belongs_here(struct xdp_md *context, const struct tunnel *tunnel)
+INLINE bool belongs_here(void *context, bool in_tc, const struct tunnel *tunnel)
 {
 	const struct layer *inner = &tunnel->inner;
 	__u32 start = tunnel->link_size + tunnel->wrap_size;
@@ -45,8 +51,8 @@ INLINE bool belongs_here(struct xdp_md *context, const struct tunnel *tunnel)
 	struct tcphdr tcp;
 
 	if (inner->length < inner->header_size + sizeof(tcp) ||
-	    bpf_xdp_load_bytes(context, start + inner->header_size, &tcp, sizeof(tcp)) || tcp.syn ||
-	    bpf_xdp_load_bytes(context, start, &ip, sizeof(ip)))
+	    load_bytes(context, in_tc, start + inner->header_size, &tcp, sizeof(tcp)) || tcp.syn ||
+	    load_bytes(context, in_tc, start, &ip, sizeof(ip)))
 		return true;
 	if (inner->ipv6) {
 		__builtin_memcpy(tuple.ipv6.saddr, &inner->source, sizeof(tuple.ipv6.saddr));
@@ -140,12 +146,13 @@ INLINE bool write_ipv6(struct __sk_buff *skb, const struct tunnel *tunnel,
 	return !bpf_skb_store_bytes(skb, ETH_HLEN, &headers, sizeof(headers), 0);
 }
 
-/* Takes out the other owner, and leaves room for an outer header of its family. */
-INLINE bool resize_wrap(struct __sk_buff *skb, const struct tunnel *tunnel, bool ipv6)
+/* Makes it a packet of that family, which resizes its first IP header, and takes `size` bytes from
+ * its start. A batch of segments keeps their size. */
+INLINE bool shrink_skb(struct __sk_buff *skb, const struct tunnel *tunnel, bool ipv6, __u32 size)
 {
 	__be16 type = ipv6 ? bpf_htons(ETH_P_IPV6) : bpf_htons(ETH_P_IP);
 
 	return (ipv6 == tunnel->outer.ipv6 || !bpf_skb_change_proto(skb, type, 0)) &&
-	       !bpf_skb_adjust_room(skb, -(int)sizeof(struct address), BPF_ADJ_ROOM_MAC, 0) &&
+	       !bpf_skb_adjust_room(skb, -(int)size, BPF_ADJ_ROOM_MAC, BPF_F_ADJ_ROOM_FIXED_GSO) &&
 	       !bpf_skb_store_bytes(skb, ETH_HLEN - sizeof(type), &type, sizeof(type), 0);
 }

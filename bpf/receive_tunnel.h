@@ -38,6 +38,11 @@ struct tunnel {
 	bool gue, has_other_owner;
 };
 
+INLINE __u32 ip_size(bool ipv6)
+{
+	return ipv6 ? sizeof(struct ipv6hdr) : sizeof(struct iphdr);
+}
+
 INLINE bool read_ipv4(struct layer *layer, struct iphdr *ip, void *end)
 {
 	if ((void *)(ip + 1) > end || ip->version != 4)

@@ -140,7 +140,8 @@ INLINE void sample_request(struct xdp_md *context, __u64 pool, struct cpu *cpu)
 	__u32 from = tcp ? packet->l4 + (tcp->words >> 4) * 4 : 0;
 	const __u8 *first = header_at(__u8, frame_of(context), from);
 
-	if (!from || !first || *first != '*')
+	/* A driver may have put the data in another buffer than the headers. */
+	if (!from || (first ? *first != '*' : from >= packet_end(packet)))
 		return;
 	if (ration_take(&cpu->samples, tick_now(cpu), SAMPLES_PER_TICK))
 		read_sample(context, pool, cpu, from, 1);

@@ -57,6 +57,7 @@ INLINE void write_ports(struct frame frame, __u32 l4, __u32 end, bool ipv6, cons
 
 	if (ports)
 		*ports = to->ports;
+	opaque(checksum); /* or clang repeats the bounds check, which Linux 6.1 cannot follow */
 	if (!checksum || offset + sizeof(*checksum) > end)
 		return;
 	if (unlikely(unfinished))
@@ -106,17 +107,16 @@ SEPARATE int translate_icmp_error(struct xdp_md *context, struct cpu *cpu, const
 	return 0;
 }
 
+/* Does nothing to an ICMP error. A call from here would not fit the stack on Linux 6.1. */
 INLINE void translate(struct xdp_md *context, const struct root *root, struct cpu *cpu,
-		      const struct flow *to)
+		      const struct flow *to, bool by_tc)
 {
 	const struct packet *packet = &cpu->packet;
 
-	if (unlikely(packet->kind == PACKET_ICMP_ERROR)) {
-		translate_icmp_error(context, cpu, to);
+	if (unlikely(packet->kind == PACKET_ICMP_ERROR))
 		return;
-	}
 	if (packet->unfinished)
-		finish_checksum(context, root, cpu);
+		finish_checksum(context, root, cpu, by_tc);
 
 	struct frame frame = frame_of(context);
 	bool ipv6 = packet->flow.ipv6;
@@ -129,4 +129,22 @@ INLINE void translate(struct xdp_md *context, const struct root *root, struct cp
 		shift_fragment_id(frame, packet,
 				  packet->flow.destination_port ^ to->source_port ^
 					  packet->flow.source_port);
+}
+
+/* For tc. Its helpers know whether the checksum is finished, which the packet does not tell. */
+INLINE void translate_skb(struct __sk_buff *skb, const struct packet *packet, const struct flow *to)
+{
+	__u32 field = packet->l4 + checksum_offset(to->protocol);
+	__u64 flags = to->protocol == IPPROTO_UDP ? BPF_F_MARK_MANGLED_0 : 0;
+	bool ipv6 = packet->flow.ipv6;
+
+	if (has_transport_header(packet)) {
+		bpf_l4_csum_replace(skb, field, fold(sum_addresses(&packet->flow, ipv6)),
+				    fold(sum_addresses(to, ipv6)),
+				    flags | BPF_F_PSEUDO_HDR | sizeof(__u16));
+		bpf_l4_csum_replace(skb, field, packet->flow.ports, to->ports,
+				    flags | sizeof(__u32));
+		bpf_skb_store_bytes(skb, packet->l4, &to->ports, sizeof(to->ports), 0);
+	}
+	write_addresses(frame_of(skb), packet->l3, ipv6, to);
 }

@@ -5,6 +5,7 @@
 
 #include "answer.h"
 #include "fragments.h"
+#include "split_frames.h"
 #include "trace.h"
 
 /* The packet goes on to its rule, or to be matched as a NAT reply if it has none. */
@@ -51,9 +52,16 @@ SEPARATE int classify(struct xdp_md *context, const struct root *root, struct cp
 	struct packet *packet = &cpu->packet;
 
 	cpu->captured = cpu->trace_until && capture(context, cpu);
+
+	enum pull_result pulled = pull_headers(context, root, cpu);
+
 	parse_any(context, cpu);
-	if (!is_for_host(context, root))
+	if (pulled == HEADERS_TOO_LONG)
+		return drop(DROP_NO_HEADROOM);
+	if (pulled == HEADERS_OF_HOST || !is_for_host(context, root)) {
 		packet->kind = PACKET_FOREIGN;
+		return arrives_marked(context) ? drop(DROP_MALFORMED) : XDP_PASS;
+	}
 	if (packet->kind == PACKET_FOREIGN)
 		return XDP_PASS;
 	if (packet->kind == PACKET_LATER_FRAGMENT && !packet->damage)
@@ -73,7 +81,7 @@ SEPARATE int classify(struct xdp_md *context, const struct root *root, struct cp
 }
 
 /* What is left to do after classify(), once the packet's outcome is known. */
-SEPARATE int conclude(const struct root *root, struct cpu *cpu, int outcome)
+SEPARATE int conclude(struct xdp_md *context, const struct root *root, struct cpu *cpu, int outcome)
 {
 	if (!root || !cpu)
 		return 0;
@@ -83,6 +91,7 @@ SEPARATE int conclude(const struct root *root, struct cpu *cpu, int outcome)
 	if (packet->kind == PACKET_FIRST_FRAGMENT && !packet->damage &&
 	    (packet->rule || find_vip(root, &packet->flow)))
 		remember_datagram(packet);
+	trim_padding(context, cpu, OUTCOME_ACTION(outcome));
 	if (cpu->captured)
 		report(root, cpu, outcome);
 	return 0;

@@ -113,6 +113,9 @@ INLINE void *bytes_at(struct frame frame, __u32 offset, __u32 size)
 	__u8 *bytes = frame.start + within(offset, HEADER_REACH);
 
 	__builtin_assume(bytes);
+	if (__builtin_constant_p(frame.end - frame.start) &&
+	    frame.end - frame.start >= HEADER_REACH + size)
+		return bytes; /* a copy, where the verifier would not follow the comparison */
 	return likely(bytes + size <= frame.end) ? bytes : NULL;
 }
 
@@ -126,6 +129,16 @@ INLINE __u32 ip_header_size(bool ipv6)
 INLINE __be16 ethernet_type(bool ipv6)
 {
 	return ipv6 ? bpf_htons(ETH_P_IPV6) : bpf_htons(ETH_P_IP);
+}
+
+INLINE bool is_vlan(__be16 type)
+{
+	return type == bpf_htons(ETH_P_8021Q) || type == bpf_htons(ETH_P_8021AD);
+}
+
+INLINE __u8 icmp_protocol(bool ipv6)
+{
+	return ipv6 ? IPPROTO_ICMPV6 : IPPROTO_ICMP;
 }
 
 INLINE __u32 checksum_offset(__u8 protocol)

@@ -10,8 +10,7 @@
 	X(NOT_ALLOWED, "not_allowed", "the source is not in `allow`")                              \
 	X(TTL_EXPIRED, "ttl_expired", "the TTL ran out; is there a loop?")                         \
 	X(TOO_BIG, "too_big", "the packet does not fit the next link or its tunnel")               \
-	X(MERGED, "merged",                                                                        \
-	  "an offload merged packets before XDP; turn off GRO, LRO or the peer's TSO")             \
+	X(MERGED, "merged", "an offload merged packets, and they cannot be cut up; turn off LRO")  \
 	X(NO_BACKEND, "no_backend", "no backend owns that slot")                                   \
 	X(NO_NEXT_HOP, "no_next_hop", "there is no route or neighbour to send it to")              \
 	X(EARLY_FRAGMENT, "early_fragment",                                                        \
@@ -24,7 +23,8 @@
 	X(SLOT_MOVED, "slot_moved", "the connection's slot has another owner now")                 \
 	X(KEYS_SPLIT, "keys_split", "the request's keys belong to different servers")              \
 	X(BAD_REQUEST, "bad_request", "the memcached request cannot be steered")                   \
-	X(NO_HEADROOM, "no_headroom", "the driver left no room to add headers")
+	X(NO_HEADROOM, "no_headroom", "the driver left no room to add headers")                    \
+	X(SEND_FAILED, "send_failed", "the kernel could not send it; is the link full or down?")
 
 #define EVENTS(X)                                                                                  \
 	X(TRACKED, "flows_tracked", "flows remembered on moving arcs")                             \
@@ -34,7 +34,9 @@
 	X(ANSWERED, "packets_answered", "pings, resets and errors that the balancer sent itself")  \
 	X(FRAGMENTED, "packets_fragmented",                                                        \
 	  "IPv4 packets that the controller cut to fit a tunnel")                                  \
-	X(CHECKSUMMED, "checksums_finished", "packets that arrived with an unfinished checksum")
+	X(CHECKSUMMED, "checksums_finished", "packets that arrived with an unfinished checksum")   \
+	X(SENT_BY_TC, "packets_sent_by_tc",                                                        \
+	  "packets that XDP left to the slower tc program to send")
 
 #define DROP_ENUM(id, name, meaning) DROP_##id,
 #define EVENT_ENUM(id, name, meaning) EVENT_##id,

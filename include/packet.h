@@ -53,8 +53,11 @@ _Static_assert(sizeof(struct packet) == 96, "no padding");
 
 /* An XDP action, and the reason if the packet as it arrived goes no further. */
 #define OUTCOME(action, reason) ((action) | (reason) << 8)
-#define OUTCOME_ACTION(outcome) ((outcome)&0xff)
+#define OUTCOME_ACTION(outcome) ((outcome)&0x7f)
 #define OUTCOME_REASON(outcome) ((outcome) >> 8)
+
+/* XDP_PASS, for a packet that the tc program will send. */
+#define PASS_TO_TC (XDP_PASS | 0x80)
 
 #define TRACE_BYTES 256
 

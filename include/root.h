@@ -111,10 +111,11 @@ struct port_range {
 };
 
 enum backend_flag {
-	BACKEND_QUICK = 1 << 0, /* has a path, and it needs no VLAN tag */
+	BACKEND_QUICK = 1 << 0, /* has a path, which needs neither a VLAN tag nor tc */
 	BACKEND_LOCAL = 1 << 1,
 	BACKEND_DOWN = 1 << 2,
 	BACKEND_IPV6 = 1 << 3,
+	BACKEND_REFUSES_FRAMES = 1 << 7, /* of its path's device; see struct interface */
 	/* The rest is for the next controller. */
 	BACKEND_USED = 1 << 4,
 	BACKEND_PENDING = 1 << 5,
@@ -153,14 +154,18 @@ struct tunnel {
 	struct path path;
 	struct address other;
 	__u16 forward, port;
-	__u32 names_other;
+	__u16 names_other;
+	__u16 sum; /* of the packet, for GUE's checksum over IPv6 */
 };
 
 struct interface {
 	__u32 ifindex;
 	__u8 mac[6];
 	__u16 mtu;
-	__u32 generic;
+	__u8 generic;
+	__u8 all_by_tc;	     /* what arrives here leaves through the tc program */
+	__u8 refuses_frames; /* that native XDP redirects to it, so those do too */
+	__u8 pad;
 };
 
 /* One of the arrays that a flow table is made of. include/table.h describes them. */

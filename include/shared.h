@@ -15,7 +15,8 @@ struct ration {
 /* One for each CPU, and a last one for the controller's probes. */
 struct cpu {
 	__u32 trace_until;   /* a tick; 0 when nobody traces */
-	__u32 captured;	     /* the packet in hand is being traced */
+	__u16 captured;	     /* the packet in hand is being traced */
+	__u16 padding;	     /* bytes that bpf/split_frames.h has added to it */
 	__u32 jiffies, tick; /* the clock, as last read */
 	struct ration errors, samples;
 	struct packet packet;

@@ -32,7 +32,7 @@ groups:
 
       # Anyone can cause the other kinds of drop, by sending bad packets.
       - alert: RinglbDropping
-        expr: rate(ringlb_drops_total{reason=~"no_next_hop|no_backend|merged|no_headroom|ttl_expired|tracking_full|nat_full|nat_no_port"}[5m]) > 1
+        expr: rate(ringlb_drops_total{reason=~"no_next_hop|no_backend|merged|no_headroom|send_failed|ttl_expired|tracking_full|nat_full|nat_no_port"}[5m]) > 1
         for: 5m
         labels: {severity: warning}
         annotations:

@@ -110,28 +110,29 @@ def test_interfaces_that_are_missing_unsuitable_or_down(site):
     cure(site, config, "interface", "eth0 is down")
 
 
-def test_a_veth_peer_that_loses_what_xdp_sends(site):
+def test_a_veth_peer_that_takes_no_frames(site):
     port = site.balancer.links[0].port
-    site.balancer.start(site.config())
     site.fabric.run("ethtool", "-K", port, "gro", "off")
-    assert not site.client.accepts(VIP4, 80)
+    site.balancer.start(site.config())
     # As in a container, which sees no process of the peer's namespace.
     [blind] = [finding for finding in examine(site.balancer, None, [
         "unshare", "--pid", "--fork", "--mount-proc"]) if finding["check"] == "veth"]
     assert blind["command"] == f"ethtool -K {port} gro on" and blind["run_on"]
-    cure(site, None, "veth", f"peer {port} has GRO off")
+    cure(site, None, "veth", f"peer {port} is seen to have GRO on", "warning")
     assert site.client.accepts(VIP4, 80)
 
 
 def test_a_peer_in_this_namespace_with_an_awkward_name(site):
     site.balancer.run("ip", "link", "add", "near", "up", "type", "veth", "peer", "name", "a;$b'")
     site.balancer.run("ip", "link", "set", "a;$b'", "up")
-    cure(site, site.config() | {"interfaces": ["eth0", "near"]}, "veth", "peer a;$b' has")
+    cure(site, site.config() | {"interfaces": ["eth0", "near"]}, "veth", "peer a;$b' is",
+         "warning")
 
 
-def test_generic_mode_and_a_peer_that_merges_packets(make_site):
+def test_generic_mode_suits_a_peer_that_merges_packets(make_site):
     site = make_site(offload=True, backends=1)
-    cure(site, site.config() | {"xdp": "generic"}, "offloads", "TSO on")
+    findings = examine(site.balancer, site.config() | {"xdp": "generic"})
+    assert not of_level(findings, "fault") and not of_level(findings, "warning")
 
 
 def test_a_driver_without_native_xdp(site):
@@ -201,7 +202,7 @@ def test_backends_behind_an_unlisted_interface(site):
     site.fabric.run("ethtool", "-K", link.port, "gro", "off")
     config["services"][0]["forward"] = "l2"
     site.hosts["behind"].receive(VIP4)
-    cure(site, config, "veth", "eth1: what XDP sends vanishes")
+    cure(site, config, "veth", "eth1: packets leave through tc", "warning")
 
 
 @pytest.mark.parametrize("forward, family", [("l2", 4), ("ipip", 4), ("gue", 6)])

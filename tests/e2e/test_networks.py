@@ -1,8 +1,5 @@
 """Backends in other places than the balancer's own link, and networks that change."""
 
-import os
-import re
-
 import pytest
 
 from lab import VIP4, VIPS, Backend, Balancer, endpoint, wait_until
@@ -44,12 +41,7 @@ def test_a_backend_behind_another_interface(make_site, forward, family, xdp):
 def test_jumbo_frames_cross_to_another_interface(make_site):
     site = make_site(backends=0, mtu=9000)
     web = behind_eth1(site, "nat")
-    lb, config = site.balancer, site.config() | {"interfaces": ["eth0", "eth1"]}
-    if [int(part) for part in re.findall(r"\d+", os.uname().release)[:2]] < [6, 3]:
-        refusal = lb.ringlb("run", lb.write_config(config), check=False)
-        assert refusal.returncode == 1 and "cannot send jumbo frames" in refusal.stderr
-        config["xdp"] = "generic"
-    lb.start(config)
+    site.balancer.start(site.config() | {"interfaces": ["eth0", "eth1"]})
     assert transfer(site.client, VIP4, web, 5_000_000) == {"download": set(), "upload": set()}
 
 
@@ -58,19 +50,6 @@ def test_nat_is_refused_where_it_would_miss_the_replies(make_site):
     behind_eth1(site, "nat")
     refusal = site.balancer.ringlb("run", site.balancer.write_config(site.config()), check=False)
     assert refusal.returncode == 1 and "add eth1 to `interfaces`" in refusal.stderr
-
-
-def test_a_backend_behind_a_bridge_takes_generic_mode(make_site):
-    site = make_site(backends=0)
-    lb, web = site.balancer, behind_eth1(site, "nat")
-    lb.ip("address flush dev eth1", "link add br0 up type bridge", "link set eth1 master br0",
-          f"address add {lb.links[1].ip4}/24 dev br0")
-    config = site.config() | {"interfaces": ["eth0", "br0"]}
-    refusal = lb.ringlb("run", lb.write_config(config), check=False)
-    assert refusal.returncode == 1 and "set `xdp: generic`" in refusal.stderr
-    lb.start(config | {"xdp": "generic"})
-    serves(site.client, VIP4, web.name)
-    transfer(site.client, VIP4, web, 1_000_000)
 
 
 def with_own_backend(make_site, offload):

@@ -70,8 +70,6 @@ def test_a_narrower_hop_towards_the_backend(make_site, forward, family):
 def test_direct_return_with_offloads_and_in_generic_mode(make_site, forward, xdp, offload):
     site = make_site(backends=1, offload=offload)
     site.receive()
-    if xdp == "generic" and forward != "l2":
-        site.fabric.run("ethtool", "-K", site.balancer.links[0].port, "tso", "off")
     for family, vip in VIPS.items():
         config = site.config(family=family, forward=forward) | {"xdp": xdp}
         (site.balancer.start if family == 4 else site.balancer.apply)(config)

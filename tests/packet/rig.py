@@ -59,8 +59,12 @@ class Program:
         self.out = ctypes.create_string_buffer(1 << 16)
         self.options = RunOptions(ctypes.sizeof(RunOptions), data_out=ctypes.addressof(self.out))
 
-    def run(self, frame):
+    def run(self, frame, direct=None):
+        """`direct` is the size of the first buffer, which takes Linux 6.18."""
         options = self.options
+        context = (ctypes.c_uint32 * 6)(0, direct or 0)
+        options.ctx_in, options.ctx_size_in = (
+            (None, 0) if direct is None else (ctypes.addressof(context), ctypes.sizeof(context)))
         options.data_in, options.size_in, options.size_out = frame, len(frame), len(self.out)
         assert libbpf.bpf_prog_test_run_opts(self.descriptor, ctypes.addressof(options)) == 0
         return options.retval, ctypes.string_at(self.out, options.size_out)
@@ -147,6 +151,7 @@ class Rig:
         self.settings = {"interfaces": list(MACS), "nat": {"flows": 1 << 16},
                          "tracked_flows": 1 << 14, **settings}
         self.programs = {}
+        self.direct = None
         self.host.write_config(self.idle())
         self.start()
         lab.cleanup.callback(self.release)
@@ -181,7 +186,8 @@ class Rig:
         return Ketama(backends)
 
     def run(self, frame, interface="eth0"):
-        return self.programs[interface].run(frame)
+        direct = None if self.direct is None else min(self.direct, len(frame))
+        return self.programs[interface].run(frame, direct)
 
     def send(self, packet, interface="eth0", **link):
         return self.run(arriving(packet, interface, **link), interface)

@@ -2,9 +2,6 @@
 
 #include <arpa/inet.h>
 
-#include "base/kernel.h"
-#include "net/device.h"
-
 static bool is_vip(const struct address *address, const void *snapshot)
 {
 	return snapshot_has_vip(snapshot, address);
@@ -76,49 +73,6 @@ static bool sees_replies(const struct interfaces *interfaces, int device)
 	return false;
 }
 
-static bool redirects_natively(const struct attached_interface *interface, int device)
-{
-	return interface->ifindex && interface->ifindex != device &&
-	       interface->attachment.mode == XDP_CHOICE_NATIVE;
-}
-
-/* A native program can hand frames only to drivers that take them. Returns an interface that
- * cannot. */
-static const struct attached_interface *cannot_reach(const struct interfaces *interfaces,
-						     int device)
-{
-	static const char *const kinds[] = { "", "veth", "bond", "tun", NULL };
-	const struct link *link = network_link(interfaces->network, device);
-
-	if (!link || g_strv_contains(kinds, link->kind))
-		return NULL;
-	EACH_INTERFACE(interface, interfaces)
-		if (redirects_natively(interface, device))
-			return interface;
-	return NULL;
-}
-
-static bool has_jumbo_frames(const struct interfaces *interfaces, int device)
-{
-	const struct link *link = network_link(interfaces->network, device);
-
-	return link && link->mtu > ONE_PAGE_MTU;
-}
-
-/* Before Linux 6.3, xdp_do_redirect() drops a frame of several buffers. Returns an interface whose
- * frames for that device it would drop. */
-static const struct attached_interface *loses_jumbo_frames(const struct interfaces *interfaces,
-							   int device)
-{
-	if (!has_jumbo_frames(interfaces, device) || kernel_is_at_least("6.3"))
-		return NULL;
-	EACH_INTERFACE(interface, interfaces)
-		if (redirects_natively(interface, device) &&
-		    has_jumbo_frames(interfaces, interface->ifindex))
-			return interface;
-	return NULL;
-}
-
 static bool check_nexthop(const struct listener_state *listener,
 			  const struct backend_state *backend, int *good_link, GError **error)
 {
@@ -139,8 +93,6 @@ static bool check_nexthop(const struct listener_state *listener,
 		return true;
 
 	int device = device_of(interfaces, link);
-	const struct attached_interface *native = cannot_reach(interfaces, device);
-	const struct attached_interface *jumbo = loses_jumbo_frames(interfaces, device);
 
 	if (hop->state == HOP_UNSUITABLE)
 		return fail(error,
@@ -152,19 +104,6 @@ static bool check_nexthop(const struct listener_state *listener,
 			    "service \"%s\": the replies of backend %s arrive on %s, where `nat` "
 			    "must see them; add %s to `interfaces`",
 			    service, show_endpoint(&backend->at).text, link->name, link->name);
-	if (native)
-		return fail(error,
-			    "service \"%s\": backend %s is behind %s, a %s device that takes no "
-			    "frames from native XDP on %s; set `xdp: generic`",
-			    service, show_endpoint(&backend->at).text, link->name, link->kind,
-			    native->name);
-	if (jumbo)
-		return fail(error,
-			    "service \"%s\": backend %s is behind %s, and before Linux 6.3 native "
-			    "XDP cannot send jumbo frames there from %s; set `xdp: generic`, or an "
-			    "MTU of at most %d on either",
-			    service, show_endpoint(&backend->at).text, link->name, jumbo->name,
-			    ONE_PAGE_MTU);
 	*good_link = link->index;
 	return true;
 }

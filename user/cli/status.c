@@ -43,6 +43,11 @@ static void print_header(const json_t *report)
 		say("Interface %s: %s%s%s%s", title, json_get_text(interface, "mode"),
 		    json_get_flag(interface, "dispatcher") ? ", under libxdp's dispatcher" : "",
 		    why ? "; " : "", why ? why : "");
+
+		g_autofree char *by_tc = joined(json_object_get(interface, "through_tc"), ", ");
+
+		if (*by_tc)
+			say("  sends by %s through tc, which is slower than XDP", by_tc);
 	}
 }
 

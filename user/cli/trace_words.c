@@ -95,7 +95,7 @@ static struct story story_of(const struct trace_event *event, const struct servi
 		kinds[packet->kind],
 		show_time(time),
 		.flags = show_flags(packet->tcp_flags),
-		.answered = OUTCOME_ACTION(event->outcome) == XDP_TX && reason,
+		.answered = OUTCOME_ACTION(event->outcome) > XDP_DROP && reason,
 		.by_slot = packet->choice == CHOICE_SLOT,
 	};
 

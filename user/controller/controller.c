@@ -195,7 +195,7 @@ static void put_back(void *argument)
 	if (!controller->swaps || controller->detached)
 		return;
 	announce_vips(controller);
-	if (interfaces_find_lost(&controller->interfaces))
+	if (xdp_find_lost(controller->xdp))
 		refresh_soon(controller);
 }
 
@@ -218,7 +218,7 @@ void controller_tick(struct controller *controller)
 void controller_watch(struct controller *controller)
 {
 	clusters_watch(controller->monitor->clusters, controller->intent->config);
-	if (interfaces_find_lost(&controller->interfaces))
+	if (xdp_watch(controller->xdp))
 		refresh_soon(controller);
 }
 

@@ -1,13 +1,14 @@
 #include "dataplane/programs.h"
 
 #include <bpf/bpf.h>
-#include <errno.h>
 #include <fcntl.h>
 #include <net/if.h>
 #include <unistd.h>
 
 #include "base/kernel.h"
+#include "dataplane/send_failures.h"
 #include "dataplane/skeleton.h"
+#include "dataplane/tc_filter.h"
 
 /* Open and not loaded, with one program enabled. */
 static struct balancer_bpf *open_for(const struct dataplane *dataplane, const char *name,
@@ -16,13 +17,9 @@ static struct balancer_bpf *open_for(const struct dataplane *dataplane, const ch
 	g_autoptr(BalancerSkeleton) skeleton = balancer_bpf__open();
 	struct bpf_program *program;
 
-	for (int i = 0; i < MAP_COUNT; i++) {
-		if (!skeleton ||
-		    bpf_map__reuse_fd(bpf_object__find_map_by_name(skeleton->obj, map_names[i]),
-				      dataplane->maps[i])) {
-			fail(error, "cannot open the BPF object: %m");
-			return NULL;
-		}
+	if (!skeleton || !reuse_maps(dataplane, skeleton->obj)) {
+		fail(error, "cannot open the BPF object: %m");
+		return NULL;
 	}
 	bpf_object__for_each_program(program, skeleton->obj)
 		bpf_program__set_autoload(program, !strcmp(bpf_program__name(program), name));
@@ -108,7 +105,10 @@ bool balancer_attach(const struct dataplane *dataplane, int ifindex, uint32_t sl
 bool balancer_detach(int ifindex, GError **error)
 {
 	restorer_detach(ifindex);
-	return detach_program(BALANCER_PROGRAM, ifindex, error);
+	if (!detach_program(BALANCER_PROGRAM, ifindex, error))
+		return false;
+	tc_filter_detach(TC_SEND, ifindex);
+	return true;
 }
 
 bool balancer_detach_all(uint64_t instance, GPtrArray *names, GError **error)
@@ -125,53 +125,32 @@ bool balancer_detach_all(uint64_t instance, GPtrArray *names, GError **error)
 		g_ptr_array_add(names, g_strdup(link->if_name));
 	}
 	if_freenameindex(links);
+	if (done)
+		send_failures_stop(instance);
 	return done;
 }
-
-/* It runs early and lets the other filters run after it. */
-enum { RESTORER_HANDLE = 0x726c62, RESTORER_PRIORITY = 7 };
 
 bool restorer_attach(const struct dataplane *dataplane, int ifindex, GError **error)
 {
 	int program = load_program(dataplane, "ringlb_restore", error);
-	LIBBPF_OPTS(bpf_tc_hook, hook, .ifindex = ifindex, .attach_point = BPF_TC_EGRESS);
-	LIBBPF_OPTS(bpf_tc_opts, options, .prog_fd = program, .flags = BPF_TC_F_REPLACE,
-		    .handle = RESTORER_HANDLE, .priority = RESTORER_PRIORITY);
 
 	if (program < 0)
 		return false;
 
-	libbpf_print_fn_t printer = libbpf_set_print(NULL);
-	bool done =
-		((!bpf_tc_hook_create(&hook) || errno == EEXIST) &&
-		 !bpf_tc_attach(&hook, &options)) ||
-		fail(error, "cannot attach the tc program that a backend on this host needs: %m");
+	bool done = tc_filter_attach(TC_RESTORE, ifindex, program, error);
 
-	libbpf_set_print(printer);
 	close(program);
 	return done;
 }
 
-/* Runs bpf_tc_query() or bpf_tc_detach() on the filter, without libbpf's complaints. */
-static int on_restorer(int ifindex, bool detach)
-{
-	LIBBPF_OPTS(bpf_tc_hook, hook, .ifindex = ifindex, .attach_point = BPF_TC_EGRESS);
-	LIBBPF_OPTS(bpf_tc_opts, options, .handle = RESTORER_HANDLE, .priority = RESTORER_PRIORITY);
-	libbpf_print_fn_t printer = libbpf_set_print(NULL);
-	int result = detach ? bpf_tc_detach(&hook, &options) : bpf_tc_query(&hook, &options);
-
-	libbpf_set_print(printer);
-	return result;
-}
-
 bool restorer_is_attached(int ifindex)
 {
-	return !on_restorer(ifindex, false);
+	return tc_filter_runs(TC_RESTORE, ifindex, -1);
 }
 
 void restorer_detach(int ifindex)
 {
-	on_restorer(ifindex, true);
+	tc_filter_detach(TC_RESTORE, ifindex);
 }
 
 bool dataplane_ask(const struct dataplane *dataplane, struct packet *packet, GError **error)

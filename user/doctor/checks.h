@@ -11,7 +11,7 @@ bool check_system(json_t *findings);
  */
 void check_interfaces(json_t *findings, struct dry_run *run);
 /* A device that is not listed, and that native XDP hands frames to. */
-void check_exit(json_t *findings, const struct link *link);
+void check_exit(json_t *findings, const struct interfaces *interfaces, const struct link *link);
 
 /* Links that attaching will reset. It needs those interfaces. */
 void check_resets(json_t *findings, const struct dry_run *run);

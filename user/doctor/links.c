@@ -1,7 +1,7 @@
 /* The interfaces: their XDP mode, their offloads and their veth peers. */
 #include <unistd.h>
 
-#include "dataplane/interfaces.h"
+#include "dataplane/exits.h"
 #include "dataplane/programs.h"
 #include "doctor/checks.h"
 #include "net/device.h"
@@ -28,39 +28,37 @@ static void fix_on_peer(json_t *finding, const struct veth_peer *peer, const cha
 			    "%s %s %s", tool, name, change);
 }
 
-/* A veth takes frames from XDP only while its peer polls, which GRO or a program makes it do. */
-static void check_peer_polls(json_t *findings, const struct link *link,
-			     const struct veth_peer *peer)
-{
-	struct xdp_support support = device_xdp_support(link);
-	bool known = peer->offloads_known || peer->runs_native_xdp || support.known;
-	bool polls = peer->runs_native_xdp ||
-		     (peer->offloads_known ? peer->offloads.gro : support.takes_redirects);
-
-	if (polls)
-		find(findings, LEVEL_OK, "veth", "%s: its peer %s takes what XDP sends", link->name,
-		     peer->name);
-	else
-		fix_on_peer(find(findings, known ? LEVEL_FAULT : LEVEL_WARNING, "veth",
-				 "%s: what XDP sends vanishes %s its peer %s has GRO off",
-				 link->name, known ? "because" : "if", peer->name),
-			    peer, "ethtool -K", "gro on");
-}
-
-static void check_veth(json_t *findings, const struct link *link, bool native, bool has_vlans)
+static struct veth_peer peer_of(const struct link *link)
 {
 	struct veth_peer peer;
 
-	if (!device_peer(link, &peer))
-		peer = (struct veth_peer){ "PEER", link->mtu, .elsewhere = true };
-	if (native)
-		check_peer_polls(findings, link, &peer);
-	else if (peer.offloads.tso)
-		fix_on_peer(find(findings, LEVEL_FAULT, "offloads",
-				 "%s: its peer %s has TSO on, and generic XDP must drop the merged "
-				 "packets",
-				 link->name, peer.name),
-			    &peer, "ethtool -K", "tso off");
+	return device_peer(link, &peer)
+		       ? peer
+		       : (struct veth_peer){ "PEER", link->mtu, .elsewhere = true };
+}
+
+/* A veth takes frames from XDP only while its peer polls, which GRO or a program makes it do. */
+static void check_peer_polls(json_t *findings, const struct interfaces *interfaces,
+			     const struct link *link)
+{
+	struct veth_peer peer = peer_of(link);
+
+	if (device_takes_frames(interfaces, link))
+		find(findings, LEVEL_OK, "veth", "%s: its peer %s takes what XDP sends", link->name,
+		     peer.name);
+	else
+		fix_on_peer(
+			find(findings, LEVEL_WARNING, "veth",
+			     "%s: packets leave through tc, which is slower, unless its peer %s "
+			     "is seen to have GRO on",
+			     link->name, peer.name),
+			&peer, "ethtool -K", "gro on");
+}
+
+static void check_veth(json_t *findings, const struct link *link, bool has_vlans)
+{
+	struct veth_peer peer = peer_of(link);
+
 	if (has_vlans && peer.offloads.tx_vlan)
 		fix_on_peer(find(findings, LEVEL_WARNING, "offloads",
 				 "%s: VLAN offload on its peer %s hides tags from XDP", link->name,
@@ -82,18 +80,21 @@ static bool is_veth(const struct link *link)
 	return !strcmp(link->kind, "veth");
 }
 
-void check_exit(json_t *findings, const struct link *link)
+void check_exit(json_t *findings, const struct interfaces *interfaces, const struct link *link)
 {
-	struct xdp_support support = device_xdp_support(link);
-
-	if (is_veth(link))
-		check_veth(findings, link, true, false);
-	else if (support.known && !support.takes_redirects)
-		set_fix(find(findings, LEVEL_FAULT, "driver",
-			     "backends are behind %s, whose driver takes no frames from XDP as it "
-			     "is",
+	if (is_veth(link)) {
+		check_peer_polls(findings, interfaces, link);
+		check_veth(findings, link, false);
+	} else if (link->kind[0] && !device_takes_frames(interfaces, link)) {
+		find(findings, LEVEL_OK, "driver",
+		     "%s takes no frames from XDP, so packets leave by it through tc", link->name);
+	} else if (!device_takes_frames(interfaces, link)) {
+		set_fix(find(findings, LEVEL_WARNING, "driver",
+			     "%s takes no frames from XDP as it is, so packets leave by it through "
+			     "tc, which is slower",
 			     link->name),
-			"add %s to `interfaces`, or set `xdp: generic`", link->name);
+			"if its driver has native XDP, add %s to `interfaces`", link->name);
+	}
 }
 
 static bool carries_vlans(const struct network *network, const struct link *link)
@@ -108,11 +109,11 @@ static bool carries_vlans(const struct network *network, const struct link *link
 	return false;
 }
 
-static void check_offloads(json_t *findings, const struct network *network, const struct link *link,
-			   bool native)
+static void check_offloads(json_t *findings, const struct interfaces *interfaces,
+			   const struct link *link, bool native)
 {
 	struct offloads offloads = device_offloads(link);
-	bool has_vlans = carries_vlans(network, link);
+	bool has_vlans = carries_vlans(interfaces->network, link);
 
 	/* The kernel turns LRO off for a generic program. */
 	if (offloads.lro && native)
@@ -120,8 +121,10 @@ static void check_offloads(json_t *findings, const struct network *network, cons
 				      "%s has LRO on, which merges packets before XDP sees them",
 				      link->name),
 				 link, "lro off");
+	if (is_veth(link) && native)
+		check_peer_polls(findings, interfaces, link);
 	if (is_veth(link))
-		check_veth(findings, link, native, has_vlans);
+		check_veth(findings, link, has_vlans);
 	else if (has_vlans && offloads.rx_vlan)
 		fix_with_ethtool(find(findings, LEVEL_WARNING, "offloads",
 				      "%s has VLAN offload on, which hides tags from XDP",
@@ -211,7 +214,7 @@ void check_interfaces(json_t *findings, struct dry_run *run)
 
 		bool native = check_mode(findings, link, settings->xdp);
 
-		check_offloads(findings, run->network, link, native);
+		check_offloads(findings, &run->interfaces, link, native);
 		*interface = (struct attached_interface){
 			link->index,
 			.attachment.mode = native ? XDP_CHOICE_NATIVE : XDP_CHOICE_GENERIC

@@ -107,7 +107,7 @@ static gboolean check_demand(void *key, void *value, void *data)
 	check_room(survey->findings, demand, survey->largest);
 	if (device && interface_slot(&run->interfaces, device->index) == INTERFACE_SLOTS &&
 	    any_interface_is_native(run))
-		check_exit(survey->findings, device);
+		check_exit(survey->findings, &run->interfaces, device);
 	return false;
 }
 

@@ -15,7 +15,7 @@
 
 /* From linux/netdev.h, which the headers of 6.1 lack. */
 enum { DEV_GET = 1, DEV_IFINDEX = 1, DEV_XDP_FEATURES = 3 };
-enum { ACT_BASIC = 1, ACT_NDO_XMIT = 4, ACT_RX_SG = 32 };
+enum { ACT_BASIC = 1, ACT_NDO_XMIT = 4, ACT_RX_SG = 32, ACT_NDO_XMIT_SG = 64 };
 
 /* Of a link in the calling thread's namespace. `question` starts with its command. */
 static bool ask_ethtool(const char *name, void *question)
@@ -44,7 +44,6 @@ static struct offloads offloads_of(const char *name)
 
 	return (struct offloads){ .lro = flags & ETH_FLAG_LRO,
 				  .gro = ethtool_value(name, ETHTOOL_GGRO),
-				  .tso = ethtool_value(name, ETHTOOL_GTSO),
 				  .rx_vlan = flags & ETH_FLAG_RXVLAN,
 				  .tx_vlan = flags & ETH_FLAG_TXVLAN };
 }
@@ -112,7 +111,7 @@ struct xdp_support device_xdp_support(const struct link *link)
 	if (features < 0)
 		return (struct xdp_support){ 0 };
 	return (struct xdp_support){ true, features & ACT_BASIC, features & ACT_NDO_XMIT,
-				     features & ACT_RX_SG };
+				     features & ACT_RX_SG, features & ACT_NDO_XMIT_SG };
 }
 
 /* `namespace` is the number by which this one knows another, or -1 for this one. */

@@ -7,7 +7,7 @@
 enum { ONE_PAGE_MTU = 3498 };
 
 struct offloads {
-	bool lro, gro, tso, rx_vlan, tx_vlan;
+	bool lro, gro, rx_vlan, tx_vlan;
 };
 
 /* What the driver says of XDP. Kernels before 6.3 do not tell. */
@@ -16,6 +16,7 @@ struct xdp_support {
 	bool native;
 	bool takes_redirects;
 	bool multi_buffer;
+	bool takes_multi_buffer_redirects;
 };
 
 struct veth_peer {

@@ -1,5 +1,6 @@
 #include "publish/xdp.h"
 
+#include "dataplane/exits.h"
 #include "dataplane/fragmenter.h"
 #include "dataplane/resizer.h"
 #include "publish/root_writer.h"
@@ -9,6 +10,7 @@ struct xdp_publisher {
 	struct interfaces *interfaces;
 	const struct backends *backends;
 	struct store *store;
+	struct exits *exits;
 	struct resizer *resizer;
 	struct fragmenter *fragmenter;
 	bool restores; /* the prepared root has NAT backends on this host */
@@ -20,8 +22,8 @@ struct xdp_publisher *xdp_publisher_new(struct event_base *base, struct dataplan
 {
 	struct xdp_publisher *publisher = g_new(struct xdp_publisher, 1);
 
-	*publisher =
-		(struct xdp_publisher){ dataplane, interfaces, backends, store_new(dataplane) };
+	*publisher = (struct xdp_publisher){ dataplane, interfaces, backends, store_new(dataplane),
+					     exits_new(interfaces) };
 	if ((publisher->resizer =
 		     resizer_new(base, dataplane, backends->changed, backends->user, error)) &&
 	    (publisher->fragmenter = fragmenter_new(base, dataplane, backends->sender, error)))
@@ -36,6 +38,7 @@ void xdp_publisher_free(struct xdp_publisher *publisher)
 		return;
 	fragmenter_free(publisher->fragmenter);
 	resizer_free(publisher->resizer);
+	exits_free(publisher->exits);
 	store_free(publisher->store);
 	g_free(publisher);
 }
@@ -104,6 +107,7 @@ bool xdp_prepare(struct xdp_publisher *publisher, const struct snapshot *snapsho
 			     flows_needed(snapshot, TABLE_TRACKED), &root->tracked, error) &&
 	       resizer_place(publisher->resizer, TABLE_NAT, nat_flows, &root->nat.table, error) &&
 	       write_root(publisher->dataplane, publisher->store, &source, root, error) &&
+	       exits_prepare(publisher->exits, snapshot->config, root, error) &&
 	       (!publisher->restores || interfaces_restore(publisher->interfaces, true, error));
 }
 
@@ -114,6 +118,16 @@ bool xdp_commit(struct xdp_publisher *publisher, GError **error)
 	if (!publisher->restores)
 		interfaces_restore(publisher->interfaces, false, NULL);
 	return true;
+}
+
+bool xdp_find_lost(struct xdp_publisher *publisher)
+{
+	return interfaces_find_lost(publisher->interfaces) || exits_find_lost(publisher->exits);
+}
+
+bool xdp_watch(struct xdp_publisher *publisher)
+{
+	return exits_watch(publisher->exits) || xdp_find_lost(publisher);
 }
 
 void xdp_tidy(struct xdp_publisher *publisher)

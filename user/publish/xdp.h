@@ -24,6 +24,11 @@ bool xdp_commit(struct xdp_publisher *publisher, GError **error);
 /* Must follow xdp_begin(), whether or not anything was committed. */
 void xdp_end(struct xdp_publisher *publisher);
 
+/* These return whether the live snapshot should be published again. The first looks for programs
+ * that somebody removed. The second also follows devices, and is to be called every second. */
+bool xdp_find_lost(struct xdp_publisher *publisher);
+bool xdp_watch(struct xdp_publisher *publisher);
+
 /* Frees what no packet can reach any more. Older kernels make that slow, so it follows the reply.
  */
 void xdp_tidy(struct xdp_publisher *publisher);

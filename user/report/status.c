@@ -6,6 +6,7 @@
 #include "backends/probes.h"
 #include "base/json.h"
 #include "dataplane/counters.h"
+#include "dataplane/exits.h"
 #include "dataplane/root_reader.h"
 #include "dataplane/store.h"
 #include "publish/xdp.h"
@@ -68,8 +69,9 @@ static json_t *interfaces_report(const struct reporter *reporter)
 		}
 		json_array_append_new(
 			interfaces,
-			json_pack("{ss so ss sb sI ss*}", "name", *name, "device",
-				  json_text(port->name), "mode",
+			json_pack("{ss so so ss sb sI ss*}", "name", *name, "device",
+				  json_text(port->name), "through_tc",
+				  exits_by_tc(source->dataplane->root, port - slots), "mode",
 				  port->attachment.mode == XDP_CHOICE_GENERIC ? "generic"
 									      : "native",
 				  "dispatcher", port->attachment.dispatcher, "program",

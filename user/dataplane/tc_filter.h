@@ -1,0 +1,15 @@
+/* The balancer's tc programs on interfaces. They let the filters after them run. */
+#pragma once
+
+#include "base/error.h"
+
+enum tc_filter {
+	TC_RESTORE, /* on egress: translates the replies of NAT backends on this host */
+	TC_SEND,    /* on ingress: sends what XDP cannot */
+};
+
+/* Replaces an earlier program of that kind with no gap. */
+bool tc_filter_attach(enum tc_filter kind, int ifindex, int program, GError **error);
+/* Whether the filter runs that program, or any if that is -1. */
+bool tc_filter_runs(enum tc_filter kind, int ifindex, int program);
+void tc_filter_detach(enum tc_filter kind, int ifindex);
