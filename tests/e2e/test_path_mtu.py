@@ -11,8 +11,15 @@ from traffic import ask, drops, echo, transfer
 
 MODES = ["nat", "l2", "ipip", "gue"]
 EVERY_MODE = list(itertools.product(MODES, VIPS))
-HUNDRED_MB = 100_000_000
 IP_MTU_DISCOVER, IP_PMTUDISC_DONT = 10, 0
+
+
+def transfers(modes):
+    """A hundred megabytes for each mode and family, and a short transfer for each mode."""
+    return pytest.mark.parametrize("forward, family, size", [
+        *((forward, family, 3_000_000) for forward, family in zip(modes, [4, 6, 4, 6])),
+        *(pytest.param(forward, family, 100_000_000, marks=pytest.mark.long)
+          for forward in modes for family in VIPS)])
 
 
 def start(site, forward, family, xdp="auto", **service):
@@ -32,24 +39,24 @@ def serve_udp(site, forward, family):
     web.serve_udp(web.address(family) if forward == "nat" else VIPS[family], 7)
 
 
-@pytest.mark.parametrize("forward, family", EVERY_MODE)
-def test_a_hundred_megabytes_at_mtu_1500(make_site, forward, family):
+@transfers(MODES)
+def test_a_transfer_at_mtu_1500(make_site, forward, family, size):
     site = make_site(backends=1, routed=True)
-    transfer(site.client, VIPS[family], start(site, forward, family), HUNDRED_MB)
+    transfer(site.client, VIPS[family], start(site, forward, family), size)
     assert set(drops(site.balancer)) - {"nat_no_flow"} == (
         {"too_big"} if forward in ("ipip", "gue") else set())
 
 
-@pytest.mark.parametrize("forward, family", EVERY_MODE)
-def test_a_narrower_hop_towards_the_client(make_site, forward, family):
+@transfers(MODES[::-1])
+def test_a_narrower_hop_towards_the_client(make_site, forward, family, size):
     site = make_site(backends=1, routed=True)
     site.narrow(1300)
-    learned = transfer(site.client, VIPS[family], start(site, forward, family), HUNDRED_MB)
+    learned = transfer(site.client, VIPS[family], start(site, forward, family), size)
     assert learned == {"download": {1300}, "upload": {1300}}
 
 
-@pytest.mark.parametrize("forward, family", [mix for mix in EVERY_MODE if mix[0] != "l2"])
-def test_a_narrower_hop_towards_the_backend(make_site, forward, family):
+@transfers(["gue", "nat", "ipip"])
+def test_a_narrower_hop_towards_the_backend(make_site, forward, family, size):
     site = make_site(backends=0)
     far = site.switch()
     router, web = site.router("router", site.inside, far), Backend(site, "web", far)
@@ -60,7 +67,7 @@ def test_a_narrower_hop_towards_the_backend(make_site, forward, family):
         host.use_gateway(router.links[0])
     router.ip(*(f"route add {host.address(family)} dev {device} mtu lock 1380" for host, device in
                 [(web, "eth1"), (site.balancer, "eth0"), (site.client, "eth0")]))
-    learned = transfer(site.client, VIPS[family], start(site, forward, family), HUNDRED_MB)
+    learned = transfer(site.client, VIPS[family], start(site, forward, family), size)
     assert learned == {"download": {1380}, "upload": {1380 - overhead(forward, family)}}
 
 
