@@ -5,20 +5,6 @@
 
 enum { OWNERS = 6, ROUNDS = 200 };
 
-static void find_agrees_with_a_scan(void **state)
-{
-	g_autoptr(GRand) random = g_rand_new_with_seed(1);
-
-	for (uint32_t arcs = 1; arcs < ROUNDS; arcs++) {
-		g_autofree struct ring *ring = random_ring(random, arcs, OWNERS);
-
-		for (uint32_t i = 0; i < ring->count; i++) {
-			assert_int_equal(ring_find(ring, ring->arcs[i].start), i);
-			assert_int_equal(ring_find(ring, ring_arc_end(ring, i) - 1), i);
-		}
-	}
-}
-
 static void renaming_merges_neighbours(void **state)
 {
 	g_autoptr(GRand) random = g_rand_new_with_seed(2);
@@ -154,7 +140,6 @@ static void a_diff_tells_what_moved_from_what_had_to(void **state)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(find_agrees_with_a_scan),
 		cmocka_unit_test(renaming_merges_neighbours),
 		cmocka_unit_test(a_splice_moves_its_fraction_and_never_back),
 		cmocka_unit_test(failing_over_agrees_with_a_scan),

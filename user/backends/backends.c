@@ -70,10 +70,9 @@ static void start_warming(struct backend_state *backend, uint8_t step, int64_t n
 static struct backend_state *add_backend(struct backends *backends, uint32_t id,
 					 const struct backend_entry *entry)
 {
-	struct backend_state *backend = g_new(struct backend_state, 1);
+	struct backend_state *backend = NEW(struct backend_state, entry->pool, entry->at, id,
+					    backends, .named_in = backends->gc_pass);
 
-	*backend = (struct backend_state){ entry->pool, entry->at, id, backends,
-					   .named_in = backends->gc_pass };
 	backends->by_id[id] = backend;
 	backends->limit = MAX(backends->limit, id + 1);
 	g_hash_table_add(backends->by_address, backend);
@@ -132,8 +131,7 @@ GHashTable *backends_drained(const struct backends *backends, const struct inten
 {
 	GHashTable *drained = g_hash_table_new(NULL, NULL);
 
-	for (guint i = 0; i < intent->drains->len; i++) {
-		const struct drain *drain = &g_array_index(intent->drains, struct drain, i);
+	EACH_DRAIN(drain, intent) {
 		struct backend_state *backend = backends_find(backends, drain->pool, &drain->at);
 
 		if (backend)

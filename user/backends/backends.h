@@ -55,6 +55,11 @@ struct backends {
 	for (struct backend_state *backend = backends_next(backends, NO_BACKEND); backend;         \
 	     backend = backends_next(backends, backend->id))
 
+/* The backends of one base ring. */
+#define EACH_RING_BACKEND(backend, backends, base_ring)                                            \
+	EACH_INDEX(struct backend_state, backend, (base_ring)->count,                              \
+		   (backends)->by_id[(base_ring)->ids[backend##_index]])
+
 /* Starts with the numbers and the health that the live root has, if there is one. */
 void backends_init(struct backends *backends, const struct interfaces *interfaces,
 		   const struct snapshot *live);

@@ -32,10 +32,8 @@ static void cluster_free(void *pointer)
 struct clusters *clusters_new(struct event_base *base, const char *state_dir,
 			      void (*changed)(void *user), void *user)
 {
-	struct clusters clusters = { base, state_dir, changed, user,
-				     g_hash_table_new_full(NULL, NULL, NULL, cluster_free) };
-
-	return g_memdup2(&clusters, sizeof(clusters));
+	return NEW(struct clusters, base, state_dir, changed, user,
+		   g_hash_table_new_full(NULL, NULL, NULL, cluster_free));
 }
 
 void clusters_free(struct clusters *clusters)
@@ -88,11 +86,9 @@ GHashTable *clusters_topologies(const struct clusters *clusters, const struct co
 		const struct cluster *cluster = clusters_find(clusters, pool);
 
 		if (cluster)
-			g_hash_table_insert(
-				topologies, pool->name,
-				g_memdup2(&(struct known_topology){ cluster_topology(cluster),
-								    cluster->version },
-					  sizeof(struct known_topology)));
+			g_hash_table_insert(topologies, pool->name,
+					    NEW(struct known_topology, cluster_topology(cluster),
+						cluster->version));
 	}
 	return topologies;
 }
@@ -171,20 +167,17 @@ static void choose_node_names(const struct clusters *clusters, const struct conf
 	g_hash_table_iter_init(&iterator, clusters->by_key);
 	while (g_hash_table_iter_next(&iterator, NULL, (void **)&cluster))
 		follower_use_hostnames(cluster->follower, true);
-	for (guint i = 0; i < config->services->len; i++)
-		if ((cluster = steered_by_node(clusters, config, config->services->pdata[i])))
+	EACH_SERVICE(service, config)
+		if ((cluster = steered_by_node(clusters, config, service)))
 			follower_use_hostnames(cluster->follower, false);
 }
 
 bool clusters_follow(struct clusters *clusters, const struct config *config, GError **error)
 {
-	for (guint i = 0; i < config->pools->len; i++) {
-		const struct pool *pool = config->pools->pdata[i];
-
+	EACH_POOL(pool, config)
 		if (pool->redis_cluster[0] && !clusters_find(clusters, pool) &&
 		    !follow(clusters, pool, error))
 			return false;
-	}
 	choose_node_names(clusters, config);
 	return true;
 }
@@ -195,8 +188,8 @@ void clusters_prune(struct clusters *clusters, const struct config *config)
 	GHashTableIter iterator;
 	struct cluster *cluster;
 
-	for (guint i = 0; i < config->pools->len; i++)
-		g_hash_table_add(wanted, clusters_find(clusters, config->pools->pdata[i]));
+	EACH_POOL(pool, config)
+		g_hash_table_add(wanted, clusters_find(clusters, pool));
 	g_hash_table_iter_init(&iterator, clusters->by_key);
 	while (g_hash_table_iter_next(&iterator, NULL, (void **)&cluster)) {
 		if (!g_hash_table_contains(wanted, cluster)) {
@@ -211,8 +204,7 @@ void clusters_watch(struct clusters *clusters, const struct config *config)
 {
 	const GPtrArray *pools = config->pools;
 
-	for (guint i = 0; i < pools->len; i++) {
-		const struct pool *pool = pools->pdata[i];
+	EACH_POINTER(const struct pool, pool, pools) {
 		struct cluster *cluster = clusters_find(clusters, pool);
 		const char *trouble = cluster ? follower_error(cluster->follower) : NULL;
 
@@ -231,8 +223,7 @@ void clusters_watch(struct clusters *clusters, const struct config *config)
 void clusters_judge(const struct clusters *clusters, const struct config *config,
 		    struct backends *backends)
 {
-	for (guint i = 0; i < config->pools->len; i++) {
-		const struct pool *pool = config->pools->pdata[i];
+	EACH_POOL(pool, config) {
 		const struct topology *topology = cluster_topology(clusters_find(clusters, pool));
 
 		for (uint32_t n = 0; topology && n < topology->node_count; n++) {
@@ -292,13 +283,9 @@ static void advise_pool(const struct pool *pool, const struct topology *topology
 void clusters_advise(const struct clusters *clusters, const struct config *config,
 		     GPtrArray *problems)
 {
-	for (guint i = 0; i < config->pools->len; i++) {
-		const struct pool *pool = config->pools->pdata[i];
-
+	EACH_POOL(pool, config)
 		advise_pool(pool, cluster_topology(clusters_find(clusters, pool)), problems);
-	}
-	for (guint i = 0; i < config->services->len; i++) {
-		const struct service *service = config->services->pdata[i];
+	EACH_SERVICE(service, config) {
 		const struct topology *topology =
 			cluster_topology(steered_by_node(clusters, config, service));
 

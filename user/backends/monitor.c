@@ -91,9 +91,7 @@ static void activate_backends(struct monitor *monitor, const struct snapshot *sn
 		const struct pool *pool =
 			config_pool(snapshot->config, base_ring->pool->name, NULL);
 
-		for (uint32_t i = 0; i < base_ring->count; i++) {
-			struct backend_state *backend = backends->by_id[base_ring->ids[i]];
-
+		EACH_RING_BACKEND(backend, backends, base_ring) {
 			backend->configured |= live;
 			if (live || !backend->configured)
 				backend->slow_start = (pool ? pool : base_ring->pool)->slow_start;

@@ -110,9 +110,7 @@ static void enter(struct precheck *precheck, const struct backends *backends,
 
 	if (!plan)
 		return;
-	for (uint32_t i = 0; i < base_ring->count; i++) {
-		struct backend_state *backend = backends->by_id[base_ring->ids[i]];
-
+	EACH_RING_BACKEND(backend, backends, base_ring) {
 		if (!backend->configured || backend->down || probe_plan_equal(backend->plan, plan))
 			continue;
 
@@ -132,10 +130,9 @@ static void enter(struct precheck *precheck, const struct backends *backends,
 struct precheck *precheck_start(const struct backends *backends)
 {
 	const struct snapshot *draft = backends->staged;
-	struct precheck *precheck = g_new(struct precheck, 1);
+	struct precheck *precheck = NEW(struct precheck, find_approaches(backends, draft),
+					g_array_new(false, false, sizeof(struct candidate)));
 
-	*precheck = (struct precheck){ find_approaches(backends, draft),
-				       g_array_new(false, false, sizeof(struct candidate)) };
 	EACH_BASE_RING(base_ring, draft) {
 		const struct approach *approach =
 			g_hash_table_lookup(precheck->approaches, base_ring);
@@ -170,9 +167,7 @@ static const struct novel_listener *to_blame(const struct candidate *failed)
 	const GArray *novel = failed->approach->novel;
 	const struct probe_path *path = &check_report(failed->check)->failed_path;
 
-	for (guint i = 0; i < novel->len; i++) {
-		const struct novel_listener *entry =
-			&g_array_index(novel, struct novel_listener, i);
+	EACH_ELEMENT(const struct novel_listener, entry, novel) {
 		const struct listener_state *listener = entry->listener;
 
 		if (listener->first_port == path->to.port &&

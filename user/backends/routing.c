@@ -182,9 +182,7 @@ bool routing_check_sources(const struct backends *backends, const struct snapsho
 		if (!(found.uses[backend->id] & USED_BY_NAT) ||
 		    network_origin(backend->hop)->kind != SOURCE_FIXED)
 			continue;
-		for (uint32_t i = 0; i < settings->nat_source_count; i++) {
-			const struct address *source = &settings->nat_sources[i];
-
+		EACH_OF(source, settings->nat_sources, settings->nat_source_count)
 			if (address_family(source) == address_family(&backend->at.address) &&
 			    !routed_alike(backends->network, backend, source))
 				return fail(
@@ -195,7 +193,6 @@ bool routing_check_sources(const struct backends *backends, const struct snapsho
 					show_endpoint(&backend->at).text,
 					show_address(&network_origin(backend->hop)->source).text,
 					show_address(source).text);
-		}
 	}
 	return true;
 }

@@ -1,19 +1,26 @@
 #include "base/error.h"
 
 #include <errno.h>
+#include <unistd.h>
 
 bool fail(GError **error, const char *format, ...)
 {
 	int code = errno;
-	va_list arguments;
-
 	if (!error)
 		return false;
-	va_start(arguments, format);
-	g_autofree char *message = g_strdup_vprintf(format, arguments);
-	va_end(arguments);
+	g_autofree char *message = FORMATTED(format);
+
 	g_set_error_literal(error, g_quark_from_static_string("ringlb"), code, message);
 	return false;
+}
+
+void close_descriptor(const int *descriptor)
+{
+	int code = errno;
+
+	if (*descriptor >= 0)
+		close(*descriptor);
+	errno = code;
 }
 
 void *allocate(size_t count, size_t size, GError **error)

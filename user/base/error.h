@@ -5,8 +5,31 @@
 #include <glib.h>
 #include <stdbool.h>
 
+#include "base/each.h"
+
 /* Sets *error and returns false. The format takes %m, and errno becomes the error's code. */
 bool fail(GError **error, const char *format, ...) G_GNUC_PRINTF(2, 3);
 
+/* The same, in a function that returns a pointer. */
+#define fail_null(...) (fail(__VA_ARGS__), NULL)
+/* Puts a formatted text before the message of the error that is set, and returns false. */
+#define fail_within(error, ...) (g_prefix_error(error, __VA_ARGS__), false)
+
+/* In a function that ends with `format, ...`: the text that they make, for the caller to free. */
+#define FORMATTED(format)                                                                          \
+	({                                                                                         \
+		va_list arguments_;                                                                \
+		va_start(arguments_, format);                                                      \
+		char *text_ = g_strdup_vprintf(format, arguments_);                                \
+		va_end(arguments_);                                                                \
+		text_;                                                                             \
+	})
+
+/* Closes a descriptor, unless it is negative, at the end of its scope. errno is kept. */
+#define auto_close __attribute__((cleanup(close_descriptor)))
+void close_descriptor(const int *descriptor);
+
+/* A struct on the heap, with these initializers. Free it with g_free(). */
+#define NEW(type, ...) ((type *)g_memdup2(&(type){ __VA_ARGS__ }, sizeof(type)))
 /* For memory that grows with the input: zeroed, or NULL and an error. Free it with g_free(). */
 void *allocate(size_t count, size_t size, GError **error);

@@ -40,11 +40,8 @@ bool json_get_flag(const json_t *object, const char *key)
 
 void json_add_line(json_t *object, const char *key, const char *format, ...)
 {
-	va_list arguments;
+	g_autofree char *line = FORMATTED(format);
 
-	va_start(arguments, format);
-	g_autofree char *line = g_strdup_vprintf(format, arguments);
-	va_end(arguments);
 	if (!json_object_get(object, key))
 		json_object_set_new(object, key, json_array());
 	json_array_append_new(json_object_get(object, key), json_text(line));

@@ -12,16 +12,12 @@ struct lines *lines_open(const char *path, GError **error)
 	bool piped = !strcmp(path, "-");
 	int descriptor = piped ? STDIN_FILENO : open(path, O_RDONLY | O_CLOEXEC);
 
-	if (descriptor < 0) {
-		fail(error, "cannot open %s: %m", path);
-		return NULL;
-	}
-	struct lines *lines = g_new(struct lines, 1);
+	if (descriptor < 0)
+		return fail_null(error, "cannot open %s: %m", path);
+	struct lines *lines =
+		NEW(struct lines, .name = g_strdup(piped ? "standard input" : path),
+		    .descriptor = descriptor, .buffer = g_malloc(FIRST_ROOM), .room = FIRST_ROOM);
 
-	*lines = (struct lines){ .name = g_strdup(piped ? "standard input" : path),
-				 .descriptor = descriptor,
-				 .buffer = g_malloc(FIRST_ROOM),
-				 .room = FIRST_ROOM };
 	return lines;
 }
 

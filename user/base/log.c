@@ -8,13 +8,10 @@
 void log_line(const char *level, const char *format, ...)
 {
 	time_t now = time(NULL);
-	va_list arguments;
 	char stamp[32];
 	struct tm utc;
 
-	va_start(arguments, format);
-	g_autofree char *message = g_strdup_vprintf(format, arguments);
-	va_end(arguments);
+	g_autofree char *message = FORMATTED(format);
 	g_autofree char *line = printable(message, -1);
 
 	strftime(stamp, sizeof(stamp), "%FT%TZ", gmtime_r(&now, &utc));

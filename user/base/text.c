@@ -11,6 +11,17 @@ static const struct unit {
 	int64_t milliseconds;
 } units[] = { { "d", 86400000 }, { "h", 3600000 }, { "m", 60000 }, { "s", 1000 }, { "ms", 1 } };
 
+struct shown show(const char *format, ...)
+{
+	struct shown shown;
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(shown.text, sizeof(shown.text), format, arguments);
+	va_end(arguments);
+	return shown;
+}
+
 bool parse_number(const char *text, uint64_t least, uint64_t most, uint64_t *out, GError **error)
 {
 	guint64 value;
@@ -104,11 +115,7 @@ struct shown show_bytes(uint64_t bytes)
 {
 	g_autofree char *size = g_format_size_full(bytes, G_FORMAT_SIZE_IEC_UNITS);
 	g_auto(GStrv) words = g_strsplit(size, "\u00a0", 2);
-	struct shown shown;
-
-	snprintf(shown.text, sizeof(shown.text), "%s%s%s", words[0], words[1] ? " " : "",
-		 words[1] ? words[1] : "");
-	return shown;
+	return show("%s%s%s", words[0], words[1] ? " " : "", words[1] ? words[1] : "");
 }
 
 char *printable(const char *text, gssize length)

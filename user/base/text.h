@@ -10,6 +10,9 @@ struct shown {
 	char text[72];
 };
 
+/* Like printf. What does not fit is cut off. */
+struct shown show(const char *format, ...) G_GNUC_PRINTF(1, 2);
+
 bool parse_number(const char *text, uint64_t least, uint64_t most, uint64_t *out, GError **error);
 /* "25", "0.5" or "25%", as a fraction from 0 to 1. */
 bool parse_percent(const char *text, double *fraction, GError **error);

@@ -37,10 +37,7 @@ struct shown show_share(double fraction)
 {
 	double percent = fabs(fraction) * 100;
 	int decimals = percent > 0 ? 3 - (int)floor(log10(percent * 1.00005)) : 0;
-	struct shown shown;
-
-	snprintf(shown.text, sizeof(shown.text), "%.*f%%", CLAMP(decimals, 0, 8), fraction * 100);
-	return shown;
+	return show("%.*f%%", CLAMP(decimals, 0, 8), fraction * 100);
 }
 
 struct shown show_count(uint64_t count, const char *noun)

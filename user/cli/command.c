@@ -20,11 +20,7 @@ int report_error(const GError *error)
 
 int report_usage(const char *format, ...)
 {
-	va_list arguments;
-
-	va_start(arguments, format);
-	g_autofree char *message = g_strdup_vprintf(format, arguments);
-	va_end(arguments);
+	g_autofree char *message = FORMATTED(format);
 	g_autofree char *text = printable(message, -1);
 
 	fprintf(stderr, "ringlb: %s\nSee `%s --help`.\n", text, g_get_prgname());

@@ -1,9 +1,7 @@
 /* The table of commands. Dispatch, help, completions and the man page all derive from it. */
 #pragma once
 
-#include <jansson.h>
-
-#include "base/error.h"
+#include "base/json.h"
 
 enum { EXIT_DONE, EXIT_FAILED, EXIT_USAGE };
 

@@ -23,11 +23,9 @@ static json_t *detach_alone(GError **error)
 
 	int lock = has_folder ? saved_lock(common.state_dir, NULL) : -1;
 
-	if (has_folder && lock < 0) {
-		fail(error, "a controller is starting in %s; try again in a moment",
-		     common.state_dir);
-		return NULL;
-	}
+	if (has_folder && lock < 0)
+		return fail_null(error, "a controller is starting in %s; try again in a moment",
+				 common.state_dir);
 
 	json_t *result = detach_instance(common.state_dir, error);
 

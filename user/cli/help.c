@@ -36,9 +36,7 @@ int print_commands(FILE *out, const char *prefix)
 	enum command_group group = GROUP_COUNT;
 	int count = 0;
 
-	for (guint i = 0; i < commands->len; i++) {
-		const struct command *command = commands->pdata[i];
-
+	EACH_POINTER(const struct command, command, commands) {
 		if (!g_str_has_prefix(command->name, prefix))
 			continue;
 		if (command->group != group)

@@ -10,11 +10,9 @@ static void print_history(const json_t *history)
 {
 	const int width =
 		strlen("backend weight"); /* only an automatic rollback has a longer cause */
-	json_t *change;
-	size_t i;
 
 	say("%-20s  %-16s  %-*s  %s", "time", "fingerprint", width, "cause", "change");
-	json_array_foreach(history, i, change)
+	EACH_JSON(change, history)
 		say("%-20s  %-16s  %-*s  %s", text_of(change, "time"),
 		    text_of(change, "fingerprint"), width, text_of(change, "cause"),
 		    text_of(change, "summary"));

@@ -32,7 +32,7 @@ static void set_owner(struct heat *heat, uint32_t slot, struct endpoint at)
 	struct node_heat *node = g_hash_table_lookup(heat->nodes, &at);
 
 	if (!node) {
-		node = g_memdup2(&(struct node_heat){ at }, sizeof(*node));
+		node = NEW(struct node_heat, at);
 		g_hash_table_insert(heat->nodes, &node->at, node);
 	}
 	node->slots++;
@@ -46,7 +46,7 @@ static bool find_owners(const struct names *names, const struct pool *pool, stru
 	const struct root *root = names->dataplane->root;
 	uint64_t hash = name_hash(pool->name);
 
-	for (const struct rule *rule = root->rules; rule < root->rules + root->rule_count; rule++) {
+	EACH_OF(rule, root->rules, root->rule_count) {
 		if (steer_modes[rule->steer].layout != LAYOUT_SLOTS || rule->pool != hash)
 			continue;
 
@@ -115,11 +115,9 @@ static json_t *nodes_report(const struct heat *heat, double total)
 	for (GList *item = nodes; item; item = item->next) {
 		const struct node_heat *node = item->data;
 
-		json_array_append_new(list,
-				      json_pack("{ss si sI sf}", "address",
-						show_endpoint(&node->at).text, "slots", node->slots,
-						"requests", (json_int_t)node->requests, "share",
-						total > 0 ? (double)node->requests / total : 0));
+		json_append(list, "{ss si sI sf}", "address", show_endpoint(&node->at).text,
+			    "slots", node->slots, "requests", (json_int_t)node->requests, "share",
+			    total > 0 ? (double)node->requests / total : 0);
 	}
 	return list;
 }
@@ -168,16 +166,12 @@ json_t *hot_report(const struct names *names, const char *only, uint32_t most, G
 		g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
 	g_autoptr(json_t) pools = json_array();
 
-	for (guint i = 0; i < config->services->len; i++) {
-		const struct service *service = config->services->pdata[i];
-
+	EACH_SERVICE(service, config)
 		if (samples_requests(service) && (!only || !strcmp(service->pool, only)))
 			g_hash_table_insert(by_pool, GSIZE_TO_POINTER(name_hash(service->pool)),
 					    g_array_new(false, false, sizeof(struct sample)));
-	}
 	hot_slots_each(names->dataplane, collect, by_pool);
-	for (guint i = 0; i < config->pools->len; i++) {
-		const struct pool *pool = config->pools->pdata[i];
+	EACH_POOL(pool, config) {
 		GArray *samples =
 			g_hash_table_lookup(by_pool, GSIZE_TO_POINTER(name_hash(pool->name)));
 

@@ -16,12 +16,9 @@ static const struct command *find_command(const char *first, const char *second)
 	g_autoptr(GPtrArray) commands = commands_sorted();
 	g_autofree char *two = g_strjoin(" ", first, second, NULL);
 
-	for (guint i = 0; i < commands->len; i++) {
-		const struct command *command = commands->pdata[i];
-
+	EACH_POINTER(const struct command, command, commands)
 		if (!strcmp(command->name, strchr(command->name, ' ') ? two : first))
 			return command;
-	}
 	return NULL;
 }
 

@@ -124,9 +124,7 @@ static int run(char **arguments)
 	enum command_group group = GROUP_COUNT;
 
 	fputs(opening, stdout);
-	for (guint i = 0; i < commands->len; i++) {
-		const struct command *command = commands->pdata[i];
-
+	EACH_POINTER(const struct command, command, commands) {
 		if (command->group != group)
 			printf(".SS %s\n", command_group_title(command->group));
 		group = command->group;

@@ -13,10 +13,9 @@ struct names *names_open(const char *state_dir, GError **error)
 	if (!dataplane)
 		return NULL;
 
-	struct names *names = g_new(struct names, 1);
+	struct names *names = NEW(struct names, dataplane, saved_load(state_dir, NULL),
+				  g_hash_table_new(NULL, NULL));
 
-	*names = (struct names){ dataplane, saved_load(state_dir, NULL),
-				 g_hash_table_new(NULL, NULL) };
 	for (guint i = 0;
 	     names->intent && names->intent->config && i < names->intent->config->services->len;
 	     i++) {

@@ -13,30 +13,22 @@ static json_t *judge(const struct address *wanted, GError **error)
 
 	if (!vips)
 		return NULL;
-	for (guint i = 0; i < vips->len; i++) {
-		const struct vip *vip = &g_array_index(vips, struct vip, i);
-
+	EACH_ELEMENT(const struct vip, vip, vips) {
 		if (wanted && !address_equal(wanted, &vip->address))
 			continue;
 		ready &= vip->served;
-		json_array_append_new(list, json_pack("{ss sb ss?}", "address",
-						      show_address(&vip->address).text, "ready",
-						      vip->served, "reason",
-						      vip->served ? NULL : why_not));
+		json_append(list, "{ss sb ss?}", "address", show_address(&vip->address).text,
+			    "ready", vip->served, "reason", vip->served ? NULL : why_not);
 	}
 	if (json_array_size(list))
 		return json_pack("{sb sO}", "ready", ready, "vips", list);
-	fail(error, "no service listens on %s; `ringlb status` lists the VIPs",
-	     wanted ? show_address(wanted).text : "any address");
-	return NULL;
+	return fail_null(error, "no service listens on %s; `ringlb status` lists the VIPs",
+			 wanted ? show_address(wanted).text : "any address");
 }
 
 static void print_verdicts(const json_t *report)
 {
-	json_t *vip;
-	size_t i;
-
-	json_array_foreach(json_object_get(report, "vips"), i, vip) {
+	EACH_JSON(vip, json_object_get(report, "vips")) {
 		if (json_get_flag(vip, "ready"))
 			say("%s is ready", json_get_text(vip, "address"));
 		else

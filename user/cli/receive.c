@@ -75,10 +75,8 @@ static bool parse_sources(char **texts, GArray *sources, GError **error)
 	for (; texts && *texts; texts++) {
 		struct prefix source;
 
-		if (!prefix_parse(*texts, &source, error)) {
-			g_prefix_error(error, "--from: ");
-			return false;
-		}
+		if (!prefix_parse(*texts, &source, error))
+			return fail_within(error, "--from: ");
 		g_array_append_val(sources, source);
 	}
 	return true;
@@ -91,10 +89,8 @@ static bool parse_choices(struct receive_request *request, GError **error)
 					     [XDP_CHOICE_GENERIC] = "generic" };
 	uint64_t port = GUE_DEFAULT_PORT;
 
-	if (given.gue_port && !parse_number(given.gue_port, 1, UINT16_MAX, &port, error)) {
-		g_prefix_error(error, "--gue-port: ");
-		return false;
-	}
+	if (given.gue_port && !parse_number(given.gue_port, 1, UINT16_MAX, &port, error))
+		return fail_within(error, "--gue-port: ");
 	request->gue_port = port;
 	for (request->xdp = 0; request->xdp < G_N_ELEMENTS(modes); request->xdp++)
 		if (!given.xdp || !g_ascii_strcasecmp(given.xdp, modes[request->xdp]))
@@ -132,21 +128,15 @@ static void print_list(const json_t *list)
 
 static void print_counts(json_t *groups)
 {
-	const char *group, *name;
-	json_t *counts, *count;
-
-	json_object_foreach(groups, group, counts)
-		json_object_foreach(counts, name, count)
+	EACH_MEMBER(group, counts, groups)
+		EACH_MEMBER(name, count, counts)
 			printf("  %-10s %-16s %12" JSON_INTEGER_FORMAT "  %s\n", group, name,
 			       json_integer_value(count), receive_counter_meaning(group, name));
 }
 
 static void print_problems(const json_t *problems)
 {
-	const json_t *problem;
-	size_t i;
-
-	json_array_foreach(problems, i, problem) {
+	EACH_JSON(problem, problems) {
 		g_autofree char *text = printable(json_string_value(problem), -1);
 
 		printf("  problem: %s\n", text);
@@ -185,8 +175,6 @@ static int report(const char *interface)
 	g_autoptr(GError) error = NULL;
 	json_auto_t *reports = receive_status(common.state_dir, interface, &error);
 	bool working = json_array_size(reports);
-	const json_t *one;
-	size_t i;
 
 	if (!reports)
 		return report_error(error);
@@ -194,7 +182,7 @@ static int report(const char *interface)
 		print_json(json_pack("{sO}", "interfaces", reports));
 	else if (!working)
 		puts("Nothing is set up.");
-	json_array_foreach(reports, i, one) {
+	EACH_JSON(one, reports) {
 		if (!common.json)
 			print_report(one);
 		working &= !json_array_size(json_object_get(one, "problems"));

@@ -14,11 +14,8 @@ static const char *node_of(const json_t *slot)
 
 static void print_slots(const json_t *slots, int width)
 {
-	json_t *slot;
-	size_t i;
-
 	printf("\n%5s  %-*s %7s  %s\n", "slot", width, "node", "share", "sample");
-	json_array_foreach(slots, i, slot) {
+	EACH_JSON(slot, slots) {
 		const char *tag = json_get_text(slot, "tag"), *key = json_get_text(slot, "key");
 
 		printf("%5.0f  %-*s %6.2f%%", json_get_number(slot, "slot"), width, node_of(slot),
@@ -56,8 +53,6 @@ static void print_pool(const json_t *pool)
 	const json_t *nodes = json_object_get(pool, "nodes");
 	uint64_t requests = (uint64_t)json_get_number(pool, "requests");
 	int width = strlen("no owner");
-	json_t *node;
-	size_t i;
 
 	if (!requests) {
 		say("Pool %s: no recent request was sampled. Requests under TLS cannot be read.",
@@ -67,7 +62,7 @@ static void print_pool(const json_t *pool)
 	say("Pool %s: about %s, in %s", json_get_text(pool, "name"),
 	    show_count(requests, "recent request").text,
 	    show_count((uint64_t)json_get_number(pool, "slots_seen"), "slot").text);
-	json_array_foreach(nodes, i, node)
+	EACH_JSON(node, nodes)
 		width = MAX(width, (int)strlen(json_get_text(node, "address")));
 	print_slots(json_object_get(pool, "slots"), width);
 	if (json_array_size(nodes))
@@ -78,12 +73,11 @@ static json_t *report_on(const struct names *names, const char *pool, uint32_t m
 {
 	const struct config *config = names->intent ? names->intent->config : NULL;
 
-	if (!config) {
-		fail(error,
-		     "%s has no saved config to name the pools; `ringlb run CONFIG` saves one",
-		     common.state_dir);
-		return NULL;
-	}
+	if (!config)
+		return fail_null(
+			error,
+			"%s has no saved config to name the pools; `ringlb run CONFIG` saves one",
+			common.state_dir);
 	if (pool && !config_pool(config, pool, error))
 		return NULL;
 
@@ -91,10 +85,10 @@ static json_t *report_on(const struct names *names, const char *pool, uint32_t m
 
 	if (!pools || json_array_size(pools))
 		return g_steal_pointer(&pools);
-	fail(error,
-	     "only services with `steer: slot` or `steer: node` are sampled, and %s%s%s has none",
-	     pool ? "pool \"" : "the config", pool ? pool : "", pool ? "\"" : "");
-	return NULL;
+	return fail_null(error,
+			 "only services with `steer: slot` or `steer: node` are sampled, and "
+			 "%s%s%s has none",
+			 pool ? "pool \"" : "the config", pool ? pool : "", pool ? "\"" : "");
 }
 
 static int run(char **arguments)

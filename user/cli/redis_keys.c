@@ -19,11 +19,9 @@ static bool read_file(const char *path, struct key_reader *reader, struct tally 
 		while (lines_next(lines)) {
 			bool was_monitor = reader->monitor;
 
-			if (!key_reader_line(reader, lines->text, lines->length, &batch, error)) {
-				g_prefix_error(error, "%s:%" PRIu64 ": ", lines->name,
-					       lines->number);
-				return false;
-			}
+			if (!key_reader_line(reader, lines->text, lines->length, &batch, error))
+				return fail_within(error, "%s:%" PRIu64 ": ", lines->name,
+						   lines->number);
 			/* What came before a capture's first whole line is no batch of keys. */
 			if (reader->monitor && !was_monitor) {
 				reader->skipped += tally->batches;
@@ -68,11 +66,10 @@ static json_t *nodes_json(const struct tally *tally)
 	json_t *nodes = json_array();
 
 	for (uint32_t i = 0; i < tally->shards->count; i++)
-		json_array_append_new(nodes, json_pack("{ss si sI sf}", "node",
-						       tally->shards->shard[i].name.text, "slots",
-						       tally->shards->shard[i].slots, "keys",
-						       (json_int_t)tally->load[i].keys, "share",
-						       share(tally, tally->load[i].keys)));
+		json_append(nodes, "{ss si sI sf}", "node", tally->shards->shard[i].name.text,
+			    "slots", tally->shards->shard[i].slots, "keys",
+			    (json_int_t)tally->load[i].keys, "share",
+			    share(tally, tally->load[i].keys));
 	return nodes;
 }
 
@@ -81,14 +78,12 @@ static json_t *hot_json(const struct tally *tally)
 	g_autoptr(GPtrArray) hottest = tally_hottest(tally, NO_OWNER, HOT_IN_JSON);
 	json_t *list = json_array();
 
-	for (guint i = 0; i < hottest->len; i++) {
-		const struct hot *hot = hottest->pdata[i];
+	EACH_POINTER(const struct hot, hot, hottest) {
 		g_autofree char *name = hot_name(hot);
 
-		json_array_append_new(
-			list, json_pack("{ss sb si ss sI sf}", "name", name, "tagged", hot->tagged,
-					"slot", hot->slot, "node", node_of(tally, hot), "keys",
-					(json_int_t)hot->count, "share", share(tally, hot->count)));
+		json_append(list, "{ss sb si ss sI sf}", "name", name, "tagged", hot->tagged,
+			    "slot", hot->slot, "node", node_of(tally, hot), "keys",
+			    (json_int_t)hot->count, "share", share(tally, hot->count));
 	}
 	return list;
 }
@@ -98,12 +93,8 @@ static void print_as_json(const struct tally *tally, const struct key_reader *re
 {
 	json_t *list = json_array();
 
-	for (guint i = 0; i < advice->len; i++) {
-		const struct advice *item = &g_array_index(advice, struct advice, i);
-
-		json_array_append_new(
-			list, json_pack("{ss ss}", "topic", item->topic, "text", item->text));
-	}
+	EACH_ELEMENT(const struct advice, item, advice)
+		json_append(list, "{ss ss}", "topic", item->topic, "text", item->text);
 	print_json(json_pack(
 		"{sI sI sI sI sI so so so s{sI sI} sf so so so}", "batches",
 		(json_int_t)tally->batches, "keys", (json_int_t)tally->keys.total, "tagged",
@@ -165,8 +156,7 @@ static void print_hot(const struct tally *tally)
 		printf("\nHottest %s:\n", !tally->tagged		       ? "keys"
 					  : tally->tagged == tally->keys.total ? "tags"
 									       : "tags and keys");
-	for (guint i = 0; i < hottest->len; i++) {
-		const struct hot *hot = hottest->pdata[i];
+	EACH_POINTER(const struct hot, hot, hottest) {
 		g_autofree char *name = hot_name(hot);
 
 		printf("%6.1f%%  %s (slot %u, %s)\n", share(tally, hot->count) * 100, name,

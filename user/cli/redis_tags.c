@@ -10,9 +10,8 @@ static void print_as_json(const struct shards *shards, const struct tag *tags, u
 	json_t *list = json_array();
 
 	for (const struct tag *tag = tags; tag < tags + count; tag++)
-		json_array_append_new(
-			list, json_pack("{ss si ss}", "tag", tag->text, "slot", tag->slot, "node",
-					shards->shard[shards->owners[tag->slot]].name.text));
+		json_append(list, "{ss si ss}", "tag", tag->text, "slot", tag->slot, "node",
+			    shards->shard[shards->owners[tag->slot]].name.text);
 	print_json(json_pack("{so}", "tags", list));
 }
 

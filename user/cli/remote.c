@@ -45,11 +45,7 @@ json_t *ask_with_config(json_t *request, const char *path, GError **error)
 
 void say(const char *format, ...)
 {
-	va_list arguments;
-
-	va_start(arguments, format);
-	g_autofree char *line = g_strdup_vprintf(format, arguments);
-	va_end(arguments);
+	g_autofree char *line = FORMATTED(format);
 	g_autofree char *text = printable(line, -1);
 
 	puts(text);
@@ -57,10 +53,7 @@ void say(const char *format, ...)
 
 void say_each(const json_t *lines, const char *prefix)
 {
-	json_t *line;
-	size_t i;
-
-	json_array_foreach(lines, i, line)
+	EACH_JSON(line, lines)
 		say("%s%s", prefix, json_string_value(line));
 }
 
@@ -106,11 +99,7 @@ static struct {
 
 void show_progress(double fraction, const char *format, ...)
 {
-	va_list arguments;
-
-	va_start(arguments, format);
-	g_autofree char *line = g_strdup_vprintf(format, arguments);
-	va_end(arguments);
+	g_autofree char *line = FORMATTED(format);
 	g_autofree char *text = printable(line, -1);
 	int done = (int)(CLAMP(fraction, 0, 1) * BAR_WIDTH);
 	bool terminal = isatty(STDERR_FILENO);
@@ -138,10 +127,8 @@ static bool show_migrations(const json_t *pools, const json_t *report)
 {
 	const json_t *slowest = NULL;
 	const char *name = NULL;
-	json_t *pool;
-	size_t i;
 
-	json_array_foreach(pools, i, pool) {
+	EACH_JSON(pool, pools) {
 		const json_t *migration = json_object_get(json_object_get(report, "migrating"),
 							  json_string_value(pool));
 
@@ -164,10 +151,8 @@ static bool show_migrations(const json_t *pools, const json_t *report)
 static int report_ends(const json_t *pools, const json_t *report)
 {
 	int status = EXIT_DONE;
-	json_t *pool;
-	size_t i;
 
-	json_array_foreach(pools, i, pool) {
+	EACH_JSON(pool, pools) {
 		const char *name = json_string_value(pool),
 			   *why = json_get_text(json_object_get(report, "rolled_back"), name);
 		g_autoptr(GError) error = NULL;

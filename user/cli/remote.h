@@ -1,7 +1,6 @@
 /* What the commands that talk to the controller share. */
 #pragma once
 
-#include "base/json.h"
 #include "cli/command.h"
 
 /* Asks the instance's controller. Takes the request. */

@@ -112,13 +112,11 @@ static void print_as_json(struct ring_diff diff, const struct diff_row *rows, ui
 	json_t *backends = json_array();
 
 	for (const struct diff_row *row = rows; row < rows + count; row++)
-		json_array_append_new(backends,
-				      json_pack("{ss ss* ss* sf sf sf sf}", "address",
-						backend_of(row)->address, "name",
-						backend_of(row)->name, "change", change_of(row),
-						"before", share(row->kept + row->lost), "after",
-						share(row->kept + row->gained), "gained",
-						share(row->gained), "lost", share(row->lost)));
+		json_append(backends, "{ss ss* ss* sf sf sf sf}", "address",
+			    backend_of(row)->address, "name", backend_of(row)->name, "change",
+			    change_of(row), "before", share(row->kept + row->lost), "after",
+			    share(row->kept + row->gained), "gained", share(row->gained), "lost",
+			    share(row->lost));
 	print_json(json_pack("{sf sf so}", "moved", diff.moved, "minimum", diff.minimum, "backends",
 			     backends));
 }

@@ -6,9 +6,7 @@ static bool steered_only_by_slot(const struct config *config, const struct pool 
 {
 	bool used = false;
 
-	for (guint i = 0; i < config->services->len; i++) {
-		const struct service *service = config->services->pdata[i];
-
+	EACH_SERVICE(service, config) {
 		if (strcmp(service->pool, pool->name))
 			continue;
 		if (steer_modes[service->steer].layout != LAYOUT_SLOTS)
@@ -31,10 +29,8 @@ bool ring_source_select(struct ring_source *source, const char *path, const char
 	if (!source->config)
 		return false;
 	source->pool = config_pool(source->config, pool, error);
-	if (!source->pool) {
-		g_prefix_error(error, "%s: ", path);
-		return false;
-	}
+	if (!source->pool)
+		return fail_within(error, "%s: ", path);
 	if (source->pool->redis_cluster[0])
 		return fail(
 			error,

@@ -44,12 +44,10 @@ static void print_as_json(const struct ring_stats *stats)
 	json_t *backends = json_array();
 
 	qsort(stats->rows, stats->count, sizeof(struct share_row), as_written);
-	for (const struct share_row *row = stats->rows; row < stats->rows + stats->count; row++)
-		json_array_append_new(backends,
-				      json_pack("{ss ss* si sf sf}", "address",
-						row->backend->address, "name", row->backend->name,
-						"weight", row->backend->weight, "share", row->share,
-						"fair", row->fair));
+	EACH_OF(row, stats->rows, stats->count)
+		json_append(backends, "{ss ss* si sf sf}", "address", row->backend->address, "name",
+			    row->backend->name, "weight", row->backend->weight, "share", row->share,
+			    "fair", row->fair);
 	print_json(json_pack(
 		"{ss ss si si si sI ss sf sf sf so}", "pool", stats->source->pool->name, "ring",
 		stats->kind, "points", ring->points, "arcs", ring->count, "collisions",

@@ -63,13 +63,10 @@ static bool try_kind(struct tuning *tuning, enum ring_kind kind, GError **error)
 /* The trial of that kind with the fewest points that meets the tolerance, or NULL. */
 static const struct trial *smallest(const struct tuning *tuning, enum ring_kind kind, double churn)
 {
-	for (guint i = 0; i < tuning->trials->len; i++) {
-		const struct trial *trial = &g_array_index(tuning->trials, struct trial, i);
-
+	EACH_ELEMENT(const struct trial, trial, tuning->trials)
 		if (trial->kind == kind && trial->error <= tuning->tolerance &&
 		    trial->churn <= churn)
 			return trial;
-	}
 	return NULL;
 }
 
@@ -109,9 +106,7 @@ static void print_kind(const struct tuning *tuning, enum ring_kind kind)
 	printf("%s: points for each %s\n", ring_kind_name(kind),
 	       kind == RING_KETAMA ? "unit of weight" : "backend");
 	printf(" points variation   theory collisions birthday     memory churn worst error\n");
-	for (guint i = 0; i < tuning->trials->len; i++) {
-		const struct trial *trial = &g_array_index(tuning->trials, struct trial, i);
-
+	EACH_ELEMENT(const struct trial, trial, tuning->trials) {
 		if (trial->kind != kind)
 			continue;
 		printf("%c%6u %8.3f%% %7.3f%% %10u %8.1f %10s %5.2f %10.3f%%",

@@ -37,10 +37,8 @@ static int width_of(const char *text)
 
 struct sheet *sheet_new(int width)
 {
-	struct sheet sheet = { g_array_new(false, false, sizeof(struct sheet_line)),
-			       MAX(width, 4) };
-
-	return g_memdup2(&sheet, sizeof(sheet));
+	return NEW(struct sheet, g_array_new(false, false, sizeof(struct sheet_line)),
+		   MAX(width, 4));
 }
 
 void sheet_free(struct sheet *sheet)
@@ -58,11 +56,7 @@ static void add_line(struct sheet *sheet, char *text, enum tone tone)
 
 void sheet_say(struct sheet *sheet, enum tone tone, const char *format, ...)
 {
-	va_list arguments;
-
-	va_start(arguments, format);
-	g_autofree char *raw = g_strdup_vprintf(format, arguments);
-	va_end(arguments);
+	g_autofree char *raw = FORMATTED(format);
 	g_autofree char *text = printable(raw, -1);
 	const char *rest = text;
 	int indent = 0, used;

@@ -31,10 +31,8 @@ static double add_rates(json_t *now, const json_t *before, double seconds)
 static GHashTable *index_by(const json_t *list, const char *key)
 {
 	GHashTable *index = g_hash_table_new(g_str_hash, g_str_equal);
-	json_t *item;
-	size_t i;
 
-	json_array_foreach(list, i, item)
+	EACH_JSON(item, list)
 		g_hash_table_insert(index, (char *)json_get_text(item, key), item);
 	return index;
 }
@@ -54,10 +52,8 @@ static double add_list_rates(const json_t *now, const json_t *before, const char
 {
 	g_autoptr(GHashTable) earlier = index_by(before, key);
 	double total = 0;
-	json_t *item;
-	size_t i;
 
-	json_array_foreach(now, i, item)
+	EACH_JSON(item, now)
 		total += add_rates(item, g_hash_table_lookup(earlier, json_get_text(item, key)),
 				   seconds);
 	return total;
@@ -80,16 +76,14 @@ static void add_pool_rates(const json_t *pool, const json_t *before, double seco
 static void add_all_rates(json_t *report, const json_t *before, double seconds)
 {
 	g_autoptr(GHashTable) pools = index_by(json_object_get(before, "pools"), "name");
-	json_t *drops = json_object_get(report, "drops"), *drop_rates = json_object(), *item;
-	const char *reason;
-	size_t i;
+	json_t *drops = json_object_get(report, "drops"), *drop_rates = json_object();
 
 	add_list_rates(json_object_get(report, "services"), json_object_get(before, "services"),
 		       "name", seconds);
-	json_array_foreach(json_object_get(report, "pools"), i, item)
+	EACH_JSON(item, json_object_get(report, "pools"))
 		add_pool_rates(item, g_hash_table_lookup(pools, json_get_text(item, "name")),
 			       seconds);
-	json_object_foreach(drops, reason, item)
+	EACH_KEY(reason, drops)
 		json_object_set_new(drop_rates, reason,
 				    json_real(rate_of(drops, json_object_get(before, "drops"),
 						      reason, seconds)));
@@ -99,10 +93,8 @@ static void add_all_rates(json_t *report, const json_t *before, double seconds)
 static void add_hot_slots(json_t *report)
 {
 	bool sampled = false;
-	json_t *service;
-	size_t i;
 
-	json_array_foreach(json_object_get(report, "services"), i, service)
+	EACH_JSON(service, json_object_get(report, "services"))
 		sampled |= g_strv_contains((const char *[]){ "slot", "node", NULL },
 					   json_get_text(service, "steer"));
 

@@ -12,14 +12,11 @@ enum { BAR_CELLS = 13 };
 static struct shown show_rate(double rate)
 {
 	static const char *const units[] = { "", "k", "M", "G", "T" };
-	struct shown shown;
 	size_t unit = 0;
 
 	for (; rate >= 999.5 && unit < G_N_ELEMENTS(units) - 1; unit++)
 		rate /= 1000;
-	snprintf(shown.text, sizeof(shown.text), "%.*f%s", rate > 0 && rate < 99.95, rate,
-		 units[unit]);
-	return shown;
+	return show("%.*f%s", rate > 0 && rate < 99.95, rate, units[unit]);
 }
 
 /* These are "-" or empty for a member that is missing, as rates are at first. */
@@ -66,17 +63,14 @@ static void view_header(struct sheet *sheet, const json_t *report)
 {
 	const json_t *flows = json_object_get(report, "flows");
 	double packets = 0, bytes = 0, drops = 0;
-	const char *reason;
-	json_t *item;
-	size_t i;
 
-	json_array_foreach(json_object_get(report, "services"), i, item) {
+	EACH_JSON(item, json_object_get(report, "services")) {
 		packets += json_get_number(item, "packet_rate") +
 			   json_get_number(item, "reply_packet_rate");
 		bytes += json_get_number(item, "byte_rate") +
 			 json_get_number(item, "reply_byte_rate");
 	}
-	json_object_foreach(json_object_get(report, "drop_rates"), reason, item)
+	EACH_MEMBER(reason, item, json_object_get(report, "drop_rates"))
 		drops += json_number_value(item);
 	if (!json_get_flag(report, "forwarding"))
 		sheet_say(sheet, TONE_BAD, "Not forwarding");
@@ -92,7 +86,7 @@ static void view_header(struct sheet *sheet, const json_t *report)
 		  json_get_text(report, "fingerprint"));
 	if (json_get_flag(report, "out"))
 		sheet_say(sheet, TONE_BUSY, "Out of the fleet; `ringlb in` puts it back.");
-	json_array_foreach(json_object_get(report, "problems"), i, item)
+	EACH_JSON(item, json_object_get(report, "problems"))
 		sheet_say(sheet, TONE_BAD, "WARNING: %s", json_string_value(item));
 }
 
@@ -111,10 +105,8 @@ static void view_services(struct sheet *sheet, const json_t *services)
 		{ "listen", true, 7 },	     { 0 }
 	};
 	struct grid *grid = grid_new(columns);
-	json_t *service;
-	size_t i;
 
-	json_array_foreach(services, i, service) {
+	EACH_JSON(service, services) {
 		const json_t *listen = json_object_get(service, "listen");
 		bool nat = !strcmp(json_get_text(service, "forward"), "nat");
 		g_autofree char *mode = g_strjoin("/", json_get_text(service, "forward"),
@@ -172,15 +164,13 @@ static void view_hot_slots(struct sheet *sheet, const json_t *pool)
 	static const struct column columns[] = {
 		{ "slot", true }, { "node", true, 2 }, { "share" }, { "sample", true, 1 }, { 0 }
 	};
-	json_t *slot;
-	size_t i;
 
 	if (json_get_number(pool, "requests") == 0)
 		return;
 
 	struct grid *grid = grid_new(columns);
 
-	json_array_foreach(json_object_get(pool, "slots"), i, slot) {
+	EACH_JSON(slot, json_object_get(pool, "slots")) {
 		const char *tag = json_get_text(slot, "tag");
 		g_autofree char *braced = tag ? g_strdup_printf("{%s}", tag) : NULL;
 		g_autofree char *number = g_strdup_printf("%.0f", json_get_number(slot, "slot"));
@@ -319,14 +309,11 @@ static void view_pool(struct sheet *sheet, const json_t *pool, bool sorted)
 
 void view_report(struct sheet *sheet, const json_t *report, bool sorted)
 {
-	json_t *pool;
-	size_t i;
-
 	view_header(sheet, report);
 	view_services(sheet, json_object_get(report, "services"));
 	view_drops(sheet, report);
-	json_array_foreach(json_object_get(report, "hot"), i, pool)
+	EACH_JSON(pool, json_object_get(report, "hot"))
 		view_hot_slots(sheet, pool);
-	json_array_foreach(json_object_get(report, "pools"), i, pool)
+	EACH_JSON(pool, json_object_get(report, "pools"))
 		view_pool(sheet, pool, sorted);
 }

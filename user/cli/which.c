@@ -111,11 +111,9 @@ static json_t *answer_for_any_port(const struct names *names, const struct packe
 
 		flow.source_port = 0;
 		if (flow_equal(&flow, &packet->flow) && entry_is_open(&walk.entry, kind, walk.now))
-			json_array_append_new(
-				flows,
-				json_pack("{so si}", "backend",
-					  backend_json(names, service, walk.entry.state.backend),
-					  "port", ntohs(walk.entry.flow.source_port)));
+			json_append(flows, "{so si}", "backend",
+				    backend_json(names, service, walk.entry.state.backend), "port",
+				    ntohs(walk.entry.flow.source_port));
 	}
 	return json_pack("{sn ss? so}", "backend", "service", service ? service->name : NULL,
 			 "flows", flows);
@@ -124,10 +122,8 @@ static json_t *answer_for_any_port(const struct names *names, const struct packe
 static void print_any_port(const json_t *answer)
 {
 	const char *service = json_get_text(answer, "service");
-	json_t *flow;
-	size_t i;
 
-	json_array_foreach(json_object_get(answer, "flows"), i, flow)
+	EACH_JSON(flow, json_object_get(answer, "flows"))
 		say("%s from port %.0f", json_get_text(flow, "backend"),
 		    json_get_number(flow, "port"));
 	say("Service \"%s\" steers by flow, so each source port has a backend of its own. Give the "

@@ -387,8 +387,7 @@ static void weigh_backends(struct compiler *compiler)
 	compiler->drained = g_new0(bool, backends->len);
 	for (uint32_t id = 0; id < backends->len; id++)
 		compiler->effective_weights[id] = backend_list_at(backends, id)->effective_weight;
-	for (guint i = 0; i < drains->len; i++) {
-		const struct drain *drain = &g_array_index(drains, struct drain, i);
+	EACH_ELEMENT(const struct drain, drain, drains) {
 		uint32_t id = numbering_find(compiler->numbering, drain->pool, &drain->at);
 
 		compiler->effective_weights[id] = 0;
@@ -401,9 +400,7 @@ static bool run_compiler(struct compiler *compiler)
 	const struct config *config = compiler->input->intent->config;
 	g_autoptr(GArray) listeners = g_array_new(false, false, sizeof(struct listener_state));
 
-	for (guint i = 0; i < config->services->len; i++) {
-		const struct service *service = config->services->pdata[i];
-
+	EACH_SERVICE(service, config) {
 		for (uint32_t l = 0; l < service->listener_count; l++) {
 			struct listener_state listener = { service->listeners[l], service->forward,
 							   service->steer, .service = service,
@@ -440,9 +437,8 @@ struct snapshot *compile(const struct compile_input *input, GError **error)
 
 	compiler.conditions.backends = snapshot->backends;
 	snapshot->config = config_ref(intent->config);
-	for (guint i = 0; i < intent->migrations->len; i++)
-		g_hash_table_insert(migrations, intent_migration_at(intent, i)->pool,
-				    intent_migration_at(intent, i));
+	EACH_MIGRATION(migration, intent)
+		g_hash_table_insert(migrations, migration->pool, migration);
 
 	bool done = run_compiler(&compiler);
 

@@ -151,8 +151,7 @@ void snapshot_each_named(const struct snapshot *snapshot, void (*visit)(uint32_t
 	EACH_BASE_RING(base_ring, snapshot)
 		for (uint32_t i = 0; i < base_ring->count; i++)
 			visit(base_ring->ids[i], user);
-	for (guint t = 0; t < transitions->len; t++) {
-		const struct ring_transition *transition = transitions->pdata[t];
+	EACH_POINTER(const struct ring_transition, transition, transitions) {
 		const struct packed_ring *rings[] = { transition->packed, transition->motion,
 						      transition->other };
 

@@ -31,15 +31,9 @@ struct snapshot {
 };
 
 #define EACH_LISTENER(listener, snapshot)                                                          \
-	for (struct listener_state *listener = (void *)(snapshot)->listeners->data;                \
-	     listener < (struct listener_state *)(void *)(snapshot)->listeners->data +             \
-				(snapshot)->listeners->len;                                        \
-	     listener++)
-
-#define EACH_BASE_RING(base_ring, snapshot)                                                        \
-	for (struct base_ring * base_ring, **next_ = (void *)(snapshot)->base_ring_list->pdata,    \
-					   **end_ = next_ + (snapshot)->base_ring_list->len;       \
-	     next_ < end_ && (base_ring = *next_); next_++)
+	EACH_ELEMENT(struct listener_state, listener, (snapshot)->listeners)
+#define EACH_BASE_RING(name, snapshot)                                                             \
+	EACH_POINTER(struct base_ring, name, (snapshot)->base_ring_list)
 
 /* With a copy of that list, and no listeners. */
 struct snapshot *snapshot_new(const GArray *backends);

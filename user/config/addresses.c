@@ -7,11 +7,11 @@ static char *copy_interface(const char *text, GError **error)
 {
 	if (*text && strlen(text) < ALTIFNAMSIZ && !strpbrk(text, "/: \t\r\n"))
 		return g_strdup(text);
-	fail(error,
-	     "\"%.80s\" is not an interface name; list names that `ip link` shows, as in [eth0, "
-	     "eth1]",
-	     text);
-	return NULL;
+	return fail_null(
+		error,
+		"\"%.80s\" is not an interface name; list names that `ip link` shows, as in [eth0, "
+		"eth1]",
+		text);
 }
 
 static bool read_interfaces(struct reader *reader, const struct key *key, const struct node *node,
@@ -200,8 +200,8 @@ static char *copy_seed(const char *text, GError **error)
 	if (is_host_name(text, length) && strspn(text, "0123456789.") < length &&
 	    (!text[length] || parse_number(text + length + 1, 1, UINT16_MAX, &port, NULL)))
 		return g_strdup_printf("%.*s:%u", (int)length, text, (unsigned)port);
-	fail(error, "\"%.80s\" is not a host and port; write it like 192.0.2.21:7001", text);
-	return NULL;
+	return fail_null(error, "\"%.80s\" is not a host and port; write it like 192.0.2.21:7001",
+			 text);
 }
 
 static bool read_seeds(struct reader *reader, const struct key *key, const struct node *node,

@@ -187,9 +187,7 @@ const struct backend *pool_backend(const struct pool *pool, const char *text, GE
 	struct endpoint at;
 	bool is_address = endpoint_parse(text, &at, NULL);
 
-	for (uint32_t i = 0; i < pool->backend_count; i++) {
-		const struct backend *backend = &pool->backends[i];
-
+	EACH_OF(backend, pool->backends, pool->backend_count) {
 		if (backend->name && !strcmp(backend->name, text))
 			named = backend;
 		if (!is_address || !address_equal(&backend->at.address, &at.address))

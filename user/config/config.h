@@ -106,6 +106,9 @@ struct config {
 	uint32_t backend_count;
 };
 
+#define EACH_POOL(name, config) EACH_POINTER(struct pool, name, (config)->pools)
+#define EACH_SERVICE(name, config) EACH_POINTER(struct service, name, (config)->services)
+
 /* `name` is the file that errors cite. Relative paths in the text start from that file's folder. */
 struct config *config_parse(const char *name, const char *text, size_t size, GError **error);
 /* The file's bytes ("-" is standard input), refused at once if over the limit. */

@@ -19,10 +19,10 @@ static struct pool *pool_copy(const struct config *config, const char *name, GEr
 
 	if (!pool)
 		return NULL;
-	if (pool->redis_cluster[0]) {
-		fail(error, "pool \"%s\" follows a Redis cluster; change the cluster itself", name);
-		return NULL;
-	}
+	if (pool->redis_cluster[0])
+		return fail_null(error,
+				 "pool \"%s\" follows a Redis cluster; change the cluster itself",
+				 name);
 
 	struct backend *backends = allocate(pool->backend_count + 1, sizeof(*backends), error);
 
@@ -154,8 +154,7 @@ struct config *config_restore_pool(const struct config *current, const struct co
 
 	if (!restored && !config_pool(current, name, error))
 		return NULL;
-	for (guint i = 0; i < current->services->len; i++) {
-		struct service *service = current->services->pdata[i];
+	EACH_SERVICE(service, current) {
 		const struct service *was =
 			g_hash_table_lookup(earlier->services_by_name, service->name);
 
@@ -165,20 +164,16 @@ struct config *config_restore_pool(const struct config *current, const struct co
 		g_hash_table_add(used, service->pool);
 	}
 	/* A pool that `earlier` lacks stays only while a service needs it. */
-	for (guint i = 0; i < current->pools->len; i++) {
-		struct pool *pool = current->pools->pdata[i];
+	EACH_POOL(pool, current) {
 		bool named = !strcmp(pool->name, name);
 
 		if (!named || restored || g_hash_table_contains(used, name))
 			g_ptr_array_add(config->pools,
 					pool_ref(named && restored ? restored : pool));
 	}
-	for (guint i = 0; i < earlier->pools->len; i++) {
-		struct pool *pool = earlier->pools->pdata[i];
-
+	EACH_POOL(pool, earlier)
 		if (!config_pool(current, pool->name, NULL) &&
 		    (pool == restored || g_hash_table_contains(used, pool->name)))
 			g_ptr_array_add(config->pools, pool_ref(pool));
-	}
 	return config_validate(config, &where, error) ? g_steal_pointer(&config) : NULL;
 }

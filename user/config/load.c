@@ -104,10 +104,8 @@ GBytes *config_read_file(const char *path, GError **error)
 	int file = strcmp(path, "-") ? open(path, O_RDONLY | O_CLOEXEC) : dup(STDIN_FILENO);
 	g_autoptr(GByteArray) bytes = g_byte_array_sized_new(1);
 
-	if (file < 0) {
-		fail(error, "cannot open %s: %m", path);
-		return NULL;
-	}
+	if (file < 0)
+		return fail_null(error, "cannot open %s: %m", path);
 
 	bool good = read_all(file, path, bytes, error);
 

@@ -123,10 +123,10 @@ size_t config_print_size(const struct config *config)
 	size_t size =
 		g_bytes_get_size(config->settings->text) + sizeof("\npools: []\n\nservices: []\n");
 
-	for (guint i = 0; i < config->pools->len; i++)
-		size += g_bytes_get_size(((struct pool *)config->pools->pdata[i])->text);
-	for (guint i = 0; i < config->services->len; i++)
-		size += g_bytes_get_size(((struct service *)config->services->pdata[i])->text);
+	EACH_POOL(pool, config)
+		size += g_bytes_get_size(pool->text);
+	EACH_SERVICE(service, config)
+		size += g_bytes_get_size(service->text);
 	return size;
 }
 
@@ -136,10 +136,10 @@ GBytes *config_print(const struct config *config)
 
 	append_bytes(out, config->settings->text);
 	g_string_append(out, config->pools->len ? "\npools:\n" : "\npools: []\n");
-	for (guint i = 0; i < config->pools->len; i++)
-		append_bytes(out, ((struct pool *)config->pools->pdata[i])->text);
+	EACH_POOL(pool, config)
+		append_bytes(out, pool->text);
 	g_string_append(out, config->services->len ? "\nservices:\n" : "\nservices: []\n");
-	for (guint i = 0; i < config->services->len; i++)
-		append_bytes(out, ((struct service *)config->services->pdata[i])->text);
+	EACH_SERVICE(service, config)
+		append_bytes(out, service->text);
 	return g_string_free_to_bytes(out);
 }

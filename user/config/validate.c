@@ -245,10 +245,8 @@ static bool check_services(struct config *config, struct location *where, GError
 		if (!g_hash_table_insert(config->services_by_name, service->name, service))
 			return fail(error, "duplicate service name \"%s\"; rename one",
 				    service->name);
-		if (!check_service(config, service, where, error)) {
-			g_prefix_error(error, "service \"%s\": ", service->name);
-			return false;
-		}
+		if (!check_service(config, service, where, error))
+			return fail_within(error, "service \"%s\": ", service->name);
 	}
 	return true;
 }
@@ -280,14 +278,12 @@ static bool add_up(struct config *config, GError **error)
 	GBytes *settings = config->settings->text;
 	uint64_t parts = 0;
 
-	for (guint i = 0; i < config->pools->len; i++) {
-		const struct pool *pool = config->pools->pdata[i];
-
+	EACH_POOL(pool, config) {
 		parts += pool->digest;
 		config->backend_count += pool->backend_count;
 	}
-	for (guint i = 0; i < config->services->len; i++)
-		parts += ((struct service *)config->services->pdata[i])->digest;
+	EACH_SERVICE(service, config)
+		parts += service->digest;
 	config->digest = XXH3_64bits_withSeed(g_bytes_get_data(settings, NULL),
 					      g_bytes_get_size(settings), parts);
 	if (config->backend_count > MAX_BACKENDS || config->pools->len > MAX_POOLS)
@@ -308,13 +304,10 @@ bool config_validate(struct config *config, struct location *where, GError **err
 
 	g_autoptr(GHashTable) groups = group_services(config, NULL);
 
-	for (guint i = 0; i < config->pools->len; i++) {
-		const struct pool *pool = config->pools->pdata[i];
-
+	EACH_POOL(pool, config)
 		if (!validate_uses(config, pool, g_hash_table_lookup(groups, pool->name),
 				   &config->points, where, error))
 			return false;
-	}
 	*where = (struct location){ "pools" };
 	return add_up(config, error);
 }

@@ -33,12 +33,9 @@ static void add_moves(json_t *json, const GArray *moves)
 	json_t *services = json_array();
 	double most = 0;
 
-	for (guint i = 0; i < moves->len; i++) {
-		const struct service_move *move = &g_array_index(moves, struct service_move, i);
-
-		json_array_append_new(services, json_pack("{ss ss sf sf}", "name", move->service,
-							  "pool", move->pool, "moved", move->moved,
-							  "minimum", move->minimum));
+	EACH_ELEMENT(const struct service_move, move, moves) {
+		json_append(services, "{ss ss sf sf}", "name", move->service, "pool", move->pool,
+			    "moved", move->moved, "minimum", move->minimum);
 		most = MAX(most, move->moved);
 	}
 	json_object_set_new(json, "services", services);

@@ -23,8 +23,7 @@ static const struct {
 
 struct control_request *control_request_new(enum request_kind kind, const char *cause)
 {
-	return g_memdup2(&(struct control_request){ kind, g_strdup(cause) },
-			 sizeof(struct control_request));
+	return NEW(struct control_request, kind, g_strdup(cause));
 }
 
 void control_request_free(struct control_request *request)
@@ -52,10 +51,8 @@ static char *copy_text(const json_t *json, const char *key)
 static char **copy_texts(const json_t *list)
 {
 	g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
-	json_t *item;
-	size_t i;
 
-	json_array_foreach(list, i, item)
+	EACH_JSON(item, list)
 		if (json_is_string(item))
 			g_strv_builder_add(builder, json_string_value(item));
 	return g_strv_builder_end(builder);
@@ -106,13 +103,11 @@ struct control_request *control_request_from_json(const json_t *json, GBytes *bo
 	       (g_strcmp0(wire_names[kind].command, command) ||
 		g_strcmp0(wire_names[kind].action, json_get_text(json, "action"))))
 		kind++;
-	if (kind == G_N_ELEMENTS(wire_names)) {
-		fail(error,
-		     "the running controller, version " RINGLB_VERSION
-		     ", has no command \"%s\"; restart it",
-		     command);
-		return NULL;
-	}
+	if (kind == G_N_ELEMENTS(wire_names))
+		return fail_null(error,
+				 "the running controller, version " RINGLB_VERSION
+				 ", has no command \"%s\"; restart it",
+				 command);
 
 	g_autoptr(ControlRequest) request = read_members(kind, json);
 

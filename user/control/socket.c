@@ -220,10 +220,10 @@ static void accept_call(struct evconnlistener *listener, evutil_socket_t fd,
 		return;
 	}
 
-	struct call *call = g_new(struct call, 1);
+	struct call *call = NEW(struct call, control,
+				bufferevent_socket_new(evconnlistener_get_base(listener), fd,
+						       BEV_OPT_CLOSE_ON_FREE));
 
-	*call = (struct call){ control, bufferevent_socket_new(evconnlistener_get_base(listener),
-							       fd, BEV_OPT_CLOSE_ON_FREE) };
 	g_hash_table_add(control->calls, call);
 	bufferevent_setcb(call->stream, limit_request, NULL, read_request, call);
 	bufferevent_set_timeouts(call->stream, &patience, &patience);
@@ -236,11 +236,9 @@ static void accept_call(struct evconnlistener *listener, evutil_socket_t fd,
 struct control *control_listen(struct event_base *base, const char *state_dir,
 			       control_handler *handle, void *user, GError **error)
 {
-	struct control *control = g_new(struct control, 1);
-
-	*control = (struct control){ NULL, open(state_dir, O_PATH | O_CLOEXEC),
-				     g_hash_table_new_full(NULL, NULL, call_free, NULL), handle,
-				     user };
+	struct control *control =
+		NEW(struct control, NULL, open(state_dir, O_PATH | O_CLOEXEC),
+		    g_hash_table_new_full(NULL, NULL, call_free, NULL), handle, user);
 
 	struct sockaddr_un address = socket_in(control->folder);
 	mode_t mask = umask(0177);

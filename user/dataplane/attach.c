@@ -188,14 +188,11 @@ struct attacher *attacher_new(struct bpf_object *object, const char *name, GErro
 	refusal_listen();
 	struct xdp_program *program = xdp_program__create(&options);
 
-	if (!program) {
-		fail(error, "cannot open the XDP program %s: %m", name);
-		return NULL;
-	}
-	struct attacher *made = g_new(struct attacher, 1);
+	if (!program)
+		return fail_null(error, "cannot open the XDP program %s: %m", name);
+	struct attacher *made = NEW(struct attacher, object,
+				    bpf_object__find_program_by_name(object, name), program);
 
-	*made = (struct attacher){ object, bpf_object__find_program_by_name(object, name),
-				   program };
 	/* libbpf acts on the section's name only while loading, too late for the dispatcher. */
 	if (!strcmp(bpf_program__section_name(made->code), "xdp.frags"))
 		xdp_program__set_xdp_frags_support(program, true);

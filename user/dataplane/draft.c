@@ -93,8 +93,7 @@ void draft_allow(struct draft *draft, struct rule *rule, const struct service *s
 	struct address *edges = draft->root->edges, reach = { 0 };
 
 	rule->first_range = draft->edge_count / 2;
-	for (const struct prefix *prefix = service->allow;
-	     prefix < service->allow + service->allow_count; prefix++) {
+	EACH_OF(prefix, service->allow, service->allow_count) {
 		struct address last = prefix_last(prefix);
 
 		if (address_is_ipv6(&prefix->address) != ipv6 ||

@@ -120,6 +120,6 @@ struct dataplane *dataplane_open(const char *state_dir, GError **error)
 	if (dataplane && dataplane->root)
 		return dataplane;
 	dataplane_close(dataplane);
-	fail(error, "nothing is forwarding for %s; start it with `ringlb run CONFIG`", state_dir);
-	return NULL;
+	return fail_null(error, "nothing is forwarding for %s; start it with `ringlb run CONFIG`",
+			 state_dir);
 }

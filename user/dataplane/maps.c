@@ -117,10 +117,8 @@ struct dataplane *dataplane_create(uint64_t instance, GError **error)
 	g_autoptr(BalancerSkeleton) skeleton = balancer_bpf__open();
 	struct bpf_program *program;
 
-	if (!skeleton) {
-		fail(error, "cannot open the BPF object: %m");
-		return NULL;
-	}
+	if (!skeleton)
+		return fail_null(error, "cannot open the BPF object: %m");
 	bpf_object__for_each_program(program, skeleton->obj)
 		bpf_program__set_autoload(program, false);
 	bpf_map__set_max_entries(skeleton->maps.cpus, libbpf_num_possible_cpus() + 1);

@@ -48,13 +48,12 @@ static bool change_setting(receive_record *record, const char *setting, int valu
 /* The union of one list over the requests; with `ipv4`, over those that have an IPv4 VIP. */
 static json_t *gather(json_t *requests, const char *list, bool ipv4)
 {
-	json_t *all = json_object(), *request, *unused;
-	const char *interface, *vip;
+	json_t *all = json_object();
 
-	json_object_foreach(requests, interface, request) {
+	EACH_MEMBER(interface, request, requests) {
 		bool wanted = !ipv4;
 
-		json_object_foreach(json_object_get(request, "vips"), vip, unused)
+		EACH_KEY(vip, json_object_get(request, "vips"))
 			wanted |= !strchr(vip, ':');
 		if (wanted)
 			json_object_update(all, json_object_get(request, list));
@@ -69,14 +68,10 @@ static json_t *gather(json_t *requests, const char *list, bool ipv4)
  */
 static bool must_ignore_other_links(const struct host *host, const json_t *vips)
 {
-	for (size_t i = 0; i < host->usable; i++) {
-		const struct host_address *own =
-			&g_array_index(host->addresses, struct host_address, i);
-
+	EACH_ADDRESS(own, host)
 		if (!address_is_ipv6(&own->address) &&
 		    json_object_get(vips, show_address(&own->address).text))
 			return true;
-	}
 	for (guint i = 0; i < host->links->len; i++) {
 		g_autofree char *setting =
 			g_strdup_printf("net/ipv4/conf/%s/arp_ignore",
@@ -100,9 +95,8 @@ static json_t *wrong_settings(json_t *requests, const struct host *host)
 {
 	json_auto_t *vips = gather(requests, "vips", false);
 	json_auto_t *devices = gather(requests, "devices", true);
-	json_t *settings = json_object(), *unused;
+	json_t *settings = json_object();
 	int ignore = read_number(ARP_IGNORE);
-	const char *device;
 
 	if (!json_object_size(devices))
 		return settings;
@@ -111,7 +105,7 @@ static json_t *wrong_settings(json_t *requests, const struct host *host)
 		     must_ignore_other_links(host, vips) ? IGNORE_OTHER_LINKS : IGNORE_HOST_SCOPE);
 	want(settings, ARP_ANNOUNCE, ANNOUNCE_OWN_ADDRESS);
 	/* A client's packets come from the balancer's side, whichever way the replies go. */
-	json_object_foreach(devices, device, unused) {
+	EACH_KEY(device, devices) {
 		g_autofree char *setting = g_strdup_printf(RP_FILTER_OF, device);
 		int own = read_number(setting), global = read_number("net/ipv4/conf/all/rp_filter");
 
@@ -142,14 +136,12 @@ static bool parse_place(const char *place, struct address *vip, int *link, GErro
 static void add_places(json_t *places, json_t *request)
 {
 	const json_t *loopbacks = json_object_get(request, "loopbacks");
-	const char *vip;
-	json_t *unused;
 
 	for (size_t i = 0; i < MAX(json_array_size(loopbacks), 1); i++) {
 		int link = loopbacks ? (int)json_integer_value(json_array_get(loopbacks, i))
 				     : LOOPBACK_INDEX;
 
-		json_object_foreach(json_object_get(request, "vips"), vip, unused) {
+		EACH_KEY(vip, json_object_get(request, "vips")) {
 			g_autofree char *place = place_of(vip, link);
 
 			json_object_set_new(places, place, json_true());
@@ -159,10 +151,9 @@ static void add_places(json_t *places, json_t *request)
 
 static json_t *places_of(json_t *requests)
 {
-	json_t *places = json_object(), *request;
-	const char *interface;
+	json_t *places = json_object();
 
-	json_object_foreach(requests, interface, request)
+	EACH_MEMBER(interface, request, requests)
 		add_places(places, request);
 	return places;
 }
@@ -171,9 +162,7 @@ static json_t *empty_places(json_t *requests, const struct host *host)
 {
 	json_t *places = places_of(requests);
 
-	for (guint i = 0; i < host->addresses->len; i++) {
-		const struct host_address *own =
-			&g_array_index(host->addresses, struct host_address, i);
+	EACH_ELEMENT(const struct host_address, own, host->addresses) {
 		g_autofree char *place = place_of(show_address(&own->address).text, own->link);
 
 		json_object_del(places, place);
@@ -185,9 +174,7 @@ static void warn_of_answering(json_t *requests, const struct host *host)
 {
 	json_auto_t *vips = gather(requests, "vips", false);
 
-	for (guint i = 0; i < host->addresses->len; i++) {
-		const struct host_address *own =
-			&g_array_index(host->addresses, struct host_address, i);
+	EACH_ELEMENT(const struct host_address, own, host->addresses) {
 		struct shown text = show_address(&own->address);
 		const struct link *link = host_link(host, own->link);
 
@@ -204,18 +191,16 @@ bool receive_host_claim(receive_record *record, const struct host *host, GError 
 	json_auto_t *settings = wrong_settings(record->requests, host);
 	json_auto_t *places = empty_places(record->requests, host);
 	struct address vip;
-	const char *key;
-	json_t *value;
 	int link;
 
-	json_object_foreach(settings, key, value)
+	EACH_MEMBER(key, value, settings)
 		if (!change_setting(record, key, (int)json_integer_value(value), error))
 			return false;
 	warn_of_answering(record->requests, host);
 	json_object_update(record->addresses, places);
 	if (!receive_record_save(record, error))
 		return false;
-	json_object_foreach(places, key, value)
+	EACH_KEY(key, places)
 		if (!parse_place(key, &vip, &link, error) || !loopback_hold(link, &vip, error))
 			return false;
 	return true;
@@ -228,11 +213,9 @@ void receive_host_report(const struct host *host, json_t *request, json_t *repor
 	json_auto_t *places = empty_places(requests, host);
 	json_auto_t *held = json_copy(json_object_get(request, "vips"));
 	struct address vip;
-	const char *key;
-	json_t *value;
 	int index;
 
-	json_object_foreach(places, key, value) {
+	EACH_KEY(key, places) {
 		if (!parse_place(key, &vip, &index, NULL))
 			continue;
 		const struct link *link = host_link(host, index);
@@ -241,9 +224,9 @@ void receive_host_report(const struct host *host, json_t *request, json_t *repor
 		json_add_line(report, "problems", "%s is missing from %s", show_address(&vip).text,
 			      link ? link->name : "a VRF that is gone");
 	}
-	json_object_foreach(held, key, value)
+	EACH_KEY(key, held)
 		json_add_line(report, "vips", "%s", key);
-	json_object_foreach(settings, key, value)
+	EACH_MEMBER(key, value, settings)
 		json_add_line(report, "problems", "/proc/sys/%s is %d, and should be %d", key,
 			      read_number(key), (int)json_integer_value(value));
 }

@@ -74,10 +74,8 @@ static bool load(receive_record *record, GError **error)
 static void rename_keys(json_t *object, json_t *names)
 {
 	json_auto_t *renamed = json_object();
-	const char *old;
-	json_t *new;
 
-	json_object_foreach(names, old, new)
+	EACH_MEMBER(old, new, names)
 		if (!json_object_set(renamed, json_string_value(new), json_object_get(object, old)))
 			json_object_del(object, old);
 	json_object_update(object, renamed);
@@ -87,10 +85,8 @@ static void follow_renames(receive_record *record)
 {
 	json_auto_t *names = json_object(), *settings = json_object();
 	char new[IF_NAMESIZE];
-	const char *old;
-	json_t *index, *request;
 
-	json_object_foreach(json_object_get(record->root, "indexes"), old, index) {
+	EACH_MEMBER(old, index, json_object_get(record->root, "indexes")) {
 		if (!if_indextoname(json_integer_value(index), new) || !strcmp(old, new))
 			continue;
 		g_autofree char *setting = g_strdup_printf(RP_FILTER_OF, old);
@@ -98,7 +94,7 @@ static void follow_renames(receive_record *record)
 		json_object_set_new(names, old, json_string(new));
 		json_object_set_new(settings, setting, json_sprintf(RP_FILTER_OF, new));
 	}
-	json_object_foreach(record->requests, old, request) {
+	EACH_MEMBER(old, request, record->requests) {
 		json_object_set_new(request, "first_name",
 				    json_string(receive_first_name(request, old)));
 		rename_keys(json_object_get(request, "devices"), names);
@@ -110,22 +106,18 @@ static void follow_renames(receive_record *record)
 
 static void note_indexes(json_t *indexes, json_t *by_name)
 {
-	const char *name;
-	json_t *unused;
-
-	json_object_foreach(by_name, name, unused)
+	EACH_KEY(name, by_name)
 		json_object_set_new(indexes, name, json_integer(if_nametoindex(name)));
 }
 
 /* The index of each link that the record names, by which follow_renames() finds it again. */
 static json_t *indexes_of(const receive_record *record)
 {
-	json_t *indexes = json_object(), *request;
-	const char *interface;
+	json_t *indexes = json_object();
 
 	note_indexes(indexes, record->requests);
 	note_indexes(indexes, record->qdiscs);
-	json_object_foreach(record->requests, interface, request)
+	EACH_MEMBER(interface, request, record->requests)
 		note_indexes(indexes, json_object_get(request, "devices"));
 	return indexes;
 }

@@ -5,9 +5,7 @@
  */
 #pragma once
 
-#include <jansson.h>
-
-#include "base/error.h"
+#include "base/json.h"
 
 /* The one setting that is recorded for each device. */
 #define RP_FILTER_OF "net/ipv4/conf/%s/rp_filter"

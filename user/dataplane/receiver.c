@@ -16,8 +16,7 @@ static json_t *locate(json_t *request, const struct host *host, const struct lin
 	g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
 	json_t *located = json_copy(request), *devices = json_object(), *loopbacks = json_array();
 
-	for (guint i = 0; i < above->len; i++) {
-		const struct link *device = above->pdata[i];
+	EACH_POINTER(const struct link, device, above) {
 		int vrf = host_vrf(host, device->index);
 
 		json_object_set_new(devices, device->name, json_true());
@@ -50,14 +49,12 @@ static json_t *describe(const struct receive_request *request, const char *first
 static bool retire(receive_record *record, const char *interface, const json_t *old, GError **error)
 {
 	bool stays = receive_unwraps(json_object_get(record->requests, interface));
-	const char *device;
-	json_t *unused;
 
 	if (!receive_unwraps(old))
 		return true;
 	if (!stays && !receive_program_detach(interface, error))
 		return false;
-	json_object_foreach(json_object_get(old, "devices"), device, unused)
+	EACH_KEY(device, json_object_get(old, "devices"))
 		if (!(stays &&
 		      json_object_get(receive_recorded(record, interface, "devices"), device)) &&
 		    !receive_filter_detach(record, receive_first_name(old, interface), device,
@@ -104,12 +101,10 @@ static const char *recorded_name(const receive_record *record, const struct host
 				 const char *given)
 {
 	const struct link *link = host_link_named(host, given);
-	const char *name;
-	json_t *request;
 
 	if (link)
 		return link->name;
-	json_object_foreach(record->requests, name, request)
+	EACH_MEMBER(name, request, record->requests)
 		if (!json_object_get(record->requests, given) &&
 		    !strcmp(receive_first_name(request, name), given))
 			return name;
@@ -205,8 +200,6 @@ bool receive_undo(const char *state_dir, const char *interface, const GArray *vi
 {
 	g_auto(receive_record) record = { 0 };
 	g_auto(host_snapshot) host = { 0 };
-	const char *name;
-	json_t *request;
 
 	if (!open_both(&record, &host, state_dir, error))
 		return false;
@@ -220,10 +213,10 @@ bool receive_undo(const char *state_dir, const char *interface, const GArray *vi
 				    interface);
 		return remove_unrecorded(&record, link->name, error);
 	}
-	json_object_foreach(chosen, name, request)
+	EACH_MEMBER(name, request, chosen)
 		if (!lists_all(vips, name, request, error))
 			return false;
-	json_object_foreach(chosen, name, request)
+	EACH_MEMBER(name, request, chosen)
 		if (!remove_unrecorded(&record, name, error) ||
 		    !move(&record, name, request, NULL, error))
 			return false;
@@ -232,10 +225,9 @@ bool receive_undo(const char *state_dir, const char *interface, const GArray *vi
 
 static json_t *keys_of(json_t *object)
 {
-	json_t *keys = json_array(), *unused;
-	const char *key;
+	json_t *keys = json_array();
 
-	json_object_foreach(object, key, unused)
+	EACH_KEY(key, object)
 		json_array_append_new(keys, json_string(key));
 	return keys;
 }
@@ -263,15 +255,13 @@ json_t *receive_status(const char *state_dir, const char *interface, GError **er
 {
 	g_auto(receive_record) record = { 0 };
 	g_auto(host_snapshot) host = { 0 };
-	const char *name;
-	json_t *request;
 
 	if (!open_both(&record, &host, state_dir, error))
 		return NULL;
 	json_auto_t *chosen = select_requests(&record, &host, interface);
 	json_t *reports = json_array();
 
-	json_object_foreach(chosen, name, request)
+	EACH_MEMBER(name, request, chosen)
 		json_array_append_new(reports, inspect(&host, name, request));
 	return reports;
 }
@@ -299,14 +289,12 @@ bool receive_repair(const char *state_dir, GError **error)
 	g_auto(receive_record) record = { 0 };
 	g_auto(host_snapshot) host = { 0 };
 	bool fine = true; /* one failure does not stop the rest */
-	const char *name;
-	json_t *request;
 
 	if (!open_both(&record, &host, state_dir, error))
 		return false;
 	json_auto_t *all = json_copy(record.requests);
 
-	json_object_foreach(all, name, request)
+	EACH_MEMBER(name, request, all)
 		fine &= repair(&record, &host, name, request, fine ? error : NULL);
 	return fine;
 }

@@ -203,10 +203,8 @@ struct resizer *resizer_new(struct event_base *base, struct dataplane *dataplane
 	int map = dataplane->maps[MAP_NEW_FLOWS];
 	struct ring_buffer *new_flows = ring_buffer__new(map, discard, NULL, NULL);
 
-	if (!new_flows) {
-		fail(error, "cannot listen for new flows: %m");
-		return NULL;
-	}
+	if (!new_flows)
+		return fail_null(error, "cannot listen for new flows: %m");
 
 	struct resizer *resizer = g_new(struct resizer, 1);
 

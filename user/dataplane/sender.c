@@ -17,11 +17,10 @@ struct sender *sender_new(const struct dataplane *dataplane, GError **error)
 	struct sender sender = { -1,
 				 socket(AF_PACKET, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, 0) };
 
-	if (sender.socket < 0) {
-		fail(error,
-		     "cannot open a packet socket: %m; run this as root, or with CAP_NET_RAW");
-		return NULL;
-	}
+	if (sender.socket < 0)
+		return fail_null(
+			error,
+			"cannot open a packet socket: %m; run this as root, or with CAP_NET_RAW");
 	sender.program = load_program(dataplane, "ringlb_wrap", error);
 	if (sender.program >= 0)
 		return g_memdup2(&sender, sizeof(sender));

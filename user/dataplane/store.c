@@ -67,7 +67,7 @@ static void want_blob(struct store *store, const struct blob *blob)
 	struct stored *stored = g_hash_table_lookup(store->blobs, blob);
 
 	if (!stored) {
-		stored = g_memdup2(&(struct stored){ *blob }, sizeof(*stored));
+		stored = NEW(struct stored, *blob);
 		g_hash_table_add(store->blobs, stored);
 	}
 	if (stored->wanted_in <= store->layouts) {
@@ -138,9 +138,7 @@ static bool fill_arena(struct store *store, uint32_t slot, GPtrArray *blobs, uin
 
 	struct chunk *chunks = mapping.memory;
 
-	for (guint i = 0; i < blobs->len; i++) {
-		struct stored *stored = blobs->pdata[i];
-
+	EACH_POINTER(struct stored, stored, blobs) {
 		copy_chunks(chunks, offset, (void *)stored->blob.words, stored->blob.size, true);
 		offset += stored->blob.size;
 	}
@@ -170,9 +168,7 @@ static bool add_arena(struct store *store, GPtrArray *blobs, GError **error)
 	if (!fill_arena(store, slot, blobs, size, error))
 		return false;
 	store->arenas[slot] = (struct arena){ true, size, size };
-	for (guint i = 0; i < blobs->len; i++) {
-		struct stored *stored = blobs->pdata[i];
-
+	EACH_POINTER(struct stored, stored, blobs) {
 		stored->place = (struct place){ offset, slot };
 		offset += stored->blob.size;
 	}

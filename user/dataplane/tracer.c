@@ -64,17 +64,14 @@ struct tracer *tracer_new(const char *state_dir, trace_visitor *visit, void *use
 				   .visit = visit, .user = user };
 	if (!tracer->dataplane || !take_lock(tracer, error))
 		return NULL;
-	if (tracer->dataplane->converted) {
-		fail(error, "an earlier release's program is forwarding; restart the controller "
-			    "first");
-		return NULL;
-	}
+	if (tracer->dataplane->converted)
+		return fail_null(
+			error, "an earlier release's program is forwarding; restart the controller "
+			       "first");
 	tracer->events =
 		ring_buffer__new(tracer->dataplane->maps[MAP_TRACES], on_event, tracer, NULL);
-	if (!tracer->events) {
-		fail(error, "cannot open the buffer of traces: %m");
-		return NULL;
-	}
+	if (!tracer->events)
+		return fail_null(error, "cannot open the buffer of traces: %m");
 
 	/* A tracer that was killed leaves its lease and its events behind. */
 	set_until(tracer, 0);

@@ -52,8 +52,7 @@ static GHashTable *gather_setups(const struct dry_run *run)
 	EACH_BACKEND(backend, &run->monitor->backends)
 		if (is_silent(backend))
 			g_hash_table_insert(setups, &backend->at.address,
-					    g_memdup2(&(struct receive_setup){ g_string_new(NULL) },
-						      sizeof(struct receive_setup)));
+					    NEW(struct receive_setup, g_string_new(NULL)));
 	EACH_LISTENER(listener, run->monitor->backends.staged) {
 		for (uint32_t i = 0;
 		     g_hash_table_size(setups) && !forward_modes[listener->forward].translates &&
@@ -194,11 +193,8 @@ void check_backends(json_t *findings, const struct dry_run *run)
 					    g_new0(struct probe_counts, 1));
 		check_backend(&context, backend, g_hash_table_lookup(by_pool, backend->pool_name));
 	}
-	for (guint i = 0; i < config->pools->len; i++) {
-		const struct pool *pool = config->pools->pdata[i];
-
+	EACH_POOL(pool, config)
 		report_pool(&context, pool, g_hash_table_lookup(by_pool, pool->name));
-	}
 	clusters_advise(run->monitor->clusters, config, advice);
 	for (guint i = 0; i < advice->len; i++)
 		find_refusal(findings, LEVEL_FAULT, "cluster", advice->pdata[i]);

@@ -21,8 +21,8 @@ static struct intent *load_intent(const char *state_dir, const char *config_path
 	}
 	if (intent->config)
 		return g_steal_pointer(&intent);
-	fail(error, "%s has no saved config; name a file, as in `ringlb doctor CONFIG`", state_dir);
-	return NULL;
+	return fail_null(error, "%s has no saved config; name a file, as in `ringlb doctor CONFIG`",
+			 state_dir);
 }
 
 static void check_preflight(json_t *findings, const struct dry_run *run)

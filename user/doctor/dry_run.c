@@ -8,12 +8,9 @@ enum { CLUSTER_SECONDS = 5, PROBE_SECONDS = 30, POLL_MICROSECONDS = 20000 };
 /* Backends that nobody checks still take traffic, so they get the default check. */
 static void check_unchecked_pools(struct config *config)
 {
-	for (guint i = 0; i < config->pools->len; i++) {
-		struct pool *pool = config->pools->pdata[i];
-
+	EACH_POOL(pool, config)
 		if (pool->health.kind == HEALTH_NONE)
 			pool->health.kind = HEALTH_DEFAULT;
-	}
 }
 
 struct dry_run *dry_run_new(const char *state_dir, struct intent *intent, GError **error)
@@ -22,10 +19,8 @@ struct dry_run *dry_run_new(const char *state_dir, struct intent *intent, GError
 
 	*run = (struct dry_run){ intent, event_base_new() };
 	check_unchecked_pools(intent->config);
-	if (!run->base) {
-		fail(error, "cannot make an event loop: %m");
-		return NULL;
-	}
+	if (!run->base)
+		return fail_null(error, "cannot make an event loop: %m");
 	if (!(run->dataplane = dataplane_create(instance_of(state_dir), error)) ||
 	    !(run->nothing = root_read(run->dataplane, error)) ||
 	    !(run->network = network_new(run->base, NULL, NULL, error)))

@@ -39,8 +39,7 @@ static const struct resetter *resetter_of(const struct link *link)
 {
 	g_autofree char *driver = device_driver(link);
 
-	for (const struct resetter *one = resetters; one < resetters + G_N_ELEMENTS(resetters);
-	     one++)
+	EACH_OF(one, resetters, G_N_ELEMENTS(resetters))
 		if (!strcmp(one->driver, driver) && (!one->since || kernel_is_at_least(one->since)))
 			return one;
 	return NULL;
@@ -122,12 +121,9 @@ static bool has_firewall(void)
 
 static const struct service *open_service(const struct config *config)
 {
-	for (guint i = 0; i < config->services->len; i++) {
-		const struct service *service = config->services->pdata[i];
-
+	EACH_SERVICE(service, config)
 		if (!service->allow_count)
 			return service;
-	}
 	return NULL;
 }
 

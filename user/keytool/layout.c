@@ -70,13 +70,12 @@ struct tag *shards_tags(const struct shards *shards, uint32_t each, GError **err
 	g_autofree uint32_t *seen = g_new0(uint32_t, shards->count);
 	g_autofree uint32_t *places = g_new0(uint32_t, SLOT_COUNT);
 
-	for (const struct shard *shard = shards->shard; shard < shards->shard + shards->count;
-	     shard++) {
-		if (shard->slots < each) {
-			fail(error, "%s has only %u slots, too few for %u tags; lower --per-node",
-			     shard->name.text, shard->slots, each);
-			return NULL;
-		}
+	EACH_OF(shard, shards->shard, shards->count) {
+		if (shard->slots < each)
+			return fail_null(
+				error,
+				"%s has only %u slots, too few for %u tags; lower --per-node",
+				shard->name.text, shard->slots, each);
 	}
 	for (uint32_t slot = 0; slot < SLOT_COUNT; slot++) {
 		uint16_t owner = shards->owners[slot];

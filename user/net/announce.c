@@ -98,9 +98,7 @@ bool announce_set(uint32_t table, const struct address *vips, size_t count, GErr
 		return false;
 	for (size_t i = 0; i < count; i++)
 		g_hash_table_add(wanted, (void *)&vips[i]);
-	for (guint i = 0; i < routes->len; i++) {
-		struct announced *route = &g_array_index(routes, struct announced, i);
-
+	EACH_ELEMENT(struct announced, route, routes) {
 		if (!g_hash_table_contains(wanted, &route->vip))
 			fine &= change(socket, table, &route->vip, false, fine ? error : NULL);
 		else if (route->on_lo)

@@ -206,12 +206,9 @@ const struct link *host_link_named(const struct host *host, const char *name)
 	for (guint i = 0; i < host->links->len; i++)
 		if (!strcmp(g_array_index(host->links, struct link, i).name, name))
 			return &g_array_index(host->links, struct link, i);
-	for (guint i = 0; i < host->alt_names->len; i++) {
-		const struct alt_name *other = &g_array_index(host->alt_names, struct alt_name, i);
-
+	EACH_ELEMENT(const struct alt_name, other, host->alt_names)
 		if (!strcmp(other->name, name))
 			return host_link(host, other->link);
-	}
 	return NULL;
 }
 
@@ -240,14 +237,11 @@ GPtrArray *host_links_above(const struct host *host, const struct link *lowest)
 
 		if (!master || is_vrf(master))
 			g_ptr_array_add(tops, (void *)link);
-		for (guint n = 0; n < host->links->len; n++) {
-			struct link *upper = &g_array_index(host->links, struct link, n);
-
+		EACH_LINK(upper, host)
 			if ((upper->parent == link->index ||
 			     (upper == master && !is_vrf(master))) &&
 			    !g_ptr_array_find(stack, upper, NULL))
 				g_ptr_array_add(stack, upper);
-		}
 	}
 	return tops;
 }
@@ -271,8 +265,7 @@ GBytes *host_vrfs_above(const struct host *host, const GArray *indexes)
 			tops,
 			host_links_above(host, host_link(host, g_array_index(indexes, int, i))));
 	for (int pass = 0; pass < 2; pass++) {
-		for (guint i = 0; i < tops->len; i++) {
-			const struct link *link = tops->pdata[i];
+		EACH_POINTER(const struct link, link, tops) {
 			int vrf = host_vrf(host, link->index);
 
 			if ((pass || has_address(host, link->index)) &&

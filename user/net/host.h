@@ -36,6 +36,11 @@ struct host {
 };
 typedef struct host host_snapshot;
 
+#define EACH_LINK(name, host) EACH_ELEMENT(struct link, name, (host)->links)
+/* The usable addresses alone. */
+#define EACH_ADDRESS(name, host)                                                                   \
+	EACH_OF(name, (struct host_address *)(void *)(host)->addresses->data, (host)->usable)
+
 bool host_read(struct host *host, GError **error);
 void host_clear(struct host *host);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(host_snapshot, host_clear)

@@ -27,10 +27,8 @@ struct mnl_socket *netlink_subscribe(const int *groups, size_t count, GError **e
 	for (size_t i = 0; joined && i < count; i++)
 		joined = !mnl_socket_setsockopt(socket, NETLINK_ADD_MEMBERSHIP, (void *)&groups[i],
 						sizeof(groups[i]));
-	if (!joined) {
-		fail(error, "cannot follow the host's network through netlink: %m");
-		return NULL;
-	}
+	if (!joined)
+		return fail_null(error, "cannot follow the host's network through netlink: %m");
 	/* Without the privilege the buffer stays small, which only makes overruns likelier. */
 	setsockopt(mnl_socket_get_fd(socket), SOL_SOCKET, SO_RCVBUFFORCE, &size, sizeof(size));
 	return g_steal_pointer(&socket);

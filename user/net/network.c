@@ -349,14 +349,10 @@ static void hold_free(void *hold)
 struct network *network_new(struct event_base *base, void (*changed)(void *), void *user,
 			    GError **error)
 {
-	struct network *self = g_new(struct network, 1);
+	struct network *self =
+		NEW(struct network, .holds = g_tree_new_full(compare_holds, NULL, NULL, hold_free),
+		    .requests = netlink_open(NETLINK_ROUTE), .changed = changed, .user = user);
 
-	*self = (struct network){
-		.holds = g_tree_new_full(compare_holds, NULL, NULL, hold_free),
-		.requests = netlink_open(NETLINK_ROUTE),
-		.changed = changed,
-		.user = user,
-	};
 	if (!self->requests)
 		fail(error, "cannot open a netlink socket: %m");
 	/* Subscribing comes before reading, so that no change falls in between. */

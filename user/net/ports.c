@@ -132,10 +132,7 @@ static const struct host_socket *find_socket(const struct host_ports *ports, uin
 					     const struct address *address, uint16_t first,
 					     uint16_t last)
 {
-	for (guint i = 0; i < ports->sockets->len; i++) {
-		const struct host_socket *socket =
-			&g_array_index(ports->sockets, struct host_socket, i);
-
+	EACH_ELEMENT(const struct host_socket, socket, ports->sockets) {
 		if (socket->local.port > last)
 			break;
 		if (socket->local.port >= first && socket->protocol == protocol &&

@@ -37,10 +37,9 @@ static void member_free(void *data)
 
 static struct member *add_member(struct census *census, const struct redis_node *node, int64_t now)
 {
-	struct member *member = g_new(struct member, 1);
+	struct member *member =
+		NEW(struct member, *node, .slots = g_strdup(""), .doubted = true, .listed_at = now);
 
-	*member =
-		(struct member){ *node, .slots = g_strdup(""), .doubted = true, .listed_at = now };
 	g_ptr_array_add(census->members, member);
 	g_hash_table_insert(census->by_id, member->node.id, member);
 	census->changed = true;
@@ -255,9 +254,7 @@ static bool check_view(struct census *census, const GPtrArray *view, int64_t now
 {
 	bool has_speaker = false, has_slots = false, known = !census->members->len;
 
-	for (guint i = 0; i < view->len; i++) {
-		const struct node_line *said = view->pdata[i];
-
+	EACH_POINTER(const struct node_line, said, view) {
 		has_speaker |= said->first_hand;
 		has_slots |= *said->slots != '\0';
 		known |= g_hash_table_contains(census->by_id, said->node.id);
@@ -283,8 +280,7 @@ struct member *census_add_view(struct census *census, const char *text,
 	if (!check_view(census, view, now, error))
 		return NULL;
 	census->endpoint_type = type;
-	for (guint i = 0; i < view->len; i++) {
-		const struct node_line *said = view->pdata[i];
+	EACH_POINTER(const struct node_line, said, view) {
 		struct member *member = take_line(census, said, view->len == 1, now);
 
 		if (said->first_hand)

@@ -46,11 +46,10 @@ char *password_read(const char *path, GError **error)
 
 GBytes *credentials_command(const struct credentials *credentials, GError **error)
 {
-	if (!credentials->password_file && credentials->user) {
-		fail(error, "the Redis user \"%s\" has no password; give a password file too",
-		     credentials->user);
-		return NULL;
-	}
+	if (!credentials->password_file && credentials->user)
+		return fail_null(error,
+				 "the Redis user \"%s\" has no password; give a password file too",
+				 credentials->user);
 	if (!credentials->password_file)
 		return g_bytes_new(NULL, 0);
 

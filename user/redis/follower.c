@@ -89,8 +89,7 @@ static bool visit_members(struct follower *follower, uint32_t quota)
 
 static void ask_seeds(struct follower *follower)
 {
-	for (guint i = 0; i < follower->seeds->len; i++) {
-		const struct seed *seed = follower->seeds->pdata[i];
+	EACH_POINTER(const struct seed, seed, follower->seeds) {
 		g_autoptr(GError) error = NULL;
 
 		follower->searching |= !locate_seed(&follower->locator, seed, &error);

@@ -87,11 +87,8 @@ static void add_hostname(struct candidates *candidates, const char *hostname,
 	const GArray *addresses = found->addresses;
 	bool last = g_hostname_is_ip_address(hostname);
 
-	for (guint i = 0; i < addresses->len; i++) {
-		const struct address *address = &g_array_index(addresses, struct address, i);
-
+	EACH_ELEMENT(const struct address, address, addresses)
 		last |= is_loopback(address) || holds(candidates->of_host, address);
-	}
 	g_array_insert_vals(candidates->addresses, last ? candidates->addresses->len : 0,
 			    addresses->data, addresses->len);
 	candidates->pending |= found->pending && found->age < HOSTNAME_PATIENCE;

@@ -26,10 +26,8 @@ redisContext *query_connect(const struct endpoint *at, const struct credentials 
 	g_autoptr(redisContext) redis =
 		redisConnectWithTimeout(show_address(&at->address).text, at->port, timeout);
 
-	if (!redis || redis->err || redisSetTimeout(redis, timeout) != REDIS_OK) {
-		fail(error, "%s", redis ? redis->errstr : "out of memory");
-		return NULL;
-	}
+	if (!redis || redis->err || redisSetTimeout(redis, timeout) != REDIS_OK)
+		return fail_null(error, "%s", redis ? redis->errstr : "out of memory");
 	return log_in(redis, auth, error) ? g_steal_pointer(&redis) : NULL;
 }
 
@@ -41,8 +39,7 @@ redisReply *query(redisContext *redis, const char *command, GError **error)
 
 	if (reply && reply->type != REDIS_REPLY_ERROR)
 		return g_steal_pointer(&reply);
-	fail(error, "%s", reply ? reply->str : redis->errstr);
-	return NULL;
+	return fail_null(error, "%s", reply ? reply->str : redis->errstr);
 }
 
 const redisReply *reply_element(const redisReply *reply, size_t index)

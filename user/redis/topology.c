@@ -88,9 +88,8 @@ json_t *topology_to_json(const struct topology *topology)
 		while (last + 1 < SLOT_COUNT && topology->owners[last + 1] == owner)
 			last++;
 		if (owner != NO_OWNER)
-			json_array_append_new(
-				json_object_get(json_array_get(nodes, owner), "slots"),
-				json_pack("[ii]", first, last));
+			json_append(json_object_get(json_array_get(nodes, owner), "slots"), "[ii]",
+				    first, last);
 	}
 	return json_pack("{so}", "nodes", nodes);
 }
@@ -141,18 +140,15 @@ struct topology *topology_from_json(json_t *json, GError **error)
 {
 	json_t *nodes = json_object_get(json, "nodes");
 
-	if (!json_is_array(nodes) || json_array_size(nodes) >= NO_OWNER) {
-		fail(error, "the saved Redis topology has no usable list of nodes");
-		return NULL;
-	}
+	if (!json_is_array(nodes) || json_array_size(nodes) >= NO_OWNER)
+		return fail_null(error, "the saved Redis topology has no usable list of nodes");
 
 	g_autoptr(Topology) topology = topology_new(json_array_size(nodes));
 
 	for (uint32_t i = 0; i < topology->node_count; i++)
-		if (!node_from_json(json_array_get(nodes, i), topology, i)) {
-			fail(error, "node %u of the saved Redis topology is damaged", i + 1);
-			return NULL;
-		}
+		if (!node_from_json(json_array_get(nodes, i), topology, i))
+			return fail_null(error, "node %u of the saved Redis topology is damaged",
+					 i + 1);
 	topology_count_slots(topology);
 	return g_steal_pointer(&topology);
 }

@@ -2,9 +2,8 @@
  * share it by reference count. See follower.h for how to get one. */
 #pragma once
 
-#include <jansson.h>
-
 #include "base/endpoint.h"
+#include "base/json.h"
 #include "slot.h"
 
 enum { NODE_ID_SIZE = 41, HOSTNAME_SIZE = 257, NO_OWNER = UINT16_MAX };

@@ -147,20 +147,14 @@ static const struct metric metrics[] = {
 
 static void add_list(GArray *things, const json_t *list, const char *label, const char *key)
 {
-	json_t *item;
-	size_t i;
-
-	json_array_foreach(list, i, item)
+	EACH_JSON(item, list)
 		g_array_append_vals(
 			things, &(struct thing){ item, { label, json_get_text(item, key) } }, 1);
 }
 
 static void add_members(GArray *things, json_t *object, const char *label)
 {
-	const char *key;
-	json_t *member;
-
-	json_object_foreach(object, key, member)
+	EACH_MEMBER(key, member, object)
 		g_array_append_vals(things, &(struct thing){ member, { label, key } }, 1);
 }
 
@@ -227,8 +221,7 @@ void metrics_page(GString *page, json_t *report)
 	for (enum scope scope = 0; scope < SCOPE_COUNT; scope++)
 		things[scope] = g_array_new(false, false, sizeof(struct thing));
 	find_things(report, things);
-	for (const struct metric *metric = metrics; metric < metrics + G_N_ELEMENTS(metrics);
-	     metric++) {
+	EACH_OF(metric, metrics, G_N_ELEMENTS(metrics)) {
 		const GArray *own = things[metric->scope];
 
 		metric_family(page, metric->name,

@@ -66,13 +66,12 @@ json_t *offline_status(const char *state_dir, GError **error)
 
 	if (!remains_read(&remains, state_dir, error))
 		return NULL;
-	if (!remains.intent->config) {
-		fail(error,
-		     "a program is forwarding, but %s has no saved state; `ringlb run CONFIG` "
-		     "adopts it",
-		     state_dir);
-		return NULL;
-	}
+	if (!remains.intent->config)
+		return fail_null(
+			error,
+			"a program is forwarding, but %s has no saved state; `ringlb run CONFIG` "
+			"adopts it",
+			state_dir);
 
 	struct status_source source = { remains.intent, remains.dataplane, &remains.backends };
 

@@ -45,8 +45,8 @@ struct intent *intent_copy(const struct intent *intent)
 	g_array_append_vals(copy->rolled_back, intent->rolled_back->data, intent->rolled_back->len);
 	json_array_extend(copy->history, intent->history);
 	json_object_update(copy->abandoned, intent->abandoned);
-	for (guint i = 0; i < intent->migrations->len; i++)
-		intent_add_migration(copy, intent_migration_at(intent, i));
+	EACH_MIGRATION(migration, intent)
+		intent_add_migration(copy, migration);
 	for (guint i = 0; i < intent->drains->len; i++) {
 		struct drain drain = g_array_index(intent->drains, struct drain, i);
 
@@ -133,9 +133,9 @@ void intent_forgive(struct intent *intent, uint64_t digest)
 
 struct migration *intent_migration(const struct intent *intent, const char *pool)
 {
-	for (guint i = 0; i < intent->migrations->len; i++)
-		if (!strcmp(intent_migration_at(intent, i)->pool, pool))
-			return intent_migration_at(intent, i);
+	EACH_MIGRATION(migration, intent)
+		if (!strcmp(migration->pool, pool))
+			return migration;
 	return NULL;
 }
 
@@ -173,12 +173,9 @@ void intent_note_abandoned(struct intent *intent, const char *pool, const char *
 const struct drain *intent_drain(const struct intent *intent, const char *pool,
 				 const struct endpoint *at)
 {
-	for (guint i = 0; i < intent->drains->len; i++) {
-		const struct drain *drain = &g_array_index(intent->drains, struct drain, i);
-
+	EACH_DRAIN(drain, intent)
 		if (endpoint_same(&drain->at, at) && !strcmp(drain->pool, pool))
 			return drain;
-	}
 	return NULL;
 }
 
@@ -210,24 +207,19 @@ uint64_t intent_fingerprint(const struct intent *intent)
 	const struct config *config = intent->config;
 	uint64_t sum = 0;
 
-	for (guint i = 0; i < config->pools->len; i++)
-		sum += hash_of("pool", ((struct pool *)config->pools->pdata[i])->digest, 0);
-	for (guint i = 0; i < config->services->len; i++)
-		sum += hash_of("service", ((struct service *)config->services->pdata[i])->digest,
-			       0);
-	for (guint i = 0; i < intent->migrations->len; i++) {
-		const struct migration *migration = intent_migration_at(intent, i);
+	EACH_POOL(pool, config)
+		sum += hash_of("pool", pool->digest, 0);
+	EACH_SERVICE(service, config)
+		sum += hash_of("service", service->digest, 0);
+	EACH_MIGRATION(migration, intent) {
 		const struct pool *from = config_pool(migration->from, migration->pool, NULL);
 
 		sum += hash_of(migration->pool, from ? from->digest : 0,
 			       (uint64_t)(migration->fraction * 1e6));
 	}
-	for (guint i = 0; i < intent->drains->len; i++) {
-		const struct drain *drain = &g_array_index(intent->drains, struct drain, i);
-
+	EACH_DRAIN(drain, intent)
 		sum += hash_of(drain->pool, XXH64(&drain->at.address, sizeof(drain->at.address), 0),
 			       drain->at.port);
-	}
 	return sum;
 }
 
@@ -238,8 +230,7 @@ void intent_record(struct intent *intent, const char *cause, const char *summary
 
 	if (json_array_size(intent->history) >= HISTORY_KEPT)
 		json_array_remove(intent->history, 0);
-	json_array_append_new(intent->history,
-			      json_pack("{ss so so so}", "time", time, "cause", json_text(cause),
-					"summary", json_text(summary), "fingerprint",
-					json_hex(intent_fingerprint(intent))));
+	json_append(intent->history, "{ss so so so}", "time", time, "cause", json_text(cause),
+		    "summary", json_text(summary), "fingerprint",
+		    json_hex(intent_fingerprint(intent)));
 }

@@ -74,6 +74,9 @@ static inline struct migration *intent_migration_at(const struct intent *intent,
 	return &g_array_index(intent->migrations, struct migration, index);
 }
 
+#define EACH_MIGRATION(name, intent) EACH_ELEMENT(struct migration, name, (intent)->migrations)
+#define EACH_DRAIN(name, intent) EACH_ELEMENT(struct drain, name, (intent)->drains)
+
 struct migration *intent_migration(const struct intent *intent, const char *pool);
 /* Copies what the migration points to. */
 void intent_add_migration(struct intent *intent, const struct migration *migration);

@@ -104,18 +104,14 @@ static json_t *intent_to_json(const struct intent *intent)
 	for (guint i = 0; i < intent->revisions->len; i++)
 		json_array_append_new(revisions, revision_to_json(g_array_index(
 							 intent->revisions, struct revision, i)));
-	for (guint i = 0; i < intent->migrations->len; i++)
-		json_array_append_new(migrations,
-				      migration_to_json(intent_migration_at(intent, i)));
+	EACH_MIGRATION(migration, intent)
+		json_array_append_new(migrations, migration_to_json(migration));
 	for (guint i = 0; i < intent->rolled_back->len; i++)
 		json_array_append_new(rolled_back,
 				      json_hex(g_array_index(intent->rolled_back, uint64_t, i)));
-	for (guint i = 0; i < intent->drains->len; i++) {
-		const struct drain *drain = &g_array_index(intent->drains, struct drain, i);
-
-		json_array_append_new(drains, json_pack("{ss ss}", "pool", drain->pool, "address",
-							show_endpoint(&drain->at).text));
-	}
+	EACH_DRAIN(drain, intent)
+		json_append(drains, "{ss ss}", "pool", drain->pool, "address",
+			    show_endpoint(&drain->at).text);
 	return json_pack("{si so so so so so sb sO sO}", "format", FORMAT, "revisions", revisions,
 			 "migrations", migrations, "drains", drains, "rolled_back", rolled_back,
 			 "file_digest", json_hex(intent->file_digest), "out", intent->out,
@@ -126,9 +122,9 @@ static json_t *intent_to_json(const struct intent *intent)
 static struct config *config_before(const char *state_dir, const struct intent *intent,
 				    struct revision revision, GError **error)
 {
-	for (guint i = 0; i < intent->migrations->len; i++)
-		if (intent_migration_at(intent, i)->revision.file == revision.file)
-			return config_ref(intent_migration_at(intent, i)->from);
+	EACH_MIGRATION(migration, intent)
+		if (migration->revision.file == revision.file)
+			return config_ref(migration->from);
 	return saved_config(state_dir, revision, error);
 }
 
@@ -174,9 +170,8 @@ static bool read_drain(const char *path, struct intent *intent, json_t *json, GE
 static bool intent_from_json(const char *state_dir, const char *path, json_t *json,
 			     struct intent *intent, GError **error)
 {
-	json_t *revisions, *migrations, *drains, *rolled_back, *file_digest, *history, *item;
+	json_t *revisions, *migrations, *drains, *rolled_back, *file_digest, *history;
 	json_error_t problem;
-	size_t i;
 	int out;
 
 	if (json_get_number(json, "format") > FORMAT)
@@ -196,18 +191,18 @@ static bool intent_from_json(const char *state_dir, const char *path, json_t *js
 	intent->out = out;
 	json_object_update(intent->abandoned, json_object_get(json, "abandoned"));
 	intent->file_digest = json_hex_value(file_digest);
-	json_array_foreach(revisions, i, item)
+	EACH_JSON(item, revisions)
 		g_array_append_vals(intent->revisions,
 				    (struct revision[]){ revision_from_json(item) }, 1);
-	json_array_foreach(rolled_back, i, item)
+	EACH_JSON(item, rolled_back)
 		g_array_append_vals(intent->rolled_back, &(uint64_t){ json_hex_value(item) }, 1);
 	intent->config = saved_config(state_dir, *intent_revision(intent, 0), error);
 	if (!intent->config)
 		return false;
-	json_array_foreach(migrations, i, item)
+	EACH_JSON(item, migrations)
 		if (!read_migration(state_dir, path, intent, item, error))
 			return false;
-	json_array_foreach(drains, i, item)
+	EACH_JSON(item, drains)
 		if (!read_drain(path, intent, item, error))
 			return false;
 	return true;
@@ -222,8 +217,7 @@ struct intent *saved_load(const char *state_dir, GError **error)
 	if (access(path, R_OK)) {
 		if (errno == ENOENT)
 			return g_steal_pointer(&intent);
-		fail(error, "cannot read %s: %m; run this as root", path);
-		return NULL;
+		return fail_null(error, "cannot read %s: %m; run this as root", path);
 	}
 
 	g_autoptr(json_t) json = json_load_file(path, 0, &problem);

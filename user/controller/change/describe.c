@@ -38,16 +38,13 @@ static void describe_pool(const struct pool *old, const struct pool *new, struct
 	g_autoptr(GHashTable) left = g_hash_table_new(endpoint_hash, endpoint_same);
 	struct backend_lines lines = { outcome, new->name };
 
-	for (struct backend *backend = old->backends; backend < old->backends + old->backend_count;
-	     backend++)
+	EACH_OF(backend, old->backends, old->backend_count)
 		g_hash_table_insert(left, &backend->at, backend);
-	for (struct backend *backend = new->backends; backend < new->backends + new->backend_count;
-	     backend++) {
+	EACH_OF(backend, new->backends, new->backend_count) {
 		add_backend_line(&lines, g_hash_table_lookup(left, &backend->at), backend);
 		g_hash_table_remove(left, &backend->at);
 	}
-	for (struct backend *backend = old->backends; backend < old->backends + old->backend_count;
-	     backend++)
+	EACH_OF(backend, old->backends, old->backend_count)
 		if (g_hash_table_contains(left, &backend->at))
 			add_backend_line(&lines, backend, NULL);
 	if (lines.count > LINES_PER_POOL)
@@ -73,19 +70,15 @@ static void describe_pools(const struct config *old, const struct config *new,
 		else if (before->digest != pool->digest)
 			describe_pool(before, pool, outcome);
 	}
-	for (guint i = 0; i < old->pools->len; i++) {
-		const struct pool *pool = old->pools->pdata[i];
-
+	EACH_POOL(pool, old)
 		if (!config_pool(new, pool->name, NULL))
 			outcome_add(outcome, LIST_CHANGES, "remove pool \"%s\"", pool->name);
-	}
 }
 
 static void describe_services(const struct config *old, const struct config *new,
 			      struct outcome *outcome)
 {
-	for (guint i = 0; i < new->services->len; i++) {
-		const struct service *service = new->services->pdata[i];
+	EACH_SERVICE(service, new) {
 		const struct service *before =
 			g_hash_table_lookup(old->services_by_name, service->name);
 
@@ -100,12 +93,9 @@ static void describe_services(const struct config *old, const struct config *new
 			outcome_add(outcome, LIST_CHANGES, "service \"%s\": change its settings",
 				    service->name);
 	}
-	for (guint i = 0; i < old->services->len; i++) {
-		const struct service *service = old->services->pdata[i];
-
+	EACH_SERVICE(service, old)
 		if (!g_hash_table_contains(new->services_by_name, service->name))
 			outcome_add(outcome, LIST_CHANGES, "remove service \"%s\"", service->name);
-	}
 }
 
 static char *summary_of(const struct outcome *outcome)
@@ -239,8 +229,7 @@ static void find_service_breaks(const struct snapshot *live, const struct servic
 				struct outcome *outcome)
 {
 
-	for (const struct listener *listener = service->listeners;
-	     listener < service->listeners + service->listener_count; listener++) {
+	EACH_OF(listener, service->listeners, service->listener_count) {
 		for (const struct listener_state *old = NULL;
 		     (old = snapshot_overlap(live, listener, old));) {
 			bool by_forward = forward_modes[old->forward].translates !=
@@ -273,6 +262,6 @@ static void find_service_breaks(const struct snapshot *live, const struct servic
 void describe_breaks(const struct snapshot *live, const struct config *config,
 		     struct outcome *outcome)
 {
-	for (guint i = 0; i < config->services->len; i++)
-		find_service_breaks(live, config->services->pdata[i], outcome);
+	EACH_SERVICE(service, config)
+		find_service_breaks(live, service, outcome);
 }

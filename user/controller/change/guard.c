@@ -39,10 +39,8 @@ struct guard *guard_start(const struct migration *migration, const char *state_d
 	environment = g_environ_setenv(environment, "RINGLB_GUARD", migration->pace.guard, true);
 	environment = g_environ_setenv(environment, "RINGLB_PERCENT", percent, true);
 	environment = g_environ_setenv(environment, "RINGLB_STATE_DIR", state_dir, true);
-	if (guard.output < 0) {
-		fail(error, "%m");
-		return NULL;
-	}
+	if (guard.output < 0)
+		return fail_null(error, "%m");
 	if (!g_spawn_async_with_pipes_and_fds(NULL, command, (const char **)environment,
 					      G_SPAWN_DO_NOT_REAP_CHILD, enter_own_group, NULL, -1,
 					      guard.output, guard.output, NULL, NULL, 0, &guard.pid,

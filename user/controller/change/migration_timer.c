@@ -16,11 +16,8 @@ struct migration_timer {
 struct migration_timer *migration_timer_new(struct queue *queue, const struct backends *backends,
 					    const char *state_dir)
 {
-	struct migration_timer timer = { queue, backends, state_dir,
-					 g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
-							       guard_free) };
-
-	return g_memdup2(&timer, sizeof(timer));
+	return NEW(struct migration_timer, queue, backends, state_dir,
+		   g_hash_table_new_full(g_str_hash, g_str_equal, g_free, guard_free));
 }
 
 void migration_timer_free(struct migration_timer *timer)
@@ -185,10 +182,9 @@ void migration_timer_tick(struct migration_timer *timer, const struct intent *in
 {
 	g_autoptr(GHashTable) timed = g_hash_table_new(g_str_hash, g_str_equal);
 
-	for (guint i = 0; i < intent->migrations->len; i++)
-		if (intent_migration_at(intent, i)->pace.over)
-			g_hash_table_insert(timed, intent_migration_at(intent, i)->pool,
-					    intent_migration_at(intent, i));
+	EACH_MIGRATION(migration, intent)
+		if (migration->pace.over)
+			g_hash_table_insert(timed, migration->pool, migration);
 	g_hash_table_foreach_remove(timer->guards, is_stray, timed);
 	if (g_hash_table_size(timed) && queue_is_idle(timer->queue) &&
 	    g_get_monotonic_time() >= timer->resting_until)

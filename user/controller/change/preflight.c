@@ -34,18 +34,14 @@ static bool check_ports(const struct network *network, const struct host_ports *
 	if (ports_check(&ports, listener->protocol, &listener->address, listener->first,
 			listener->last, error))
 		return true;
-	g_prefix_error(error, "service \"%s\": ", service->name);
-	return false;
+	return fail_within(error, "service \"%s\": ", service->name);
 }
 
 static bool check_listeners(const struct network *network, const struct snapshot *live,
 			    const struct config *config, struct host_ports **ports, GError **error)
 {
-	for (guint i = 0; i < config->services->len; i++) {
-		const struct service *service = config->services->pdata[i];
-
-		for (const struct listener *listener = service->listeners;
-		     listener < service->listeners + service->listener_count; listener++) {
+	EACH_SERVICE(service, config) {
+		EACH_OF(listener, service->listeners, service->listener_count) {
 			bool on_host = is_new_on_host(network, live, listener);
 
 			if (!*ports && (on_host || forward_modes[service->forward].translates) &&
@@ -61,15 +57,12 @@ static bool check_listeners(const struct network *network, const struct snapshot
 
 static bool check_passwords(const struct config *config, GError **error)
 {
-	for (guint i = 0; i < config->pools->len; i++) {
-		const struct pool *pool = config->pools->pdata[i];
+	EACH_POOL(pool, config) {
 		g_autofree char *password =
 			pool->password_file ? password_read(pool->password_file, error) : NULL;
 
-		if (pool->password_file && !password) {
-			g_prefix_error(error, "pool \"%s\": ", pool->name);
-			return false;
-		}
+		if (pool->password_file && !password)
+			return fail_within(error, "pool \"%s\": ", pool->name);
 	}
 	return true;
 }

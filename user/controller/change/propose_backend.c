@@ -29,9 +29,9 @@ static bool leaves_a_backend(const struct proposal *proposal, const struct inten
 {
 	g_autoptr(GHashTable) drained = g_hash_table_new(endpoint_hash, endpoint_same);
 
-	for (guint i = 0; i < next->drains->len; i++)
-		if (!strcmp(g_array_index(next->drains, struct drain, i).pool, pool))
-			g_hash_table_add(drained, &g_array_index(next->drains, struct drain, i).at);
+	EACH_DRAIN(drain, next)
+		if (!strcmp(drain->pool, pool))
+			g_hash_table_add(drained, &drain->at);
 	EACH_LISTENER(listener, proposal->live) {
 		const struct members *members =
 			strcmp(listener->service->pool, pool) ? NULL : listener->base_ring->members;

@@ -21,15 +21,13 @@ static bool respects_migrations(const struct intent *intent, const struct config
 
 	if (!target || !intent->migrations->len)
 		return true;
-	for (guint i = 0; i < intent->migrations->len; i++) {
-		const struct migration *migration = intent_migration_at(intent, i);
+	EACH_MIGRATION(migration, intent) {
 		const struct pool *pool = config_pool(config, migration->pool, NULL);
 
 		if (!pool || pool->digest != config_pool(target, migration->pool, NULL)->digest)
 			return in_migration(migration, error);
 	}
-	for (guint i = 0; i < target->services->len; i++) {
-		const struct service *service = target->services->pdata[i];
+	EACH_SERVICE(service, target) {
 		const struct service *next =
 			g_hash_table_lookup(config->services_by_name, service->name);
 
@@ -92,8 +90,7 @@ static double fraction_of(const struct control_request *request)
 /* Rolling one pool back finds its services' earlier pools by their names. */
 static bool can_roll_back(const struct config *old, const struct config *config, GError **error)
 {
-	for (guint i = 0; i < config->services->len; i++) {
-		const struct service *service = config->services->pdata[i];
+	EACH_SERVICE(service, config) {
 		const struct service *before = service_before(old, config, service);
 
 		if (before && strcmp(before->name, service->name) &&
@@ -118,8 +115,7 @@ static guint start_migrations(struct proposal *proposal, const struct intent *ol
 				       .stepped_at = g_get_monotonic_time() };
 	g_autoptr(GHashTable) started = g_hash_table_new(g_str_hash, g_str_equal);
 
-	for (guint i = 0; i < config->services->len; i++) {
-		const struct service *service = config->services->pdata[i];
+	EACH_SERVICE(service, config) {
 		const struct service *before =
 			g_hash_table_contains(started, service->pool)
 				? NULL
@@ -165,8 +161,7 @@ static bool migrates_as_asked(const struct proposal *proposal)
 {
 	struct pace pace = proposal->request->pace;
 
-	for (guint i = 0; i < proposal->next->migrations->len; i++) {
-		const struct migration *migration = intent_migration_at(proposal->next, i);
+	EACH_MIGRATION(migration, proposal->next) {
 		const struct pace *now = &migration->pace;
 
 		if (now->over != pace.over || migration->paused ||
@@ -182,9 +177,7 @@ static void note_unchanged(struct proposal *proposal)
 {
 	outcome_add(&proposal->outcome, LIST_NOTES,
 		    "The config is unchanged, so nothing was done.");
-	for (guint i = 0; i < proposal->next->migrations->len; i++) {
-		const struct migration *migration = intent_migration_at(proposal->next, i);
-
+	EACH_MIGRATION(migration, proposal->next) {
 		outcome_add(&proposal->outcome, LIST_NOTES,
 			    "Pool \"%s\" is still migrating, at %g%%.", migration->pool,
 			    migration->fraction * 100);

@@ -92,8 +92,7 @@ static bool uses_pool_differently(const struct config *earlier, const struct con
 
 	if (before && before->digest != config_pool(config, name, NULL)->digest)
 		return true;
-	for (guint i = 0; i < config->services->len; i++) {
-		const struct service *service = config->services->pdata[i];
+	EACH_SERVICE(service, config) {
 		const struct service *old =
 			g_hash_table_lookup(earlier->services_by_name, service->name);
 
@@ -124,8 +123,7 @@ static struct config *config_before_pool(const struct proposal *proposal, const 
 		if (!earlier || uses_pool_differently(earlier, intent->config, pool))
 			return g_steal_pointer(&earlier);
 	}
-	fail(error, "pool \"%s\" has no earlier version to return to", pool);
-	return NULL;
+	return fail_null(error, "pool \"%s\" has no earlier version to return to", pool);
 }
 
 static bool restore_pool(const struct proposal *proposal, struct intent *next, const char *pool,
@@ -149,8 +147,8 @@ static bool restore_pool(const struct proposal *proposal, struct intent *next, c
 
 static bool all_migrate_from(const struct intent *intent, const struct revision *revision)
 {
-	for (guint i = 0; i < intent->migrations->len; i++)
-		if (intent_migration_at(intent, i)->revision.file != revision->file)
+	EACH_MIGRATION(migration, intent)
+		if (migration->revision.file != revision->file)
 			return false;
 	return true;
 }
@@ -168,27 +166,24 @@ static struct config *config_to_restore(struct proposal *proposal, GError **erro
 				       restore_pool(proposal, proposal->next, pool, &config, error)
 			       ? g_steal_pointer(&config)
 			       : NULL;
-	if (!back && !intent->migrations->len) {
-		fail(error, "there is no earlier config to return to");
-		return NULL;
-	}
+	if (!back && !intent->migrations->len)
+		return fail_null(error, "there is no earlier config to return to");
 	if (back && all_migrate_from(intent, intent_revision(intent, back))) {
 		intent_disown_after(proposal->next, *intent_revision(intent, back));
 		g_array_set_size(proposal->next->migrations, 0);
 		return saved_config(proposal->state_dir, *intent_revision(intent, back), error);
 	}
-	for (guint i = 0; i < intent->migrations->len; i++)
-		if (!restore_pool(proposal, proposal->next, intent_migration_at(intent, i)->pool,
-				  &config, error))
+	EACH_MIGRATION(migration, intent)
+		if (!restore_pool(proposal, proposal->next, migration->pool, &config, error))
 			return NULL;
 	return g_steal_pointer(&config);
 }
 
 static void note_abandoned(const struct intent *old, struct intent *next, const char *reason)
 {
-	for (guint i = 0; i < old->migrations->len; i++)
-		if (!intent_migration(next, intent_migration_at(old, i)->pool))
-			intent_note_abandoned(next, intent_migration_at(old, i)->pool,
+	EACH_MIGRATION(migration, old)
+		if (!intent_migration(next, migration->pool))
+			intent_note_abandoned(next, migration->pool,
 					      reason ? reason : "`ringlb rollback` was run");
 }
 

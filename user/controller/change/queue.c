@@ -127,12 +127,9 @@ static bool stage(struct queue *queue, GError **error)
 static void retry_failed_newcomers(const struct backends *backends)
 {
 	EACH_BASE_RING(base_ring, backends->staged) {
-		for (uint32_t i = 0; i < base_ring->count; i++) {
-			struct backend_state *backend = backends->by_id[base_ring->ids[i]];
-
+		EACH_RING_BACKEND(backend, backends, base_ring)
 			if (!backend->configured && backend_verdict(backend) == VERDICT_DOWN)
 				backend_check_afresh(backend);
-		}
 	}
 }
 
