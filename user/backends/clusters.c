@@ -24,8 +24,7 @@ static void cluster_free(void *pointer)
 {
 	struct cluster *cluster = pointer;
 
-	if (cluster->follower)
-		follower_free(cluster->follower);
+	follower_free(cluster->follower);
 	g_free(cluster);
 }
 
@@ -202,9 +201,7 @@ void clusters_prune(struct clusters *clusters, const struct config *config)
 
 void clusters_watch(struct clusters *clusters, const struct config *config)
 {
-	const GPtrArray *pools = config->pools;
-
-	EACH_POINTER(const struct pool, pool, pools) {
+	EACH_POOL(pool, config) {
 		struct cluster *cluster = clusters_find(clusters, pool);
 		const char *trouble = cluster ? follower_error(cluster->follower) : NULL;
 

@@ -88,8 +88,9 @@ static GHashTable *plans_new(void)
 struct probes *probes_new(struct event_base *base, struct backends *backends, GError **error)
 {
 	static const struct prober_hooks hooks = { probe_source, probe_send, probe_changed };
-	struct probes *probes = NEW(struct probes, backends, plans_new());
+	struct probes *probes = g_new(struct probes, 1);
 
+	*probes = (struct probes){ backends, plans_new() };
 	if ((backends->sender = sender_new(backends->interfaces->dataplane, error)) &&
 	    (backends->prober = prober_new(base, &hooks, error)))
 		return probes;
@@ -125,7 +126,8 @@ struct questions {
 static void add_path(struct questions *questions, const struct probe_path *path,
 		     bool any_port_will_do)
 {
-	EACH_OF(other, questions->paths, questions->count)
+	for (const struct probe_path *other = questions->paths;
+	     other < questions->paths + questions->count; other++)
 		if (other->direct == path->direct && other->forward == path->forward &&
 		    other->protocol == path->protocol &&
 		    address_equal(&other->to.address, &path->to.address) &&
@@ -304,7 +306,8 @@ void probes_assign(struct probes *probes, const struct snapshot *snapshot)
 	EACH_BASE_RING(base_ring, snapshot) {
 		if (!live && snapshot_has_base_ring(backends->live, base_ring))
 			continue;
-		EACH_RING_BACKEND(backend, backends, base_ring) {
+		for (uint32_t i = 0; i < base_ring->count; i++) {
+			struct backend_state *backend = backends->by_id[base_ring->ids[i]];
 			void *key = GSIZE_TO_POINTER(signatures[backend->id]);
 			const struct probe_plan *plan = g_hash_table_lookup(used, key);
 

@@ -13,7 +13,7 @@ struct forked_write {
 	pid_t child;
 	int file, process;
 	struct event *ended;
-	void (*done)(int file, void *user);
+	forked_write_done *done;
 	void *user;
 };
 
@@ -50,8 +50,7 @@ static bool reap(struct forked_write *child)
 		waitpid(child->child, &status, 0);
 	if (child->ended)
 		event_free(child->ended);
-	if (child->process >= 0)
-		close(child->process);
+	close_descriptor(&child->process);
 	g_free(child);
 	return !status;
 }
@@ -59,16 +58,20 @@ static bool reap(struct forked_write *child)
 static void on_end(evutil_socket_t process, short what, void *argument)
 {
 	struct forked_write ended = *(struct forked_write *)argument;
-	bool written = reap(argument);
+	struct evbuffer_file_segment *text =
+		reap(argument)
+			? evbuffer_file_segment_new(ended.file, 0, -1, EVBUF_FS_CLOSE_ON_FREE)
+			: NULL;
 
-	if (!written)
+	ended.done(text, ended.user);
+	if (text)
+		evbuffer_file_segment_free(text);
+	else
 		close(ended.file);
-	ended.done(written ? ended.file : -1, ended.user);
 }
 
 struct forked_write *forked_write_start(struct event_base *base, const struct forked_writer *writer,
-					void (*done)(int file, void *user), void *user,
-					GError **error)
+					forked_write_done *done, void *user, GError **error)
 {
 	struct forked_write *child = g_new(struct forked_write, 1);
 	int file = memfd_create("snapshot", MFD_CLOEXEC);
@@ -92,7 +95,6 @@ void forked_write_cancel(struct forked_write *child)
 {
 	if (child->child > 0)
 		kill(child->child, SIGKILL);
-	if (child->file >= 0)
-		close(child->file);
+	close_descriptor(&child->file);
 	reap(child);
 }

@@ -2,6 +2,7 @@
  * long that takes, the caller's event loop goes on. */
 #pragma once
 
+#include <event2/buffer.h>
 #include <event2/event.h>
 
 #include "base/error.h"
@@ -17,8 +18,9 @@ struct forked_writer {
 
 struct forked_write;
 
-/* `done` takes a file that holds the text, or gets -1. The child is already freed by then. */
+/* Gets the text, which it may add to buffers, or NULL. The child is already freed by then. */
+typedef void forked_write_done(struct evbuffer_file_segment *text, void *user);
+
 struct forked_write *forked_write_start(struct event_base *base, const struct forked_writer *writer,
-					void (*done)(int file, void *user), void *user,
-					GError **error);
+					forked_write_done *done, void *user, GError **error);
 void forked_write_cancel(struct forked_write *child);

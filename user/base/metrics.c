@@ -1,7 +1,5 @@
 #include "base/metrics.h"
 
-#include <stdio.h>
-
 static void append_escaped(GString *page, const char *text, const char *special)
 {
 	g_autofree char *valid = g_utf8_make_valid(text, -1);
@@ -22,8 +20,6 @@ void metric_family(GString *page, const char *name, const char *type, const char
 
 void metric_sample_with(GString *page, const char *name, double value, const char *const *labels)
 {
-	char number[32];
-
 	g_string_append(page, name);
 	for (const char *const *label = labels; *label; label += 2) {
 		g_string_append_c(page, label == labels ? '{' : ',');
@@ -32,6 +28,5 @@ void metric_sample_with(GString *page, const char *name, double value, const cha
 		append_escaped(page, label[1], "\\\n\"");
 		g_string_append_c(page, '"');
 	}
-	snprintf(number, sizeof(number), "%s %.16g\n", *labels ? "}" : "", value);
-	g_string_append(page, number);
+	g_string_append(page, show("%s %.16g\n", *labels ? "}" : "", value).text);
 }

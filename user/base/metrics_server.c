@@ -1,6 +1,4 @@
-#include <event2/buffer.h>
 #include <event2/http.h>
-#include <unistd.h>
 
 #include "base/listener.h"
 #include "base/log.h"
@@ -67,19 +65,13 @@ static void answer_with(struct metrics_server *server, struct evhttp_request *re
 	send_page(request);
 }
 
-static void answer_waiting(int file, void *data)
+static void answer_waiting(struct evbuffer_file_segment *page, void *data)
 {
 	struct metrics_server *server = data;
-	struct evbuffer_file_segment *page =
-		file < 0 ? NULL : evbuffer_file_segment_new(file, 0, -1, EVBUF_FS_CLOSE_ON_FREE);
 
 	server->child = NULL;
 	while (server->waiting.length)
 		answer_with(server, g_queue_pop_head(&server->waiting), page);
-	if (page)
-		evbuffer_file_segment_free(page);
-	else if (file >= 0)
-		close(file);
 	evtimer_add(server->rest, (&(struct timeval){ 0, REST_MICROSECONDS }));
 }
 
@@ -94,7 +86,7 @@ static void start_snapshot(evutil_socket_t fd, short what, void *data)
 					   answer_waiting, server, &error);
 	if (error) {
 		log_warning("metrics: %s", error->message);
-		answer_waiting(-1, server);
+		answer_waiting(NULL, server);
 	}
 }
 
@@ -153,7 +145,7 @@ void metrics_server_free(struct metrics_server *server)
 		return;
 	if (server->child)
 		forked_write_cancel(server->child);
-	answer_waiting(-1, server);
+	answer_waiting(NULL, server);
 	evhttp_free(server->http);
 	event_free(server->rest);
 	g_queue_clear(&server->readers);

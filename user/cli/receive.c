@@ -1,4 +1,3 @@
-#include <netinet/in.h>
 #include <stdio.h>
 
 #include "cli/command.h"
@@ -32,20 +31,6 @@ static const GOptionEntry options[] = {
 	{ 0 },
 };
 
-static bool can_be_vip(const struct address *address)
-{
-	struct in6_addr ipv6;
-	uint8_t first = address->bytes[12];
-
-	if (!address_is_ipv6(address))
-		return first != 0 && first != IN_LOOPBACKNET &&
-		       !IN_MULTICAST(ntohl(address->words[3])) &&
-		       address->words[3] != INADDR_BROADCAST;
-	memcpy(&ipv6, address->bytes, sizeof(ipv6));
-	return !IN6_IS_ADDR_UNSPECIFIED(&ipv6) && !IN6_IS_ADDR_LOOPBACK(&ipv6) &&
-	       !IN6_IS_ADDR_MULTICAST(&ipv6) && !IN6_IS_ADDR_LINKLOCAL(&ipv6);
-}
-
 static bool parse_vips(char **texts, GArray *vips, GError **error)
 {
 	if (g_strv_length(texts) > MAX_RECEIVE_VIPS)
@@ -56,7 +41,7 @@ static bool parse_vips(char **texts, GArray *vips, GError **error)
 
 		if (!address_parse(*texts, &vip, error))
 			return false;
-		if (!can_be_vip(&vip))
+		if (!check_unicast(&vip, *texts, NULL))
 			return fail(error,
 				    "%s cannot be a VIP; give the unicast address that the "
 				    "service listens on",
@@ -84,16 +69,14 @@ static bool parse_sources(char **texts, GArray *sources, GError **error)
 
 static bool parse_choices(struct receive_request *request, GError **error)
 {
-	static const char *const modes[] = { [XDP_CHOICE_AUTO] = "auto",
-					     [XDP_CHOICE_NATIVE] = "native",
-					     [XDP_CHOICE_GENERIC] = "generic" };
+
 	uint64_t port = GUE_DEFAULT_PORT;
 
 	if (given.gue_port && !parse_number(given.gue_port, 1, UINT16_MAX, &port, error))
 		return fail_within(error, "--gue-port: ");
 	request->gue_port = port;
-	for (request->xdp = 0; request->xdp < G_N_ELEMENTS(modes); request->xdp++)
-		if (!given.xdp || !g_ascii_strcasecmp(given.xdp, modes[request->xdp]))
+	for (request->xdp = 0; xdp_names[request->xdp]; request->xdp++)
+		if (!given.xdp || !g_ascii_strcasecmp(given.xdp, xdp_names[request->xdp]))
 			return true;
 	return fail(error, "--xdp: \"%s\" is not a mode; use auto, native or generic", given.xdp);
 }

@@ -71,10 +71,3 @@ void ring_source_clear(struct ring_source *source)
 	members_free(source->members);
 	g_clear_pointer(&source->config, config_unref);
 }
-
-const char *ring_kind_name(enum ring_kind kind)
-{
-	static const char *const names[] = { RING_KIND_NAMES };
-
-	return names[kind];
-}

@@ -36,5 +36,3 @@ bool ring_source_place(struct ring_source *source, const char *path, const char 
 void ring_source_clear(struct ring_source *source);
 typedef struct ring_source RingSource;
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(RingSource, ring_source_clear)
-
-const char *ring_kind_name(enum ring_kind kind);

@@ -121,7 +121,7 @@ static int run(char **arguments)
 	g_autofree struct share_row *rows = g_new(struct share_row, members->count);
 	struct ring_stats stats = {
 		.source = &source,
-		.kind = source.slots ? "slots" : ring_kind_name(source.pool->ring),
+		.kind = source.slots ? "slots" : ring_names[source.pool->ring],
 		.rows = rows,
 		.count = members->count,
 		.evenness = ring_evenness(source.lengths, members->ring, members->count),

@@ -74,7 +74,7 @@ static json_t *trial_json(const struct trial *trial)
 {
 	if (!trial)
 		return json_null();
-	return json_pack("{ss si si sf sf sf sf si sf sI sf}", "ring", ring_kind_name(trial->kind),
+	return json_pack("{ss si si sf sf sf sf si sf sI sf}", "ring", ring_names[trial->kind],
 			 "points", trial->setting, "total_points", trial->points, "error",
 			 trial->error, "busiest", trial->evenness.busiest, "variation",
 			 trial->evenness.variation, "theory", trial->theory, "collisions",
@@ -103,7 +103,7 @@ static double plotted(double error)
 
 static void print_kind(const struct tuning *tuning, enum ring_kind kind)
 {
-	printf("%s: points for each %s\n", ring_kind_name(kind),
+	printf("%s: points for each %s\n", ring_names[kind],
 	       kind == RING_KETAMA ? "unit of weight" : "backend");
 	printf(" points variation   theory collisions birthday     memory churn worst error\n");
 	EACH_ELEMENT(const struct trial, trial, tuning->trials) {
@@ -121,7 +121,7 @@ static void print_kind(const struct tuning *tuning, enum ring_kind kind)
 
 static void print_setting(const struct trial *trial)
 {
-	printf("  ring: %s, points: %u (%s", ring_kind_name(trial->kind), trial->setting,
+	printf("  ring: %s, points: %u (%s", ring_names[trial->kind], trial->setting,
 	       show_bytes(trial->bytes).text);
 	if (trial->churn > 0)
 		printf("; a removal moves %.1f times the minimum", trial->churn);
@@ -136,7 +136,7 @@ static void print_verdict(const struct tuning *tuning, enum ring_kind kind)
 	if (trial)
 		print_setting(trial);
 	else
-		printf("  no %s ring that was tried does\n", ring_kind_name(kind));
+		printf("  no %s ring that was tried does\n", ring_names[kind]);
 	if (steady && steady != trial) {
 		puts("The smallest that also moves little, and so the one to use:");
 		print_setting(steady);

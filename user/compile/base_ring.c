@@ -33,8 +33,7 @@ static void clear_base_ring(void *pointer)
 {
 	struct base_ring *base_ring = pointer;
 
-	if (base_ring->members)
-		members_free(base_ring->members);
+	members_free(base_ring->members);
 	pool_unref(base_ring->pool);
 	g_free(base_ring->ids);
 	g_free(base_ring->ring);

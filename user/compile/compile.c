@@ -208,8 +208,7 @@ static const struct view *view_of(struct compiler *compiler, const struct base_r
 	    !(packed = keep_packed_ring(compiler, key,
 					make_packed_ring(compiler, base_ring, from, fraction))))
 		return NULL;
-	view = g_new(struct view, 1);
-	*view = (struct view){ packed, is_all_down(compiler, packed) };
+	view = NEW(struct view, packed, is_all_down(compiler, packed));
 	g_hash_table_insert(compiler->views, name, view);
 	return view;
 }

@@ -34,8 +34,7 @@ void snapshot_free(struct snapshot *snapshot)
 	g_hash_table_unref(snapshot->transitions);
 	g_ptr_array_unref(snapshot->base_ring_list);
 	g_ptr_array_unref(snapshot->problems);
-	if (snapshot->config)
-		config_unref(snapshot->config);
+	config_unref(snapshot->config);
 	g_free(snapshot);
 }
 

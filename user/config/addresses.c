@@ -32,20 +32,18 @@ static bool read_interfaces(struct reader *reader, const struct key *key, const 
 const struct type interfaces_type = { read_interfaces, print_strings, preset_strings,
 				      .list = true };
 
-static bool read_metrics(struct reader *reader, const struct key *key, const struct node *node,
-			 void *object)
+static bool parse_metrics(const char *text, const struct key *key, void *object, GError **error)
 {
 	struct endpoint *endpoint = &FIELD(struct endpoint, key, object);
-	const char *text = read_text(reader, node);
 	uint64_t port;
 
-	if (!text || !truth_of(text))
-		return text;
+	if (!truth_of(text))
+		return true;
 	if (parse_number(g_str_has_prefix(text, "localhost:") ? strchr(text, ':') + 1 : text, 1,
 			 UINT16_MAX, &port, NULL))
 		*endpoint = (struct endpoint){ address_from_ipv4(htonl(INADDR_LOOPBACK)), port };
 	else if (!endpoint_parse(text, endpoint, NULL) || !endpoint->port)
-		return fail(reader->error,
+		return fail(error,
 			    "\"%.80s\" is not an address and port; write it like 127.0.0.1:9464",
 			    text);
 	return true;
@@ -60,10 +58,9 @@ static bool print_metrics(GString *out, const struct key *key, const void *objec
 	return endpoint->port;
 }
 
-const struct type metrics_type = { read_metrics, print_metrics };
+const struct type metrics_type = { .print = print_metrics, .parse = parse_metrics };
 
-/* Refuses addresses that no forwarded packet can carry. */
-static bool check_unicast(const struct address *address, const char *text, GError **error)
+bool check_unicast(const struct address *address, const char *text, GError **error)
 {
 	const struct in6_addr *ipv6 = (const void *)address;
 	bool is_ipv6 = address_is_ipv6(address);
@@ -144,15 +141,12 @@ static bool parse_ports(const char *text, uint16_t *first, uint16_t *last)
 	return true;
 }
 
-static bool read_nat_ports(struct reader *reader, const struct key *key, const struct node *node,
-			   void *object)
+static bool parse_nat_ports(const char *text, const struct key *key, void *object, GError **error)
 {
-	const char *text = read_text(reader, node);
 	struct settings *settings = object;
 
-	return text && (parse_ports(text, &settings->nat_first_port, &settings->nat_last_port) ||
-			fail(reader->error,
-			     "\"%.80s\" is not a range of ports; write it like 1024-65535", text));
+	return parse_ports(text, &settings->nat_first_port, &settings->nat_last_port) ||
+	       fail(error, "\"%.80s\" is not a range of ports; write it like 1024-65535", text);
 }
 
 static bool print_nat_ports(GString *out, const struct key *key, const void *object)
@@ -171,7 +165,7 @@ static void preset_nat_ports(const struct key *key, void *object)
 	settings->nat_last_port = key->most;
 }
 
-const struct type nat_ports_type = { read_nat_ports, print_nat_ports, preset_nat_ports };
+const struct type nat_ports_type = { NULL, print_nat_ports, preset_nat_ports, parse_nat_ports };
 
 bool is_host_name(const char *text, size_t length)
 {
@@ -230,15 +224,12 @@ bool backend_set_address(struct backend *backend, const char *text, GError **err
 	return true;
 }
 
-static bool read_backend_address(struct reader *reader, const struct key *key,
-				 const struct node *node, void *object)
+static bool parse_backend(const char *text, const struct key *key, void *object, GError **error)
 {
-	const char *text = read_text(reader, node);
-
-	return text && backend_set_address(object, text, reader->error);
+	return backend_set_address(object, text, error);
 }
 
-const struct type backend_address_type = { read_backend_address, print_string };
+const struct type backend_address_type = { .print = print_string, .parse = parse_backend };
 
 static bool parse_listen(const char *text, struct listener *listener, GError **error)
 {

@@ -2,11 +2,13 @@
 #include "config/config.h"
 
 #include <netinet/in.h>
-#include <stdio.h>
 
 #include "config/suggest.h"
 
 enum { TCP_FLOW_TIMEOUT = 15 * 60 * 1000, UDP_FLOW_TIMEOUT = 30 * 1000 };
+
+const char *const xdp_names[] = { "auto", "native", "generic", NULL };
+const char *const ring_names[] = { "balanced", "ketama", NULL };
 
 void backend_clear(struct backend *backend)
 {
@@ -32,11 +34,6 @@ static void pool_clear(void *memory)
 	g_bytes_unref(pool->text);
 }
 
-struct pool *pool_new(void)
-{
-	return g_atomic_rc_box_new0(struct pool);
-}
-
 struct pool *pool_ref(struct pool *pool)
 {
 	return g_atomic_rc_box_acquire(pool);
@@ -58,11 +55,6 @@ static void service_clear(void *memory)
 	g_strfreev(service->require);
 	g_free(service->allow);
 	g_bytes_unref(service->text);
-}
-
-struct service *service_new(void)
-{
-	return g_atomic_rc_box_new0(struct service);
 }
 
 struct service *service_ref(struct service *service)
@@ -142,13 +134,11 @@ struct pool *config_pool(const struct config *config, const char *name, GError *
 
 struct shown show_listener(const struct listener *listener)
 {
-	struct shown shown =
+	struct shown first =
 		show_endpoint(&(struct endpoint){ listener->address, listener->first });
-	size_t length = strlen(shown.text);
 
-	if (listener->last != listener->first)
-		snprintf(shown.text + length, sizeof(shown.text) - length, "-%u", listener->last);
-	return shown;
+	return listener->last == listener->first ? first
+						 : show("%s-%u", first.text, listener->last);
 }
 
 int64_t service_flow_timeout(const struct service *service, uint8_t protocol)

@@ -25,7 +25,7 @@ struct health {
 	enum health_kind kind;
 	char *target;  /* the path for HTTP, the name for DNS */
 	char *host;    /* HTTP's Host header, or NULL */
-	uint16_t port; /* 0: the service's */
+	uint32_t port; /* 0: the service's */
 	int64_t interval, timeout;
 	uint32_t rise, fall;
 };
@@ -75,12 +75,15 @@ struct service {
 	struct prefix *allow; /* sorted; none: everyone */
 	uint32_t allow_count;
 	uint32_t udp_replies; /* 0 or 1 */
-	uint16_t gue_port;
+	uint32_t gue_port;
 	GBytes *text;
 	uint64_t digest;
 };
 
 enum xdp_choice { XDP_CHOICE_AUTO, XDP_CHOICE_NATIVE, XDP_CHOICE_GENERIC };
+
+/* As a config spells an xdp_choice and a ring_kind, and then NULL. */
+extern const char *const xdp_names[], *const ring_names[];
 
 /* Everything but the pools and services. */
 struct settings {
@@ -128,6 +131,8 @@ void service_unref(struct service *service);
 
 /* NULL if there is none by that name; the error lists the names that there are. */
 struct pool *config_pool(const struct config *config, const char *name, GError **error);
+/* Refuses addresses that no forwarded packet can carry. `text` is how the user wrote it. */
+bool check_unicast(const struct address *address, const char *text, GError **error);
 /* "203.0.113.1:80" or "[2001:db8::1]:8000-8099". */
 struct shown show_listener(const struct listener *listener);
 int64_t service_flow_timeout(const struct service *service, uint8_t protocol);
@@ -155,6 +160,5 @@ struct config *config_restore_pool(const struct config *config, const struct con
 /* For user/config/ alone, which may change a part until it seals it. A new config has no pools or
  * services, and a reference to the settings, or new blank ones for NULL. */
 struct config *config_new(struct settings *settings);
-struct pool *pool_new(void);
-struct service *service_new(void);
+
 void backend_clear(struct backend *backend);

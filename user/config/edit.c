@@ -29,7 +29,7 @@ static struct pool *pool_copy(const struct config *config, const char *name, GEr
 	if (!backends)
 		return NULL;
 
-	struct pool *copy = pool_new();
+	struct pool *copy = g_atomic_rc_box_new0(struct pool);
 
 	*copy = *pool;
 	copy->name = g_strdup(pool->name);
@@ -54,9 +54,8 @@ static struct config *with_pool(const struct config *before, struct pool *edited
 	const struct pool *replaced = config_pool(before, edited->name, NULL);
 
 	pool_seal(edited);
-	for (guint i = 0; i < before->pools->len; i++) {
-		struct pool *pool =
-			before->pools->pdata[i] == replaced ? edited : before->pools->pdata[i];
+	EACH_POOL(old, before) {
+		struct pool *pool = old == replaced ? edited : old;
 
 		g_ptr_array_add(config->pools, pool_ref(pool));
 		g_hash_table_insert(config->pools_by_name, pool->name, pool);
@@ -131,7 +130,7 @@ struct config *config_set_weight(const struct config *config, const char *name, 
 static struct service *with_backends_of(const struct service *service,
 					const struct service *earlier)
 {
-	struct service *copy = service_new();
+	struct service *copy = g_atomic_rc_box_new0(struct service);
 
 	*copy = *service;
 	copy->name = g_strdup(service->name);

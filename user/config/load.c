@@ -101,16 +101,15 @@ static bool read_all(int file, const char *path, GByteArray *bytes, GError **err
 
 GBytes *config_read_file(const char *path, GError **error)
 {
-	int file = strcmp(path, "-") ? open(path, O_RDONLY | O_CLOEXEC) : dup(STDIN_FILENO);
+	auto_close int file =
+		strcmp(path, "-") ? open(path, O_RDONLY | O_CLOEXEC) : dup(STDIN_FILENO);
 	g_autoptr(GByteArray) bytes = g_byte_array_sized_new(1);
 
 	if (file < 0)
 		return fail_null(error, "cannot open %s: %m", path);
-
-	bool good = read_all(file, path, bytes, error);
-
-	close(file);
-	return good ? g_byte_array_free_to_bytes(g_steal_pointer(&bytes)) : NULL;
+	return read_all(file, path, bytes, error)
+		       ? g_byte_array_free_to_bytes(g_steal_pointer(&bytes))
+		       : NULL;
 }
 
 struct config *config_load(const char *path, GError **error)

@@ -95,20 +95,14 @@ static bool read_kind(struct reader *reader, const struct key *key, const struct
 
 const struct type probe_kind_type = { read_kind };
 
-static bool read_host(struct reader *reader, const struct key *key, const struct node *node,
-		      void *object)
+static bool parse_host(const char *text, const struct key *key, void *object, GError **error)
 {
-	const char *text = read_text(reader, node);
-
-	if (!text)
-		return false;
 	FIELD(char *, key, object) = g_strdup(text);
 	return is_one_word(text, MAX_NAME_BYTES) ||
-	       fail(reader->error, "\"%.80s\" is not a host name; write it like www.example.com",
-		    text);
+	       fail(error, "\"%.80s\" is not a host name; write it like www.example.com", text);
 }
 
-const struct type probe_host_type = { read_host, print_string };
+const struct type probe_host_type = { .print = print_string, .parse = parse_host };
 
 static bool read_short_form(struct reader *reader, const struct node *node, struct health *health)
 {

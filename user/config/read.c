@@ -117,6 +117,9 @@ static bool read_pair(const struct node *map, const struct node *name, const str
 		return true;
 	reader->at = value;
 	reader->key = key->name;
+	if (key->type->parse)
+		return read_text(reader, value) &&
+		       key->type->parse(value->text, key, walk->object, reader->error);
 	if (value->kind == NODE_BLANK && !key->type->list)
 		return read_text(reader, value);
 	return key->type->read(reader, key, value, walk->object);

@@ -2,8 +2,6 @@
 
 #include "slot.h"
 
-#define WORDS(...) .words = ((const char *const[]){ __VA_ARGS__, NULL })
-
 enum { SECOND = 1000, HOUR = 3600 * SECOND, DAY = 24 * HOUR };
 enum { BALANCED_POINTS = 64, KETAMA_POINTS = 160 };
 
@@ -18,7 +16,7 @@ static const struct key health_keys[] = {
 	{ "type", &probe_kind_type },
 	{ "path", &probe_type, .preset = HEALTH_HTTP },
 	{ "host", &probe_host_type, AT(host) },
-	{ "port", &port_type, AT(port) },
+	{ "port", &number_type, AT(port), 1, UINT16_MAX },
 	{ "interval", &duration_type, AT(interval), 10, HOUR, 2L * SECOND },
 	{ "timeout", &duration_type, AT(timeout), 10, HOUR, SECOND },
 	{ "rise", &number_type, AT(rise), 1, 1000, 2 },
@@ -42,7 +40,7 @@ const struct shape backend_shape = { "a backend", backend_keys };
 #define AT(field) offsetof(struct pool, field)
 static const struct key pool_keys[] = {
 	{ "name", &name_type, AT(name), .example = "web" },
-	{ "ring", &choice_type, AT(ring), WORDS("balanced", "ketama") },
+	{ "ring", &choice_type, AT(ring), .words = ring_names },
 	{ "points", &points_type, AT(points), 1, UINT16_MAX },
 	{ "health", &health_type, AT(health), .shape = &health_shape },
 	{ "slow_start", &duration_type, AT(slow_start), 0, DAY },
@@ -59,7 +57,7 @@ const struct shape pool_shape = { "a pool", pool_keys };
 static const struct key service_keys[] = {
 	{ "name", &name_type, AT(name), .example = "www" },
 	{ "listen", &listen_type, .example = "203.0.113.1:80" },
-	{ "protocol", &protocol_type, WORDS("tcp", "udp") },
+	{ "protocol", &protocol_type, .words = (const char *const[]){ "tcp", "udp", NULL } },
 	{ "pool", &name_type, AT(pool), .example = "web" },
 	{ "require", &labels_type, AT(require), .most = MAX_LABELS },
 	{ "forward", &choice_type, AT(forward), .words = forward_names, .always = true },
@@ -67,7 +65,7 @@ static const struct key service_keys[] = {
 	{ "flow_timeout", &duration_type, AT(flow_timeout), 0, 7L * DAY, TIMEOUT_DEFAULT },
 	{ "allow", &allow_type },
 	{ "udp_replies", &number_type, AT(udp_replies), 0, 1 },
-	{ "gue_port", &port_type, AT(gue_port), .preset = GUE_DEFAULT_PORT },
+	{ "gue_port", &number_type, AT(gue_port), 1, UINT16_MAX, GUE_DEFAULT_PORT },
 	{ 0 },
 };
 const struct shape service_shape = { "a service", service_keys };
@@ -91,7 +89,7 @@ static const struct shape announce_shape = { "`announce`", announce_keys };
 static const struct key config_keys[] = {
 	{ "interfaces", &interfaces_type, AT(interfaces), .most = MAX_INTERFACES,
 	  .example = "[eth0]" },
-	{ "xdp", &choice_type, AT(xdp), WORDS("auto", "native", "generic") },
+	{ "xdp", &choice_type, AT(xdp), .words = xdp_names },
 	{ "metrics", &metrics_type, AT(metrics) },
 	{ "tracked_flows", &number_type, AT(tracked_flows), 1, MAX_FLOWS, 1 << 18 },
 	{ "nat", &map_type, .shape = &nat_shape },
@@ -108,12 +106,6 @@ const struct shape config_shape = { "the config", config_keys };
 static uint32_t default_points(const struct pool *pool)
 {
 	return pool->ring == RING_KETAMA ? KETAMA_POINTS : BALANCED_POINTS;
-}
-
-static bool read_points(struct reader *reader, const struct key *key, const struct node *node,
-			void *object)
-{
-	return number_type.read(reader, key, node, object);
 }
 
 static bool print_points(GString *out, const struct key *key, const void *object)
@@ -161,7 +153,7 @@ static bool read_pools(struct reader *reader, const struct key *key, const struc
 	if (!check_length(reader, node, key))
 		return false;
 	for (const struct node *item; (item = cursor_next(&items));) {
-		struct pool *pool = pool_new();
+		struct pool *pool = g_atomic_rc_box_new0(struct pool);
 
 		g_ptr_array_add(reader->config->pools, pool);
 		shape_preset(&pool_shape, pool);
@@ -225,7 +217,7 @@ static bool read_services(struct reader *reader, const struct key *key, const st
 	if (!check_length(reader, node, key))
 		return false;
 	for (const struct node *item; (item = cursor_next(&items));) {
-		struct service *service = service_new();
+		struct service *service = g_atomic_rc_box_new0(struct service);
 
 		g_ptr_array_add(reader->config->services, service);
 		shape_preset(&service_shape, service);
@@ -244,4 +236,4 @@ static bool read_services(struct reader *reader, const struct key *key, const st
 static const struct type pools_type = { read_pools, .list = true };
 static const struct type services_type = { read_services, .list = true };
 static const struct type backends_type = { read_backends, .list = true };
-static const struct type points_type = { read_points, print_points };
+static const struct type points_type = { .print = print_points, .parse = parse_integer };

@@ -20,12 +20,15 @@ struct reader {
 
 /* Each takes the whole object, since some keys fill several fields. */
 struct type {
+	/* Reads a list or a map. It is NULL for a type whose value is one text, which has `parse`.
+	 */
 	bool (*read)(struct reader *reader, const struct key *key, const struct node *node,
 		     void *object);
 	/* False if the value is the default, which is then left out. */
 	bool (*print)(GString *out, const struct key *key, const void *object);
 	/* Sets the default, if that is not zero. */
 	void (*preset)(const struct key *key, void *object);
+	bool (*parse)(const char *text, const struct key *key, void *object, GError **error);
 	bool list; /* takes a blank as an empty list */
 };
 
@@ -72,8 +75,9 @@ void service_seal(struct service *service);
 size_t config_print_size(const struct config *config);
 
 /* values.c: types that any key might have. */
-extern const struct type number_type, port_type, duration_type, choice_type, name_type, labels_type,
-	path_type, map_type;
+extern const struct type number_type, duration_type, choice_type, name_type, labels_type, path_type,
+	map_type;
+bool parse_integer(const char *text, const struct key *key, void *object, GError **error);
 bool check_name(const char *text, GError **error);
 bool check_label(const char *text, GError **error);
 bool check_length(struct reader *reader, const struct node *list, const struct key *key);

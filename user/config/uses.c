@@ -23,19 +23,14 @@ struct pool_uses {
 	GHashTable *labelled;	/* the backends with each label, once needed */
 };
 
-uint64_t backend_points(const struct pool *pool, const struct backend *backend)
-{
-	return (uint64_t)pool->points *
-	       (pool->ring == RING_KETAMA ? backend->weight : backend->weight > 0);
-}
-
 static void select_backend(const struct pool_uses *uses, struct selection *selection,
 			   const struct backend *backend)
 {
 	bool ipv6 = address_is_ipv6(&backend->at.address);
 
 	selection->count++;
-	selection->points += backend_points(uses->pool, backend);
+	selection->points +=
+		ring_member_points(uses->pool->ring, uses->pool->points, backend->weight);
 	selection->any[ipv6] = backend;
 	if (backend->weight)
 		selection->weighted[ipv6] = backend;

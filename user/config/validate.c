@@ -47,8 +47,8 @@ static bool check_pool(const struct pool *pool, struct location *where, GError *
 			error,
 			"pool \"%s\" is empty; it needs at least one backend, or `redis_cluster`",
 			pool->name);
-	for (uint32_t i = 0; i < pool->backend_count; i++)
-		points += backend_points(pool, &pool->backends[i]);
+	EACH_OF(backend, pool->backends, pool->backend_count)
+		points += ring_member_points(pool->ring, pool->points, backend->weight);
 	if (!points)
 		return fail(error,
 			    "every backend of pool \"%s\" has weight 0; give one a weight above 0",

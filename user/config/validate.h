@@ -30,4 +30,3 @@ bool config_has_vip(const struct config *config, const struct address *address);
 /* Checks a pool against the services at those indexes, and adds up the points of their rings. */
 bool validate_uses(const struct config *config, const struct pool *pool, const GArray *services,
 		   uint64_t *points, struct location *where, GError **error);
-uint64_t backend_points(const struct pool *pool, const struct backend *backend);

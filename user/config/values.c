@@ -3,23 +3,22 @@
 
 #include "config/schema.h"
 
-static bool read_bounded(struct reader *reader, const struct node *node, uint64_t least,
-			 uint64_t most, uint64_t *number)
+bool parse_integer(const char *text, const struct key *key, void *object, GError **error)
 {
-	const char *text = read_text(reader, node);
-
-	if (!text)
-		return false;
-
 	/* Tools that keep numbers as floats write 2 as 2.0. */
 	g_autofree char *whole =
 		g_str_has_suffix(text, ".0") ? g_strndup(text, strlen(text) - 2) : NULL;
+	uint64_t number;
 
-	return parse_number(whole ? whole : text, least, most, number, reader->error);
+	if (!parse_number(whole ? whole : text, key->least, key->most, &number, error))
+		return false;
+	FIELD(uint32_t, key, object) = number;
+	return true;
 }
 
-static bool print_bounded(GString *out, const struct key *key, uint32_t number)
+static bool print_number(GString *out, const struct key *key, const void *object)
 {
+	uint32_t number = FIELD(uint32_t, key, object);
 	char digits[10];
 	size_t start = sizeof(digits);
 
@@ -32,62 +31,21 @@ static bool print_bounded(GString *out, const struct key *key, uint32_t number)
 	return true;
 }
 
-static bool read_number(struct reader *reader, const struct key *key, const struct node *node,
-			void *object)
-{
-	uint64_t number;
-
-	if (!read_bounded(reader, node, key->least, key->most, &number))
-		return false;
-	FIELD(uint32_t, key, object) = number;
-	return true;
-}
-
-static bool print_number(GString *out, const struct key *key, const void *object)
-{
-	return print_bounded(out, key, FIELD(uint32_t, key, object));
-}
-
 static void preset_number(const struct key *key, void *object)
 {
 	FIELD(uint32_t, key, object) = key->preset;
 }
 
-const struct type number_type = { read_number, print_number, preset_number };
+const struct type number_type = { NULL, print_number, preset_number, parse_integer };
 
-static bool read_port(struct reader *reader, const struct key *key, const struct node *node,
-		      void *object)
+static bool parse_time(const char *text, const struct key *key, void *object, GError **error)
 {
-	uint64_t port;
-
-	if (!read_bounded(reader, node, 1, UINT16_MAX, &port))
-		return false;
-	FIELD(uint16_t, key, object) = port;
-	return true;
-}
-
-static bool print_port(GString *out, const struct key *key, const void *object)
-{
-	return print_bounded(out, key, FIELD(uint16_t, key, object));
-}
-
-static void preset_port(const struct key *key, void *object)
-{
-	FIELD(uint16_t, key, object) = key->preset;
-}
-
-const struct type port_type = { read_port, print_port, preset_port };
-
-static bool read_duration(struct reader *reader, const struct key *key, const struct node *node,
-			  void *object)
-{
-	const char *text = read_text(reader, node);
 	int64_t *duration = &FIELD(int64_t, key, object);
 
-	if (!text || !parse_duration(text, duration, reader->error))
+	if (!parse_duration(text, duration, error))
 		return false;
 	if (*duration < key->least || *duration > key->most)
-		return fail(reader->error, "\"%.80s\" is out of range; give from %s to %s", text,
+		return fail(error, "\"%.80s\" is out of range; give from %s to %s", text,
 			    show_duration(key->least).text, show_duration(key->most).text);
 	return true;
 }
@@ -104,7 +62,7 @@ static void preset_duration(const struct key *key, void *object)
 	FIELD(int64_t, key, object) = key->preset;
 }
 
-const struct type duration_type = { read_duration, print_duration, preset_duration };
+const struct type duration_type = { NULL, print_duration, preset_duration, parse_time };
 
 static bool read_choice(struct reader *reader, const struct key *key, const struct node *node,
 			void *object)
@@ -138,13 +96,10 @@ bool check_name(const char *text, GError **error)
 	return true;
 }
 
-static bool read_name(struct reader *reader, const struct key *key, const struct node *node,
-		      void *object)
+static bool parse_name(const char *text, const struct key *key, void *object, GError **error)
 {
-	const char *text = read_text(reader, node);
-
 	FIELD(char *, key, object) = g_strdup(text);
-	return text && check_name(text, reader->error);
+	return check_name(text, error);
 }
 
 bool print_string(GString *out, const struct key *key, const void *object)
@@ -156,7 +111,7 @@ bool print_string(GString *out, const struct key *key, const void *object)
 	return text;
 }
 
-const struct type name_type = { read_name, print_string };
+const struct type name_type = { .print = print_string, .parse = parse_name };
 
 static bool read_path(struct reader *reader, const struct key *key, const struct node *node,
 		      void *object)

@@ -4,13 +4,9 @@
 
 void outcome_add(struct outcome *outcome, enum outcome_list list, const char *format, ...)
 {
-	va_list arguments;
-
 	if (!outcome->lists[list])
 		outcome->lists[list] = g_ptr_array_new_with_free_func(g_free);
-	va_start(arguments, format);
-	g_ptr_array_add(outcome->lists[list], g_strdup_vprintf(format, arguments));
-	va_end(arguments);
+	g_ptr_array_add(outcome->lists[list], FORMATTED(format));
 }
 
 const char *outcome_line(const struct outcome *outcome, enum outcome_list list, guint index)

@@ -126,11 +126,9 @@ static void write_report(GString *page, void *pointer)
 
 static void start_report(struct control *control);
 
-static void send_report(int file, void *pointer)
+static void send_report(struct evbuffer_file_segment *page, void *pointer)
 {
 	struct control *control = pointer;
-	struct evbuffer_file_segment *page =
-		file < 0 ? NULL : evbuffer_file_segment_new(file, 0, -1, EVBUF_FS_CLOSE_ON_FREE);
 	/* If the fork fails, the report is made here, though that holds up the event loop. */
 	g_autoptr(json_t) report = page ? NULL : control->maker.report(control->user);
 
@@ -142,10 +140,6 @@ static void send_report(int file, void *pointer)
 		else
 			call_reply(report, NULL, call);
 	}
-	if (page)
-		evbuffer_file_segment_free(page);
-	else if (file >= 0)
-		close(file);
 	control->child = NULL;
 	start_report(control);
 }
@@ -162,7 +156,7 @@ static void start_report(struct control *control)
 	control->child = forked_write_start(evconnlistener_get_base(control->listener), &writer,
 					    send_report, control, NULL);
 	if (!control->child)
-		send_report(-1, control);
+		send_report(NULL, control);
 }
 
 void call_report(struct call *call, const struct report_maker *maker)

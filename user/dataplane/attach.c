@@ -112,11 +112,6 @@ static enum xdp_choice choice_of(enum xdp_attach_mode mode)
 	return mode == XDP_MODE_SKB ? XDP_CHOICE_GENERIC : XDP_CHOICE_NATIVE;
 }
 
-static const char *mode_name(enum xdp_attach_mode mode)
-{
-	return mode == XDP_MODE_SKB ? "generic" : "native";
-}
-
 static bool has_room(const survey *found, enum xdp_choice choice, GError **error)
 {
 	if (!refuse_hidden(found, error))
@@ -135,7 +130,7 @@ static bool has_room(const survey *found, enum xdp_choice choice, GError **error
 		return fail(error,
 			    "%s runs XDP in %s mode, which cannot change without a gap; keep that "
 			    "mode, or detach its programs first",
-			    found->interface, mode_name(found->mode));
+			    found->interface, xdp_names[choice_of(found->mode)]);
 	if (found->other_count && !dispatcher_is_usable())
 		return fail(error,
 			    "%s runs other XDP programs under libxdp's dispatcher, which this "

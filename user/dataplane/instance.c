@@ -53,8 +53,7 @@ static void consider(struct program *best, int fd)
 		fd = best->fd;
 		*best = other;
 	}
-	if (fd >= 0)
-		close(fd);
+	close_descriptor(&fd);
 }
 
 static void find_on_interfaces(struct program *best)

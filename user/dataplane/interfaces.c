@@ -99,13 +99,10 @@ static bool has_program(const struct interfaces *interfaces, int ifindex)
 static bool no_such_interface(const struct interfaces *interfaces, const char *name, GError **error)
 {
 	g_autoptr(GString) names = g_string_new(NULL);
-	size_t count;
-	const struct link *links = network_links(interfaces->network, &count);
 
-	for (size_t i = 0; i < count && names->len < 200; i++)
-		if (links[i].ethernet)
-			g_string_append_printf(names, "%s%s", names->len ? ", " : "",
-					       links[i].name);
+	EACH_LINK(link, network_host(interfaces->network))
+		if (link->ethernet && names->len < 200)
+			g_string_append_printf(names, "%s%s", names->len ? ", " : "", link->name);
 	return fail(
 		error,
 		"there is no interface \"%s\"; change `interfaces` to one that this host has (%s)",
@@ -185,8 +182,8 @@ static bool attach_to(struct interfaces *interfaces, const struct link *link,
 	g_strlcpy(interface->name, link->name, sizeof(interface->name));
 	log_info("%s %s in %s mode%s%s",
 		 interface->adopted ? "replaced the program on" : "attached to", link->name,
-		 attachment.mode == XDP_CHOICE_GENERIC ? "generic" : "native",
-		 attachment.why_generic[0] ? ": " : "", attachment.why_generic);
+		 xdp_names[attachment.mode], attachment.why_generic[0] ? ": " : "",
+		 attachment.why_generic);
 	return true;
 }
 

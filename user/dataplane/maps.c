@@ -96,8 +96,7 @@ void dataplane_close(struct dataplane *dataplane)
 	for (int i = 0; i < TABLE_SLOTS; i++)
 		mapping_close(&dataplane->table_arrays[i]);
 	for (int i = 0; i < MAP_COUNT; i++)
-		if (dataplane->maps[i] >= 0)
-			close(dataplane->maps[i]);
+		close_descriptor(&dataplane->maps[i]);
 	g_free(dataplane);
 }
 

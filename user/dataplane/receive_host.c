@@ -21,28 +21,22 @@ static int read_number(const char *setting)
 	return text && parse_number(text, 0, G_MAXINT, &number, NULL) ? (int)number : -1;
 }
 
-static bool write_number(const char *setting, json_int_t number, GError **error)
+static int noted(const json_t *change, const char *key)
 {
-	g_autofree char *text = g_strdup_printf("%" JSON_INTEGER_FORMAT, number);
-
-	return sysctl_write(setting, text, error);
-}
-
-static json_int_t noted(const json_t *change, const char *key)
-{
-	return json_integer_value(json_object_get(change, key));
+	return (int)json_get_number(change, key);
 }
 
 static bool change_setting(receive_record *record, const char *setting, int value, GError **error)
 {
 	const json_t *earlier = json_object_get(record->settings, setting);
-	json_int_t was = read_number(setting);
+	int was = read_number(setting);
 
 	if (earlier && was == noted(earlier, "set"))
 		was = noted(earlier, "was");
 	json_object_set_new(record->settings, setting,
-			    json_pack("{sI si}", "was", was, "set", value));
-	return receive_record_save(record, error) && write_number(setting, value, error);
+			    json_pack("{si si}", "was", was, "set", value));
+	return receive_record_save(record, error) &&
+	       sysctl_write(setting, show("%d", value).text, error);
 }
 
 /* The union of one list over the requests; with `ipv4`, over those that have an IPv4 VIP. */
@@ -72,10 +66,9 @@ static bool must_ignore_other_links(const struct host *host, const json_t *vips)
 		if (!address_is_ipv6(&own->address) &&
 		    json_object_get(vips, show_address(&own->address).text))
 			return true;
-	for (guint i = 0; i < host->links->len; i++) {
+	EACH_LINK(link, host) {
 		g_autofree char *setting =
-			g_strdup_printf("net/ipv4/conf/%s/arp_ignore",
-					g_array_index(host->links, struct link, i).name);
+			g_strdup_printf("net/ipv4/conf/%s/arp_ignore", link->name);
 		int value = read_number(setting);
 
 		if (value == IGNORE_OTHER_LINKS || value == IGNORE_OTHER_SUBNETS)
@@ -116,9 +109,9 @@ static json_t *wrong_settings(json_t *requests, const struct host *host)
 }
 
 /* An address on a link, as the record names it. */
-static char *place_of(const char *vip, int link)
+static struct shown place_of(const char *vip, int link)
 {
-	return link == LOOPBACK_INDEX ? g_strdup(vip) : g_strdup_printf("%s%%%d", vip, link);
+	return link == LOOPBACK_INDEX ? show("%s", vip) : show("%s%%%d", vip, link);
 }
 
 static bool parse_place(const char *place, struct address *vip, int *link, GError **error)
@@ -141,11 +134,8 @@ static void add_places(json_t *places, json_t *request)
 		int link = loopbacks ? (int)json_integer_value(json_array_get(loopbacks, i))
 				     : LOOPBACK_INDEX;
 
-		EACH_KEY(vip, json_object_get(request, "vips")) {
-			g_autofree char *place = place_of(vip, link);
-
-			json_object_set_new(places, place, json_true());
-		}
+		EACH_KEY(vip, json_object_get(request, "vips"))
+			json_object_set_new(places, place_of(vip, link).text, json_true());
 	}
 }
 
@@ -162,11 +152,8 @@ static json_t *empty_places(json_t *requests, const struct host *host)
 {
 	json_t *places = places_of(requests);
 
-	EACH_ELEMENT(const struct host_address, own, host->addresses) {
-		g_autofree char *place = place_of(show_address(&own->address).text, own->link);
-
-		json_object_del(places, place);
-	}
+	EACH_ELEMENT(const struct host_address, own, host->addresses)
+		json_object_del(places, place_of(show_address(&own->address).text, own->link).text);
 	return places;
 }
 
@@ -271,7 +258,7 @@ static bool restore_settings(receive_record *record, GError **error)
 		if (is_needed(setting, devices))
 			continue;
 		if (read_number(setting) == noted(change, "set") &&
-		    !write_number(setting, noted(change, "was"), error))
+		    !sysctl_write(setting, show("%d", noted(change, "was")).text, error))
 			return false;
 		json_object_del(record->settings, setting);
 	}

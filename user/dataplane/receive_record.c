@@ -17,16 +17,12 @@ enum { FORMAT = 1, LOCK_SECONDS = 60, LOCK_TRIES_PER_SECOND = 100 };
 /* Unlike its inode number, a namespace's cookie is never given to another. */
 static bool read_namespace(uint64_t *cookie, GError **error)
 {
-	int probe = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	auto_close int probe = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 	socklen_t size = sizeof(*cookie);
-	bool done = probe >= 0 && !getsockopt(probe, SOL_SOCKET, SO_NETNS_COOKIE, cookie, &size);
 
-	if (!done)
-		fail(error, "cannot identify the network namespace: %m; ringlb needs Linux 6.1 or "
-			    "later");
-	if (probe >= 0)
-		close(probe);
-	return done;
+	return (probe >= 0 && !getsockopt(probe, SOL_SOCKET, SO_NETNS_COOKIE, cookie, &size)) ||
+	       fail(error,
+		    "cannot identify the network namespace: %m; ringlb needs Linux 6.1 or later");
 }
 
 static bool lock_folder(receive_record *record, GError **error)

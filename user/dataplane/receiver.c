@@ -1,7 +1,5 @@
 #include "dataplane/receiver.h"
 
-#include <unistd.h>
-
 #include "base/json.h"
 #include "base/log.h"
 #include "dataplane/attach.h"
@@ -32,15 +30,10 @@ static json_t *describe(const struct receive_request *request, const char *first
 {
 	json_t *vips = json_object(), *sources = json_object();
 
-	for (guint i = 0; i < request->vips->len; i++)
-		json_object_set_new(
-			vips, show_address(&g_array_index(request->vips, struct address, i)).text,
-			json_true());
-	for (guint i = 0; i < request->sources->len; i++)
-		json_object_set_new(
-			sources,
-			show_prefix(&g_array_index(request->sources, struct prefix, i)).text,
-			json_true());
+	EACH_ELEMENT(struct address, vip, request->vips)
+		json_object_set_new(vips, show_address(vip).text, json_true());
+	EACH_ELEMENT(struct prefix, source, request->sources)
+		json_object_set_new(sources, show_prefix(source).text, json_true());
 	return json_pack("{so so si si ss}", "vips", vips, "from", sources, "gue_port",
 			 request->gue_port, "xdp", request->xdp, "first_name", first_name);
 }
@@ -66,11 +59,11 @@ static bool retire(receive_record *record, const char *interface, const json_t *
 /* Programs can outlive their record: it may be lost, or have been saved just before a crash. */
 static bool remove_unrecorded(receive_record *record, const char *interface, GError **error)
 {
-	int program = attach_query(RECEIVE_PROGRAM, (int)if_nametoindex(interface), NULL);
+	auto_close int program =
+		attach_query(RECEIVE_PROGRAM, (int)if_nametoindex(interface), NULL);
 
 	if (program < 0)
 		return true;
-	close(program);
 	return receive_program_detach(interface, error) &&
 	       receive_filter_detach(record, interface, interface, error);
 }
@@ -186,14 +179,14 @@ static bool lists_all(const GArray *vips, const char *interface, json_t *request
 {
 	json_auto_t *left = json_copy(json_object_get(request, "vips"));
 
-	for (guint i = 0; i < vips->len; i++)
-		json_object_del(left, show_address(&g_array_index(vips, struct address, i)).text);
+	EACH_ELEMENT(struct address, vip, vips)
+		json_object_del(left, show_address(vip).text);
 	if (!vips->len || !json_object_size(left))
 		return true;
 	return fail(error,
 		    "--undo would also release %s on %s; to keep some VIPs, run `ringlb receive` "
 		    "again with just those, and to release all, list none",
-		    json_object_iter_key(json_object_iter(left)), interface);
+		    FIRST_KEY(left), interface);
 }
 
 bool receive_undo(const char *state_dir, const char *interface, const GArray *vips, GError **error)

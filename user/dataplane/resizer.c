@@ -226,8 +226,7 @@ void resizer_free(struct resizer *resizer)
 	event_free(resizer->wakeup);
 	event_free(resizer->timer);
 	ring_buffer__free(resizer->new_flows);
-	if (resizer->mover >= 0)
-		close(resizer->mover);
+	close_descriptor(&resizer->mover);
 	g_free(resizer->error);
 	g_free(resizer);
 }

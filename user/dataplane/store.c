@@ -289,14 +289,13 @@ uint32_t *store_read(const struct dataplane *dataplane, struct place place, size
 /* The kernel's own account of a map's memory. */
 static uint64_t memory_of(uint32_t id)
 {
-	int fd = bpf_map_get_fd_by_id(id);
-	g_autofree char *path = g_strdup_printf("/proc/self/fdinfo/%d", fd), *text = NULL;
-	const char *field = fd >= 0 && g_file_get_contents(path, &text, NULL, NULL)
+	auto_close int fd = bpf_map_get_fd_by_id(id);
+	g_autofree char *text = NULL;
+	const char *field = fd >= 0 && g_file_get_contents(show("/proc/self/fdinfo/%d", fd).text,
+							   &text, NULL, NULL)
 				    ? strstr(text, "memlock:")
 				    : NULL;
 
-	if (fd >= 0)
-		close(fd);
 	return field ? g_ascii_strtoull(field + strlen("memlock:"), NULL, 10) : 0;
 }
 

@@ -84,8 +84,7 @@ void tracer_free(struct tracer *tracer)
 	if (tracer->until)
 		set_until(tracer, 0);
 	ring_buffer__free(tracer->events);
-	if (tracer->lock >= 0)
-		close(tracer->lock);
+	close_descriptor(&tracer->lock);
 	dataplane_close(tracer->dataplane);
 	g_free(tracer->state_dir);
 	g_free(tracer);

@@ -54,10 +54,8 @@ static void run_while(struct dry_run *run, bool (*busy)(struct dry_run *run), in
 
 static bool awaits_clusters(struct dry_run *run)
 {
-	const GPtrArray *pools = run->intent->config->pools;
-
-	for (guint i = 0; i < pools->len; i++)
-		if (clusters_is_pending(run->monitor->clusters, pools->pdata[i]))
+	EACH_POOL(pool, run->intent->config)
+		if (clusters_is_pending(run->monitor->clusters, pool))
 			return true;
 	return false;
 }

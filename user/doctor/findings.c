@@ -2,43 +2,30 @@
 
 static const char *const levels[] = { "ok", "warning", "fault" };
 
-G_GNUC_PRINTF(3, 0)
-static void set_text(json_t *finding, const char *key, const char *format, va_list arguments)
+static void set_text(json_t *finding, const char *key, char *text)
 {
-	g_autofree char *text = g_strdup_vprintf(format, arguments);
-
 	json_object_set_new(finding, key, json_text(text));
+	g_free(text);
 }
 
 json_t *find(json_t *findings, enum level level, const char *check, const char *format, ...)
 {
 	json_t *finding = json_pack("{ss ss sn sn sn sn}", "level", levels[level], "check", check,
 				    "message", "fix", "command", "run_on");
-	va_list arguments;
 
-	va_start(arguments, format);
-	set_text(finding, "message", format, arguments);
-	va_end(arguments);
+	set_text(finding, "message", FORMATTED(format));
 	json_array_append_new(findings, finding);
 	return finding;
 }
 
 void set_fix(json_t *finding, const char *format, ...)
 {
-	va_list arguments;
-
-	va_start(arguments, format);
-	set_text(finding, "fix", format, arguments);
-	va_end(arguments);
+	set_text(finding, "fix", FORMATTED(format));
 }
 
 void set_command(json_t *finding, const char *host, const char *format, ...)
 {
-	va_list arguments;
-
-	va_start(arguments, format);
-	set_text(finding, "command", format, arguments);
-	va_end(arguments);
+	set_text(finding, "command", FORMATTED(format));
 	json_object_set_new(finding, "run_on", json_text(host));
 }
 
@@ -72,9 +59,8 @@ size_t count_findings(const json_t *findings, enum level level)
 {
 	size_t count = 0;
 
-	for (size_t i = 0; i < json_array_size(findings); i++)
-		count +=
-			!strcmp(json_get_text(json_array_get(findings, i), "level"), levels[level]);
+	EACH_JSON(finding, findings)
+		count += !strcmp(json_get_text(finding, "level"), levels[level]);
 	return count;
 }
 

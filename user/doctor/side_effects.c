@@ -63,9 +63,6 @@ static void check_reset(json_t *findings, const struct link *link, bool has_prog
 
 void check_resets(json_t *findings, const struct dry_run *run)
 {
-	size_t count;
-	const struct link *links = network_links(run->network, &count);
-
 	EACH_INTERFACE(interface, &run->interfaces) {
 		uint32_t program = 0;
 
@@ -73,7 +70,7 @@ void check_resets(json_t *findings, const struct dry_run *run)
 			continue;
 		bpf_xdp_query_id(interface->ifindex, XDP_FLAGS_DRV_MODE, &program);
 		/* A bond hands the program to its members. */
-		for (const struct link *link = links; link < links + count; link++)
+		EACH_LINK(link, network_host(run->network))
 			if (link->index == interface->ifindex || link->master == interface->ifindex)
 				check_reset(findings, link, program);
 	}

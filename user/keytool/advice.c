@@ -12,12 +12,7 @@ enum { CULPRITS = 10, DEVIATIONS = 2 };
 
 static void G_GNUC_PRINTF(3, 4) say(GArray *advice, const char *topic, const char *format, ...)
 {
-	va_list arguments;
-
-	va_start(arguments, format);
-	struct advice item = { topic, g_strdup_vprintf(format, arguments) };
-	va_end(arguments);
-	g_array_append_val(advice, item);
+	g_array_append_vals(advice, &(struct advice){ topic, FORMATTED(format) }, 1);
 }
 
 static void forget(void *item)

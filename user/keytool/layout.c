@@ -1,7 +1,6 @@
 #include "keytool/layout.h"
 
 #include <math.h>
-#include <stdio.h>
 
 #include "redis/key.h"
 
@@ -22,7 +21,7 @@ struct shards *shards_even(uint32_t count)
 		long most = SLOT_COUNT - (long)(count - i);
 		long last = i + 1 == count ? most : CLAMP(lroundf(cursor + each - 1), first, most);
 
-		snprintf(shards->shard[i].name.text, sizeof(struct shown), "node %u", i + 1);
+		shards->shard[i].name = show("node %u", i + 1);
 		shards->shard[i].slots = last + 1 - first;
 		while (first <= last)
 			shards->owners[first++] = i;

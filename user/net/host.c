@@ -203,9 +203,9 @@ const struct link *host_link(const struct host *host, int index)
 
 const struct link *host_link_named(const struct host *host, const char *name)
 {
-	for (guint i = 0; i < host->links->len; i++)
-		if (!strcmp(g_array_index(host->links, struct link, i).name, name))
-			return &g_array_index(host->links, struct link, i);
+	EACH_LINK(link, host)
+		if (!strcmp(link->name, name))
+			return link;
 	EACH_ELEMENT(const struct alt_name, other, host->alt_names)
 		if (!strcmp(other->name, name))
 			return host_link(host, other->link);
@@ -248,8 +248,8 @@ GPtrArray *host_links_above(const struct host *host, const struct link *lowest)
 
 static bool has_address(const struct host *host, int link)
 {
-	for (size_t i = 0; i < host->usable; i++)
-		if (g_array_index(host->addresses, struct host_address, i).link == link)
+	EACH_ADDRESS(own, host)
+		if (own->link == link)
 			return true;
 	return false;
 }
@@ -260,10 +260,8 @@ GBytes *host_vrfs_above(const struct host *host, const GArray *indexes)
 	g_autoptr(GArray) vrfs = g_array_new(false, false, sizeof(int));
 	g_autoptr(GPtrArray) tops = g_ptr_array_new();
 
-	for (guint i = 0; i < indexes->len; i++)
-		g_ptr_array_extend_and_steal(
-			tops,
-			host_links_above(host, host_link(host, g_array_index(indexes, int, i))));
+	EACH_ELEMENT(int, index, indexes)
+		g_ptr_array_extend_and_steal(tops, host_links_above(host, host_link(host, *index)));
 	for (int pass = 0; pass < 2; pass++) {
 		EACH_POINTER(const struct link, link, tops) {
 			int vrf = host_vrf(host, link->index);
@@ -284,10 +282,9 @@ bool host_source(const struct host *host, int link, int family,
 	best = address_family(source) == family ? GIVEN : NONE;
 	if (best == GIVEN && !shunned->has(source, shunned->user))
 		return true;
-	for (size_t i = 0; i < host->usable && best != ON_THE_LINK; i++) {
-		const struct host_address *own =
-			&g_array_index(host->addresses, struct host_address, i);
-
+	EACH_ADDRESS(own, host) {
+		if (best == ON_THE_LINK)
+			break;
 		if (own->link == link)
 			fit = ON_THE_LINK;
 		else

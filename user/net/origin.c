@@ -55,11 +55,9 @@ static struct route route_from(const struct route_search *lookup, const struct a
 static struct route route_from_any(const struct route_search *lookup, const struct route *none)
 {
 	const struct host *host = lookup->host;
+	int tried = 0;
 
-	for (size_t i = 0, tried = 0; i < host->usable && tried < MOST_SOURCES_TRIED; i++) {
-		const struct host_address *own =
-			&g_array_index(host->addresses, struct host_address, i);
-
+	EACH_ADDRESS(own, host) {
 		if (address_family(&own->address) != address_family(&lookup->query.to) ||
 		    host_vrf(host, own->link) != lookup->query.vrf)
 			continue;
@@ -67,7 +65,8 @@ static struct route route_from_any(const struct route_search *lookup, const stru
 
 		if (route.type == RTN_UNICAST)
 			return route;
-		tried++;
+		if (++tried == MOST_SOURCES_TRIED)
+			break;
 	}
 	return *none;
 }

@@ -16,26 +16,20 @@ static int open_setting(const char *name, int flags)
 char *sysctl_read(const char *name, GError **error)
 {
 	g_autofree char *value = g_malloc(LONGEST_VALUE);
-	int file = open_setting(name, O_RDONLY);
+	auto_close int file = open_setting(name, O_RDONLY);
 	ssize_t size = file < 0 ? -1 : read(file, value, LONGEST_VALUE);
 
 	if (size < 0)
-		fail(error, "cannot read /proc/sys/%s: %m", name);
-	if (file >= 0)
-		close(file);
-	return size < 0 ? NULL : g_strchomp(g_strndup(value, size));
+		return fail_null(error, "cannot read /proc/sys/%s: %m", name);
+	return g_strchomp(g_strndup(value, size));
 }
 
 bool sysctl_write(const char *name, const char *value, GError **error)
 {
-	int file = open_setting(name, O_WRONLY);
-	bool done = file >= 0 && write(file, value, strlen(value)) >= 0;
+	auto_close int file = open_setting(name, O_WRONLY);
 
-	if (!done)
-		fail(error,
-		     "cannot set /proc/sys/%s to %s: %m; run as root, with /proc/sys writable",
-		     name, value);
-	if (file >= 0)
-		close(file);
-	return done;
+	return (file >= 0 && write(file, value, strlen(value)) >= 0) ||
+	       fail(error,
+		    "cannot set /proc/sys/%s to %s: %m; run as root, with /proc/sys writable", name,
+		    value);
 }

@@ -23,10 +23,9 @@ void announce(struct announcer *announcer, uint32_t table, const GArray *vips)
 	if (table) {
 		g_autoptr(GArray) served = g_array_new(false, false, sizeof(struct address));
 
-		for (guint i = 0; i < vips->len; i++)
-			if (g_array_index(vips, struct vip, i).served)
-				g_array_append_val(served,
-						   g_array_index(vips, struct vip, i).address);
+		EACH_ELEMENT(struct vip, vip, vips)
+			if (vip->served)
+				g_array_append_val(served, vip->address);
 
 		uint64_t hash = XXH3_64bits_withSeed(served->data,
 						     served->len * sizeof(struct address), table);

@@ -191,8 +191,7 @@ struct contact *contacts_want(struct contacts *contacts, const struct endpoint *
 	struct contact *contact = contacts_find(contacts, at);
 
 	if (!contact) {
-		contact = g_new(struct contact, 1);
-		*contact = (struct contact){ .at = *at, .contacts = contacts };
+		contact = NEW(struct contact, .at = *at, .contacts = contacts);
 		g_hash_table_insert(contacts->by_endpoint, &contact->at, contact);
 	}
 	contact->wanted = true;

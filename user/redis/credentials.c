@@ -5,27 +5,16 @@
 
 enum { MAX_PASSWORD_FILE = 4096 };
 
-static bool read_small_file(const char *path, char *text, size_t *size, GError **error)
-{
-	FILE *file = fopen(path, "re");
-
-	*size = file ? fread(text, 1, MAX_PASSWORD_FILE + 1, file) : 0;
-
-	bool read = (file && !ferror(file)) ||
-		    fail(error, "cannot read the password file %s: %m", path);
-
-	if (file)
-		fclose(file);
-	return read;
-}
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(FILE, fclose)
 
 char *password_read(const char *path, GError **error)
 {
 	char text[MAX_PASSWORD_FILE + 2] = "";
-	size_t size;
+	g_autoptr(FILE) file = fopen(path, "re");
+	size_t size = file ? fread(text, 1, MAX_PASSWORD_FILE + 1, file) : 0;
 
-	if (!read_small_file(path, text, &size, error))
-		return NULL;
+	if (!file || ferror(file))
+		return fail_null(error, "cannot read the password file %s: %m", path);
 
 	const char *start = text + (g_str_has_prefix(text, "\xef\xbb\xbf") ? 3 : 0);
 	size_t length = strcspn(start, "\r\n");

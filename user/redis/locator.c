@@ -23,15 +23,10 @@ static const struct resolution *resolve(struct locator *locator, const char *hos
 	return found;
 }
 
-static struct endpoint endpoint_at(const GArray *addresses, guint index, uint16_t port)
-{
-	return (struct endpoint){ g_array_index(addresses, struct address, index), port };
-}
-
 static bool holds(const GArray *addresses, const struct address *address)
 {
-	for (guint i = 0; i < addresses->len; i++)
-		if (address_equal(&g_array_index(addresses, struct address, i), address))
+	EACH_ELEMENT(struct address, held, addresses)
+		if (address_equal(held, address))
 			return true;
 	return false;
 }
@@ -61,9 +56,8 @@ static bool sends_to_hostname(const struct locator *locator, const struct redis_
 /* A name and port that live nodes share is a balancer's, which would reach any of them. */
 static bool shares_hostname(const struct census *census, const struct redis_node *node)
 {
-	for (guint i = 0; i < census->members->len; i++) {
-		const struct redis_node *other =
-			&((struct member *)census->members->pdata[i])->node;
+	EACH_POINTER(struct member, member, census->members) {
+		const struct redis_node *other = &member->node;
 
 		if (other != node && !other->failed && other->port == node->port &&
 		    !strcmp(other->hostname, node->hostname))
@@ -140,8 +134,8 @@ static bool search(struct locator *locator, struct member *member,
 	const struct redis_node *node = &member->node;
 	bool pending = candidates->pending;
 
-	for (guint i = 0; i < addresses->len; i++) {
-		struct endpoint at = endpoint_at(addresses, i, node->port);
+	EACH_ELEMENT(struct address, address, addresses) {
+		struct endpoint at = { *address, node->port };
 		enum reach reach = try_at(locator, member, &at, ask);
 
 		if (reach == REACH_ANSWERING && !pending) {
@@ -152,12 +146,13 @@ static bool search(struct locator *locator, struct member *member,
 	}
 
 	/* A node that does not answer us may still answer clients, so it gets the likeliest. */
+	const GArray *likeliest = candidates->of_host->len ? candidates->of_host : addresses;
 	bool no_choice = addresses->len == 1 && !candidates->pending;
 
 	if (addresses->len && (no_choice || !pending) && !is_at_candidate(node, addresses))
 		move_to(locator, member,
-			endpoint_at(candidates->of_host->len ? candidates->of_host : addresses, 0,
-				    node->port));
+			(struct endpoint){ g_array_index(likeliest, struct address, 0),
+					   node->port });
 	return no_choice || !pending;
 }
 
@@ -170,8 +165,8 @@ static enum reach reach_at_host(const struct locator *locator, const struct memb
 
 	if (member->answering)
 		return is_at_candidate(node, candidates->of_host) ? REACH_ANSWERING : REACH_SILENT;
-	for (guint i = 0; i < candidates->of_host->len; i++) {
-		struct endpoint at = endpoint_at(candidates->of_host, i, node->port);
+	EACH_ELEMENT(struct address, address, candidates->of_host) {
+		struct endpoint at = { *address, node->port };
 
 		if (reach_at(locator, member, &at) != REACH_SILENT)
 			return reach_at(locator, member, &at);
@@ -202,10 +197,8 @@ bool locate_seed(struct locator *locator, const struct seed *seed, GError **erro
 {
 	const struct resolution *found = resolve(locator, seed->host, false, error);
 
-	for (guint i = 0; i < found->addresses->len; i++) {
-		struct endpoint at = endpoint_at(found->addresses, i, seed->port);
-
-		contact_ask(contacts_want(locator->contacts, &at));
-	}
+	EACH_ELEMENT(struct address, address, found->addresses)
+		contact_ask(contacts_want(locator->contacts,
+					  &(struct endpoint){ *address, seed->port }));
 	return !found->pending;
 }

@@ -68,10 +68,8 @@ static void entry_free(void *data)
 
 struct resolver *resolver_new(void)
 {
-	struct resolver *resolver = g_new(struct resolver, 1);
-
-	resolver->entries = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, entry_free);
-	return resolver;
+	return NEW(struct resolver,
+		   g_hash_table_new_full(g_str_hash, g_str_equal, g_free, entry_free));
 }
 
 void resolver_free(struct resolver *resolver)

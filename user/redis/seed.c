@@ -4,22 +4,18 @@ struct seed *seed_new(const char *text, GError **error)
 {
 	const char *colon = strchr(text, ':');
 	struct endpoint endpoint;
-	struct seed seed;
 	uint64_t port;
 
-	if (endpoint_parse(text, &endpoint, NULL) && endpoint.port) {
-		seed = (struct seed){ g_strdup(show_address(&endpoint.address).text),
-				      endpoint.port };
-	} else if (colon && colon != text && !strchr(text, '@') &&
-		   parse_number(colon + 1, 1, UINT16_MAX, &port, NULL)) {
-		seed = (struct seed){ g_strndup(text, colon - text), port };
-	} else {
-		/* A URL may hold a password, and be cut at a comma in it. */
-		fail(error, "\"%.80s\" is not a Redis node; write HOST:PORT, like 192.0.2.21:7001",
-		     strchr(text, '@') || strstr(text, "://") ? "...@..." : text);
-		return NULL;
-	}
-	return g_memdup2(&seed, sizeof(seed));
+	if (endpoint_parse(text, &endpoint, NULL) && endpoint.port)
+		return NEW(struct seed, g_strdup(show_address(&endpoint.address).text),
+			   endpoint.port);
+	if (colon && colon != text && !strchr(text, '@') &&
+	    parse_number(colon + 1, 1, UINT16_MAX, &port, NULL))
+		return NEW(struct seed, g_strndup(text, colon - text), port);
+	/* A URL may hold a password, and be cut at a comma in it. */
+	return fail_null(error,
+			 "\"%.80s\" is not a Redis node; write HOST:PORT, like 192.0.2.21:7001",
+			 strchr(text, '@') || strstr(text, "://") ? "...@..." : text);
 }
 
 void seed_free(void *data)

@@ -15,12 +15,9 @@ struct topology *topology_new(uint32_t node_count)
 
 struct shown show_node(const struct redis_node *node)
 {
-	struct shown shown;
-
 	if (node_has_address(node))
 		return show_endpoint(&node->at);
-	g_snprintf(shown.text, sizeof(shown.text), "%.64s:%u", node->host, node->port);
-	return shown;
+	return show("%.64s:%u", node->host, node->port);
 }
 
 void topology_count_slots(struct topology *topology)
@@ -96,11 +93,10 @@ json_t *topology_to_json(const struct topology *topology)
 
 static bool slots_from_json(json_t *ranges, struct topology *topology, uint16_t owner)
 {
-	for (size_t i = 0; i < json_array_size(ranges); i++) {
+	EACH_JSON(range, ranges) {
 		int first, last;
 
-		if (json_unpack(json_array_get(ranges, i), "[ii]", &first, &last) || first < 0 ||
-		    last >= SLOT_COUNT)
+		if (json_unpack(range, "[ii]", &first, &last) || first < 0 || last >= SLOT_COUNT)
 			return false;
 		while (first <= last)
 			topology->owners[first++] = owner;

@@ -179,9 +179,9 @@ static void find_things(json_t *report, GArray **things)
 	add_list(things[VIP], json_object_get(report, "vips"), "vip", "address");
 	add_list(things[SERVICE], json_object_get(report, "services"), "service", "name");
 	add_list(things[POOL], pools, "pool", "name");
-	for (size_t i = 0; i < json_array_size(pools); i++) {
-		add_backends(things[BACKEND], json_array_get(pools, i), false);
-		add_backends(things[BACKEND], json_array_get(pools, i), true);
+	EACH_JSON(pool, pools) {
+		add_backends(things[BACKEND], pool, false);
+		add_backends(things[BACKEND], pool, true);
 	}
 	add_members(things[DROP], json_object_get(report, "drops"), "reason");
 	add_members(things[EVENT], json_object_get(report, "events"), "event");

@@ -12,8 +12,6 @@
 
 enum ring_kind { RING_BALANCED, RING_KETAMA };
 
-#define RING_KIND_NAMES "balanced", "ketama"
-
 /* Runs from its start up to the start of the next arc. */
 struct arc {
 	uint32_t start;

@@ -47,12 +47,9 @@ struct intent *intent_copy(const struct intent *intent)
 	json_object_update(copy->abandoned, intent->abandoned);
 	EACH_MIGRATION(migration, intent)
 		intent_add_migration(copy, migration);
-	for (guint i = 0; i < intent->drains->len; i++) {
-		struct drain drain = g_array_index(intent->drains, struct drain, i);
-
-		drain.pool = g_strdup(drain.pool);
-		g_array_append_val(copy->drains, drain);
-	}
+	EACH_DRAIN(drain, intent)
+		g_array_append_vals(copy->drains,
+				    &(struct drain){ g_strdup(drain->pool), drain->at }, 1);
 	return copy;
 }
 
@@ -60,8 +57,7 @@ void intent_free(struct intent *intent)
 {
 	if (!intent)
 		return;
-	if (intent->config)
-		config_unref(intent->config);
+	config_unref(intent->config);
 	g_array_unref(intent->revisions);
 	g_array_unref(intent->migrations);
 	g_array_unref(intent->drains);
@@ -79,8 +75,7 @@ void intent_advance(struct intent *intent, struct config *config)
 	};
 
 	config_ref(config);
-	if (intent->config)
-		config_unref(intent->config);
+	config_unref(intent->config);
 	intent->config = config;
 	if (intent->revisions->len == REVISIONS_KEPT)
 		g_array_remove_index(intent->revisions, 0);
@@ -165,8 +160,7 @@ void intent_set_fraction(struct intent *intent, struct migration *migration, dou
 void intent_note_abandoned(struct intent *intent, const char *pool, const char *why)
 {
 	if (json_object_size(intent->abandoned) >= MAX_POOLS)
-		json_object_del(intent->abandoned,
-				json_object_iter_key(json_object_iter(intent->abandoned)));
+		json_object_del(intent->abandoned, FIRST_KEY(intent->abandoned));
 	json_object_set_new(intent->abandoned, pool, json_text(why));
 }
 

@@ -101,14 +101,12 @@ static json_t *intent_to_json(const struct intent *intent)
 	json_t *revisions = json_array(), *migrations = json_array(), *drains = json_array(),
 	       *rolled_back = json_array();
 
-	for (guint i = 0; i < intent->revisions->len; i++)
-		json_array_append_new(revisions, revision_to_json(g_array_index(
-							 intent->revisions, struct revision, i)));
+	EACH_ELEMENT(struct revision, revision, intent->revisions)
+		json_array_append_new(revisions, revision_to_json(*revision));
 	EACH_MIGRATION(migration, intent)
 		json_array_append_new(migrations, migration_to_json(migration));
-	for (guint i = 0; i < intent->rolled_back->len; i++)
-		json_array_append_new(rolled_back,
-				      json_hex(g_array_index(intent->rolled_back, uint64_t, i)));
+	EACH_ELEMENT(uint64_t, digest, intent->rolled_back)
+		json_array_append_new(rolled_back, json_hex(*digest));
 	EACH_DRAIN(drain, intent)
 		json_append(drains, "{ss ss}", "pool", drain->pool, "address",
 			    show_endpoint(&drain->at).text);

@@ -53,7 +53,7 @@ static void describe_pool(const struct pool *old, const struct pool *new, struct
 	if (old->ring != new->ring || old->points != new->points)
 		outcome_add(outcome, LIST_CHANGES,
 			    "pool \"%s\": change the ring to %s with `points: %u`", new->name,
-			    new->ring == RING_KETAMA ? "ketama" : "balanced", new->points);
+			    ring_names[new->ring], new->points);
 	else if (!lines.count)
 		outcome_add(outcome, LIST_CHANGES, "pool \"%s\": change its settings", new->name);
 }
@@ -61,9 +61,8 @@ static void describe_pool(const struct pool *old, const struct pool *new, struct
 static void describe_pools(const struct config *old, const struct config *new,
 			   struct outcome *outcome)
 {
-	for (guint i = 0; i < new->pools->len; i++) {
-		const struct pool *pool = new->pools->pdata[i],
-				  *before = config_pool(old, pool->name, NULL);
+	EACH_POOL(pool, new) {
+		const struct pool *before = config_pool(old, pool->name, NULL);
 
 		if (!before)
 			outcome_add(outcome, LIST_CHANGES, "add pool \"%s\"", pool->name);
