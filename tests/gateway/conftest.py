@@ -3,7 +3,7 @@
 import contextlib
 
 import pytest
-from gateway_support import PATIENT
+from gateway_support import PATIENT, Remote
 
 from lab.gateway import Gateway
 from lab.redis_cluster import RedisCluster
@@ -53,3 +53,31 @@ def connect(gateway, cleanup):
 @pytest.fixture
 def client(connect):
     return connect()
+
+
+@pytest.fixture
+def make_cluster(ringlb, cleanup):
+    """A cluster to break. Unless asked to, it never declares a node failed."""
+    def make(primaries=3, replicas=0, node_timeout_ms=60000, **options):
+        return cleanup.enter_context(RedisCluster.on_loopback(
+            primaries, replicas, node_timeout_ms=node_timeout_ms, **options))
+    return make
+
+
+@pytest.fixture
+def serve(cleanup):
+    """Starts a gateway to any cluster, with only the options given."""
+    return lambda cluster, *options, **how: cleanup.enter_context(
+        Gateway(cluster.seeds, *options, **how))
+
+
+@pytest.fixture
+def dial(cleanup):
+    """Connects to any gateway."""
+    return lambda gateway: cleanup.enter_context(contextlib.closing(gateway.connect()))
+
+
+@pytest.fixture
+def remote(ringlb, lab):
+    with contextlib.ExitStack() as before_the_lab:
+        yield Remote(lab, before_the_lab)

@@ -21,7 +21,9 @@ COMMANDS = [
     "PSUBSCRIBE *", "SSUBSCRIBE K", "UNSUBSCRIBE", "UNSUBSCRIBE K", "PUNSUBSCRIBE", "SUNSUBSCRIBE",
     "SUNSUBSCRIBE K", "PUBLISH K V", "SPUBLISH K V", "HELLO 3", "HELLO 3", "HELLO 2", "RESET",
     "AUTH default K", "AUTH nobody K", "HELLO 3 AUTH default K SETNAME K", "INFO", "SCAN 1",
-    "KEYS *", "RANDOMKEY", "TIME", "nonsense V", "CLIENT INFO", "ECHO V", "EVAL return(1) 1 K"]
+    "KEYS *", "RANDOMKEY", "TIME", "nonsense V", "CLIENT INFO", "ECHO V", "EVAL return(1) 1 K",
+    "EVALSHA 930269f31393d0be681588b6ab08dccee7d6bb67 1 K", "SCRIPT LOAD return(1)", "SCRIPT FLUSH",
+    "SUBSCRIBE __keyevent@0__:set", "SCRIPT KILL"]
 VALUES = [b"v"] * 100 + [b"v" * 200] * 20 + [b"v" * 40000] * 4 + [b"v" * 1100000]
 
 
@@ -55,7 +57,8 @@ def make_trouble(cluster, rng):
 
 
 def test_the_gateway_survives_and_frees_everything(ringlb, cleanup):
-    cluster = cleanup.enter_context(RedisCluster.on_loopback(3, node_timeout_ms=60000))
+    cluster = cleanup.enter_context(RedisCluster.on_loopback(
+        3, node_timeout_ms=60000, config=["notify-keyspace-events KEA"]))
     gateway = cleanup.enter_context(Gateway(cluster.seeds, "--threads", "2", "--timeout", "300ms"))
     stop, rng = threading.Event(), random.Random(1)
     threads = [threading.Thread(target=misbehave, args=(gateway.port, n, stop)) for n in range(12)]

@@ -42,7 +42,8 @@ def test_redis_py(gateway):
         assert client.info()["db0"]["keys"] == 2 and client.client_info()["name"] == "python"
 
 
-def test_redis_py_as_a_cluster_client(gateway):
+def test_redis_py_as_a_cluster_client(start_gateway):
+    gateway = start_gateway("--cluster-mode")
     with redis.cluster.RedisCluster("127.0.0.1", gateway.port) as client:
         assert [node.port for node in client.get_nodes()] == [gateway.port]
         client.mset_nonatomic({"a": 1, "b": 2})

@@ -3,6 +3,7 @@
 import socket
 
 import pytest
+import redis
 from gateway_support import blocked_clients, info_number, is_error, key_on, slot_of
 
 from lab.gateway import Push, encode
@@ -155,6 +156,35 @@ def test_the_whole_keyspace(client):
     assert client("FLUSHALL") == "OK" and client("DBSIZE") == 0
 
 
+def test_info_describes_the_whole(cluster, gateway, client):
+    for node in cluster.nodes:
+        node.call("CONFIG", "RESETSTAT")
+    client.pipeline([("SET", key, "v" * 20000, "EX", 1000) for key in KEYS])
+    client.pipeline([("GET", key) for key in [*KEYS, "absent"]])
+    with redis.Redis(port=gateway.port) as library:
+        info = library.info("everything")
+    assert (info["keyspace_hits"], info["keyspace_misses"]) == (300, 1)
+    assert info["cmdstat_set"]["calls"] == 300 and info["total_commands_processed"] > 600
+    assert info["db0"]["keys"] == info["db0"]["expires"] == 300 and info["db0"]["avg_ttl"] <= 1e6
+    memory = sum(info_number(node, "memory", "used_memory") for node in cluster.nodes)
+    assert info["used_memory"] == pytest.approx(memory, rel=0.2)
+    assert info["used_memory_human"] == f"{info['used_memory'] / 2 ** 20:.2f}M"
+    assert info["connected_clients"] >= 2 and info["ringlb_primaries_counted"] == 3
+    assert (info["cluster_enabled"], info.get("redis_mode", "standalone")) == (0, "standalone")
+
+
+def test_info_counts_blocked_clients_and_limits(cluster, client, connect, cleanup):
+    for node in cluster.nodes:
+        node.call("CONFIG", "SET", "maxmemory", "1gb")
+        cleanup.callback(node.call, "CONFIG", "SET", "maxmemory", 0)
+        connect().send("BLPOP", key_on(cluster, node), 0)
+    wait_until(lambda: b"blocked_clients:3\r\n" in client("INFO", "clients"), "three to block")
+    assert b"maxmemory_human:3.00G" in client("INFO", "memory")
+    cluster.nodes[0].call("CONFIG", "SET", "maxmemory", 0)
+    client("HELLO", 3)
+    assert b"\r\nmaxmemory:0\r\n" in client("INFO", "memory")
+
+
 def test_scripts_and_functions_reach_every_node(cluster, client):
     keys = [key_on(cluster, node) for node in cluster.nodes]
     digest = client("SCRIPT", "LOAD", "return KEYS[1]")
@@ -164,7 +194,8 @@ def test_scripts_and_functions_reach_every_node(cluster, client):
         assert client("EVALSHA", digest, 1, key) == client("FCALL", "first", 1, key) == key.encode()
     assert client("SCRIPT", "EXISTS", digest, "0" * 40) == [1, 0]
     cluster.nodes[1].call("SCRIPT", "FLUSH")
-    assert client("SCRIPT", "EXISTS", digest) == [0]
+    assert client("SCRIPT", "EXISTS", digest) == [1]
+    assert client("EVALSHA", digest, 1, keys[1]) == keys[1].encode()
     assert is_error(client("SCRIPT", "KILL"), "NOTBUSY")
 
 

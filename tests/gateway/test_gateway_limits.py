@@ -8,7 +8,7 @@ import socket
 from pathlib import Path
 
 import pytest
-from gateway_support import blocked_clients, info_number, key_on
+from gateway_support import PATIENT, blocked_clients, info_number, is_error, key_on
 
 from lab.gateway import encode
 from lab.redis_cluster import wait_until
@@ -107,6 +107,40 @@ def test_ten_thousand_clients_share_a_few_links(start_gateway, cleanup):
     assert gateway.metrics()["node_connections"] == 6 and memory(gateway, "VmRSS") < 64 * MIB
     with contextlib.closing(gateway.connect()) as extra:
         assert extra.read() == "ERR max number of clients reached"
+
+
+FEW_FILES = ["prlimit", "--nofile=1024"]
+
+
+def test_every_client_that_is_admitted_can_block(cluster, serve, dial):
+    gateway = serve(cluster, *PATIENT, prefix=FEW_FILES)
+    writer, *others = [dial(gateway) for _ in range(448)]
+    assert dial(gateway).read() == "ERR max number of clients reached"
+    for number, client in enumerate(others):
+        client.send("BLPOP", f"list{number}", 0)
+    wait_until(lambda: blocked_clients(cluster) == len(others), "all to block")
+    assert writer("WATCH", "k") == "OK" and gateway.metrics()["clients"] == 448
+    for number, client in enumerate(others):
+        assert writer("RPUSH", f"list{number}", "job") == 1 and client.read()[1] == b"job"
+
+
+def test_past_that_only_the_command_that_needs_a_descriptor_fails(cluster, serve, dial):
+    gateway = serve(cluster, *PATIENT, "--max-clients", "800", prefix=FEW_FILES)
+    writer, *others = [dial(gateway) for _ in range(600)]
+    replies = [client("SUBSCRIBE", "news") for client in others]
+    refused = [reply for reply in replies if is_error(reply)]
+    assert len(refused) == 599 - 296 and "no file descriptor or port" in refused[0]
+    assert writer("MSET", "a", 1, "b", 2, "c", 3) == others[-1]("SET", "d", 4) == "OK"
+    assert writer("PUBLISH", "news", "hi") == 296 and "not all of 800 clients" in gateway.log
+
+
+def test_many_logins_do_not_use_up_the_descriptors(cluster, serve, dial):
+    """The default user has no password, so any will do, and each is a login with its own links."""
+    gateway = serve(cluster, *PATIENT, prefix=FEW_FILES)
+    keys = [key_on(cluster, node) for node in cluster.nodes]
+    for number in range(400):
+        client = dial(gateway)
+        assert client("AUTH", "default", number) == "OK" and client("MGET", *keys) == [None] * 3
 
 
 def test_sigterm_drains(cluster, start_gateway, connect, cleanup):

@@ -3,10 +3,10 @@
 import subprocess
 
 import pytest
-from gateway_support import is_error
+from gateway_support import is_closed, is_error, key_on
 
 from lab.gateway import Gateway
-from lab.redis_cluster import RedisCluster, free_port
+from lab.redis_cluster import RedisCluster, free_port, wait_until
 
 SECRET = "correct horse"
 USERS = ["user layout on >layout-secret +cluster|nodes +cluster|slots +command",
@@ -71,6 +71,59 @@ def test_a_changed_password_stops_new_logins(locked, connect):
     assert is_error(connect(locked)("AUTH", "temporary", "old"), "WRONGPASS")
 
 
+@pytest.fixture
+def log_in(locked, connect):
+    """Makes a user with the password "old". Returns the owner and that many clients of the user."""
+    def make(user, count):
+        owner, clients = connect(locked), [connect(locked) for _ in range(count)]
+        owner("AUTH", SECRET)
+        assert owner("ACL", "SETUSER", user, "reset", "on", ">old", "~*", "&*", "+@all") == "OK"
+        assert [client("AUTH", user, "old") for client in clients] == ["OK"] * count
+        assert clients[0]("DBSIZE") >= 0
+        return owner, clients
+    return make
+
+
+@pytest.mark.parametrize("command", ["BLPOP K 1", "WATCH K", "SSUBSCRIBE K", "EVAL return(1) 1 K"])
+def test_a_client_whose_password_has_changed_is_closed(locked_cluster, locked, connect, log_in,
+                                                       command):
+    user = command.split()[0]
+    owner, (*busy, idle) = log_in(user, 3)
+    assert owner("ACL", "SETUSER", user, "resetpass", ">new") == "OK"
+    for client, node in zip(busy, locked_cluster.nodes):
+        client.socket.sendall(
+            f"PING\n{command.replace(' K', ' ' + key_on(locked_cluster, node))}\nPING\n".encode())
+        assert client.read() == "PONG" and is_closed(client)
+    assert is_closed(idle) and "has a password changed" in locked.log and "old" not in locked.log
+    assert connect(locked)("AUTH", user, "new") == "OK"
+
+
+def test_a_deleted_users_clients_are_closed(log_in):
+    owner, (client,) = log_in("leaving", 1)
+    assert owner("ACL", "DELUSER", "leaving") == 1
+    assert is_closed(client)
+
+
+def test_a_node_that_lacks_a_user_closes_only_who_needs_it(locked_cluster, log_in):
+    _, (unlucky, other) = log_in("patchy", 2)
+    lacking, *rest = locked_cluster.nodes
+    lacking.call("ACL", "DELUSER", "patchy")
+    # Until the gateway notices that the node has hung up, it loses commands instead.
+    with pytest.raises(EOFError):
+        wait_until(lambda: unlucky("GET", key_on(locked_cluster, lacking)) is None, "the end")
+    assert [other("BLPOP", key_on(locked_cluster, node), "0.2") for node in rest] == [None, None]
+
+
+def test_a_client_from_before_the_password_is_closed(cluster, start_gateway, connect, cleanup):
+    client = connect(start_gateway())
+    assert client("GET", "k") is None
+    for node in cluster.nodes:
+        node.call("CONFIG", "SET", "requirepass", "now")
+        cleanup.callback(node.call, "CONFIG", "SET", "requirepass", "")
+    client.send("BLPOP", "k", 1)
+    assert is_closed(client)
+
+
 def test_a_new_password_is_not_bypassed_by_old_links(cluster, start_gateway, connect, cleanup):
     gateway = start_gateway()
     assert connect(gateway)("MSET", "a", 1, "b", 2, "c", 3) == "OK"
@@ -106,15 +159,14 @@ def test_the_gateways_own_bad_credentials(ringlb, locked_cluster, tmp_path, cont
 
 @pytest.mark.parametrize("option, value", [
     ("--listen", "127.0.0.1"), ("--threads", "0"), ("--timeout", "5"), ("--max-memory", "lots"),
-    ("--client-memory", "100"), ("--cluster", "no-port"), ("--metrics", "99999")])
+    ("--client-memory", "100"), ("--cluster", "no-port"), ("--metrics", "99999"),
+    ("--allow", "192.0.2.0/33")])
 def test_wrong_usage_names_the_option_and_value(ringlb, cluster, option, value):
     result = start(ringlb, "--cluster", cluster.seeds[0], option, value)
     assert result.returncode == 2 and f"{option}: " in result.stderr and value in result.stderr
 
 
-def test_a_busy_port_and_an_absent_cluster(ringlb, cluster, gateway):
+def test_a_busy_port(ringlb, cluster, gateway):
     busy = start(ringlb, "--cluster", f"localhost:{cluster.nodes[0].port}",
                  "--listen", str(gateway.port))
     assert busy.returncode == 1 and f"cannot listen on 127.0.0.1:{gateway.port}" in busy.stderr
-    absent = start(ringlb, "--cluster", f"127.0.0.1:{free_port()}")
-    assert absent.returncode == 1 and "Connection refused" in absent.stderr

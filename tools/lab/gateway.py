@@ -81,15 +81,21 @@ class Connection:
 
 
 class Gateway:
-    """Listens on loopback."""
+    """Listens on loopback, unless the options have another --listen."""
 
-    def __init__(self, seeds: Sequence[str], *options: str, prefix: Sequence[str] = ()) -> None:
+    def __init__(self, seeds: Sequence[str], *options: str, prefix: Sequence[str] = (),
+                 wait: bool = True) -> None:
         self.port, self.metrics_port = free_port(), free_port()
+        self._killed = False
         self._log = tempfile.NamedTemporaryFile("w+")
         self.process = subprocess.Popen(
             [*prefix, str(ringlb_binary()), "gateway", "--listen", f"127.0.0.1:{self.port}",
              "--metrics", f"127.0.0.1:{self.metrics_port}", *options, "--cluster", *seeds],
             stderr=self._log)
+        if wait:
+            self.wait_ready()
+
+    def wait_ready(self) -> None:
         wait_until(lambda: "listening" in self.log or self.process.poll() is not None,
                    "the gateway to start", 20 * PATIENCE)
         if self.process.poll() is not None:
@@ -116,12 +122,17 @@ class Gateway:
         return {name.removeprefix("ringlb_gateway_"): float(value)
                 for name, value in rows if not name.startswith("#")}
 
+    def kill(self) -> None:
+        self._killed = True
+        self.process.kill()
+        self.process.wait()
+
     def stop(self) -> None:
-        """Drains it, and fails unless it exits cleanly."""
+        """Drains it, and fails unless it exits cleanly or was killed on purpose."""
         self.process.send_signal(signal.SIGTERM)
         try:
             status = self.process.wait(20 * PATIENCE)
         finally:
             self.process.kill()
-        if status:
+        if status and not self._killed:
             raise RuntimeError(f"the gateway exited with {status}:\n{self.log}")

@@ -131,6 +131,12 @@ bool prefix_contains(const struct prefix *prefix, const struct address *address)
 	       address_equal(&network, &prefix->address);
 }
 
+bool address_is_loopback(const struct address *address)
+{
+	return address_is_ipv6(address) ? !memcmp(address, &in6addr_loopback, sizeof(*address))
+					: address->bytes[12] == IN_LOOPBACKNET;
+}
+
 int address_family(const struct address *address)
 {
 	return address_is_ipv6(address) ? AF_INET6 : AF_INET;

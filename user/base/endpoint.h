@@ -30,6 +30,7 @@ struct address prefix_last(const struct prefix *prefix);
 /* An IPv6 prefix holds no IPv4 address, not even ::/0. */
 bool prefix_contains(const struct prefix *prefix, const struct address *address);
 
+bool address_is_loopback(const struct address *address);
 int address_family(const struct address *address);
 /* The 4 or 16 bytes that go on the wire. */
 const void *address_wire(const struct address *address, size_t *size);

@@ -6,9 +6,9 @@ enum { MAX_THREADS = 256, SHORTEST_TIMEOUT = 100, LONGEST_TIMEOUT = 24 * 3600 * 
 
 static struct {
 	char *listen, *metrics, *threads, *timeout, *max_clients, *client_memory, *max_memory;
-	char **clusters;
+	char **clusters, **allowed;
 	struct credentials credentials;
-	gboolean no_io_uring;
+	gboolean cluster_mode, no_io_uring;
 } given = {
 	.listen = "127.0.0.1:6379",
 	.threads = "1",
@@ -23,6 +23,9 @@ static const GOptionEntry options[] = {
 	  "ADDR:PORT" },
 	{ "cluster", 0, 0, G_OPTION_ARG_STRING_ARRAY, &given.clusters,
 	  "A node of the cluster; give several, so that one may be down", "HOST:PORT" },
+	{ "allow", 0, 0, G_OPTION_ARG_STRING_ARRAY, &given.allowed,
+	  "Serve only loopback and these networks, even if the nodes are in protected mode",
+	  "CIDR" },
 	CREDENTIAL_OPTIONS(given.credentials),
 	{ "threads", 0, 0, G_OPTION_ARG_STRING, &given.threads,
 	  "Threads that serve clients (default: 1)", "N" },
@@ -36,6 +39,8 @@ static const GOptionEntry options[] = {
 	  "What may pile up for a client that does not read (default: 128MiB)", "SIZE" },
 	{ "max-memory", 0, 0, G_OPTION_ARG_STRING, &given.max_memory,
 	  "What all clients together may hold (default: 2GiB)", "SIZE" },
+	{ "cluster-mode", 0, 0, G_OPTION_ARG_NONE, &given.cluster_mode,
+	  "Tell clients that this is a cluster, for cluster libraries that insist" },
 	{ "no-io-uring", 0, 0, G_OPTION_ARG_NONE, &given.no_io_uring,
 	  "Make a system call for each read and write" },
 	{ 0 },
@@ -88,6 +93,24 @@ static bool parse_timeout(const char *text, int64_t *timeout, GError **error)
 		fail(error, "\"%.80s\" is out of range; it goes from 100ms to 1d", text));
 }
 
+/* Networks may come with one --allow each, or be joined by commas. */
+static bool parse_allowed(char **texts, GArray *allowed, GError **error)
+{
+	for (; texts && *texts; texts++) {
+		g_auto(GStrv) parts = g_strsplit(*texts, ",", -1);
+		struct prefix prefix;
+
+		if (!*parts)
+			return fail(error, "it is empty; write a network like 192.0.2.0/24");
+		for (char **part = parts; *part; part++) {
+			if (!prefix_parse(g_strstrip(*part), &prefix, error))
+				return false;
+			g_array_append_val(allowed, prefix);
+		}
+	}
+	return true;
+}
+
 /* The name of the option that is wrong, or NULL. */
 static const char *parse_options(struct gateway_options *parsed, GError **error)
 {
@@ -95,6 +118,8 @@ static const char *parse_options(struct gateway_options *parsed, GError **error)
 		return "listen";
 	if (given.metrics && !parse_listen(given.metrics, &parsed->metrics, error))
 		return "metrics";
+	if (!parse_allowed(given.allowed, parsed->allowed, error))
+		return "allow";
 	if (!parse_count(given.threads, MAX_THREADS, &parsed->threads, error))
 		return "threads";
 	if (!parse_count(given.max_clients, INT32_MAX, &parsed->max_clients, error))
@@ -135,7 +160,10 @@ static char **gather_seeds(char **arguments)
 static int run(char **arguments)
 {
 	g_auto(GStrv) seeds = given.clusters ? gather_seeds(arguments) : NULL;
+	g_autoptr(GArray) allowed = g_array_new(false, false, sizeof(struct prefix));
 	struct gateway_options parsed = { .seeds = seeds,
+					  .allowed = allowed,
+					  .cluster_mode = given.cluster_mode,
 					  .credentials = given.credentials,
 					  .io_uring = !given.no_io_uring };
 	g_autoptr(GError) error = NULL;

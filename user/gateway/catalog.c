@@ -1,10 +1,12 @@
 #include "gateway/catalog.h"
 
+#include <errno.h>
+
 #include "gateway/routes.h"
 #include "redis/key.h"
 #include "redis/query.h"
 
-enum { MAX_NAME = 128, NODES_TO_TRY = 4 };
+enum { NODES_TO_TRY = 4 };
 enum {
 	AT_NAME,
 	AT_ARITY,
@@ -175,12 +177,15 @@ static struct catalog *fetch_from(const struct endpoint *at, const struct creden
 	g_autoptr(redisReply) hello = redis ? query(redis, "HELLO 2", error) : NULL;
 	g_autoptr(redisReply) commands = hello ? query(redis, "COMMAND", error) : NULL;
 
-	if (!commands)
-		return NULL;
-	if (reply_field(hello, "server") && reply_field(hello, "version") &&
+	if (commands && reply_field(hello, "server") && reply_field(hello, "version") &&
 	    reply_element(reply_element(commands, 0), AT_SUBCOMMANDS))
 		return catalog_new(hello, commands, classify);
-	fail(error, "it is too old; the gateway needs Redis 7.0 or later, or Valkey");
+	if (commands)
+		fail(error, "it is too old; the gateway needs Redis 7.0 or later, or Valkey");
+	(*error)->code = commands || g_str_has_prefix((*error)->message, "NOPERM") ||
+					 g_str_has_prefix((*error)->message, "ERR unknown command")
+				 ? EACCES
+				 : EAGAIN;
 	return NULL;
 }
 
@@ -204,6 +209,7 @@ struct catalog *catalog_fetch(const struct topology *topology,
 			return catalog;
 		g_prefix_error(&last, "%s: ", show_endpoint(&node->at).text);
 	}
+	errno = last ? last->code : EAGAIN;
 	fail(error, "cannot read the list of commands (the user needs +command): %s",
 	     last ? last->message : "every node has failed");
 	return NULL;
@@ -234,7 +240,7 @@ static const struct verb *find_subcommand(const struct catalog *catalog, const s
 					  struct text word)
 {
 	size_t length = verb->length + 1 + word.size;
-	char name[MAX_NAME];
+	char name[MAX_COMMAND_NAME];
 
 	if (length > sizeof(name))
 		return NULL;
@@ -244,16 +250,16 @@ static const struct verb *find_subcommand(const struct catalog *catalog, const s
 	return *place_of(catalog, name, length);
 }
 
-const struct verb *catalog_find(const struct catalog *catalog, const struct call *call)
+const struct verb *catalog_find(const struct catalog *catalog, struct text name,
+				const struct call *call)
 {
-	struct text name = call_argument(call, 0);
 	const struct verb *verb =
-		name.size <= MAX_NAME ? *place_of(catalog, name.data, name.size) : NULL;
+		name.size <= MAX_COMMAND_NAME ? *place_of(catalog, name.data, name.size) : NULL;
 
 	/* "client|id" as one word names nothing. */
 	if (!verb || verb->flags & VERB_IS_SUBCOMMAND)
 		return NULL;
-	if (!(verb->flags & VERB_SUBCOMMANDS) || call->count < 2)
+	if (!(verb->flags & VERB_SUBCOMMANDS) || !call || call->count < 2)
 		return verb;
 
 	const struct verb *subcommand = find_subcommand(catalog, verb, call_argument(call, 1));

@@ -5,6 +5,8 @@
 #include "redis/credentials.h"
 #include "redis/topology.h"
 
+enum { MAX_COMMAND_NAME = 128 };
+
 struct client;
 struct verb;
 
@@ -36,6 +38,11 @@ enum verb_flag {
 	VERB_OTHER_KEYS = 1 << 7,  /* it may have keys beyond those that `keys` finds */
 	VERB_SUBCOMMANDS = 1 << 8,
 	VERB_IS_SUBCOMMAND = 1 << 9,
+	VERB_BEST_EFFORT = 1 << 10,  /* it makes do with the nodes that answer */
+	VERB_FENCED = 1 << 11,	     /* its error may quote a script: see fence.h */
+	VERB_SENDS_SCRIPT = 1 << 12, /* EVAL */
+	VERB_NAMES_SCRIPT = 1 << 13, /* EVALSHA */
+	VERB_STATEFUL = 1 << 14, /* for all the gateway knows, it leaves state on its connection */
 };
 
 /* The first key is enough to route by, since the node refuses keys in other slots itself. Counted
@@ -75,15 +82,16 @@ struct catalog {
 	uint32_t mask;
 };
 
-/* Blocks for a few seconds at most. */
+/* Blocks for a few seconds at most. The error's code is EACCES if trying again will not help. */
 struct catalog *catalog_fetch(const struct topology *topology,
 			      const struct credentials *credentials, classifier *classify,
 			      GError **error);
 struct catalog *catalog_ref(struct catalog *catalog);
 void catalog_unref(struct catalog *catalog);
 
-/* The subcommand if there is one by that name, else the command, else NULL. */
-const struct verb *catalog_find(const struct catalog *catalog, const struct call *call);
+/* The subcommand if there is one by that name, else the command, else NULL. `call` may be NULL. */
+const struct verb *catalog_find(const struct catalog *catalog, struct text name,
+				const struct call *call);
 
 struct keys_found {
 	uint16_t slot;		 /* NO_SLOT if it has no keys */

@@ -14,6 +14,13 @@ void client_set_login(struct client *client, struct login *login)
 	client->login = login;
 }
 
+void client_drop(struct client *client)
+{
+	count(&client->worker->stats.clients_dropped, !client->quitting);
+	client->quitting = true;
+	client_wake(client);
+}
+
 struct link *client_find_link(const struct client *client, enum link_use use, uint16_t node)
 {
 	struct link *link;
@@ -28,4 +35,21 @@ bool client_is_stuck(const struct client *client)
 {
 	return client->stuck_since &&
 	       client->worker->loop.now - client->stuck_since > client->worker->options->timeout;
+}
+
+struct link *client_keep_link(struct client *client, struct login *login, enum link_use use,
+			      uint16_t node)
+{
+	struct link *link = client_find_link(client, use, node);
+
+	return link ? link : link_private(client->worker, &client->owned, login, node, use);
+}
+
+void client_release_links(struct client *client, enum link_use use)
+{
+	for (struct link *link; (link = client_find_link(client, use, NO_NODE));) {
+		/* So that it does not count as lost. */
+		link->answered = false;
+		link_release(link);
+	}
 }

@@ -1,7 +1,7 @@
 /* A client's connection: its input, its queue of requests, and its output. */
 #pragma once
 
-#include "gateway/link.h"
+#include "gateway/link_pool.h"
 
 /* Whether a client that has sent no AUTH may go on is for the nodes to say. */
 enum admission {
@@ -35,6 +35,9 @@ struct client {
 	bool corked;   /* its output ends in the middle of a pipeline */
 	bool in_run;   /* it has queued a request in this turn */
 	bool ready, napping, active;
+	uint8_t lane;		 /* of its requests in flight */
+	bool sent_script;	 /* one of them may be an EVAL */
+	bool found_unknown;	 /* no node knows its next command either */
 	uint64_t routes_version; /* that its requests in flight went by */
 	int64_t stuck_since;	 /* when its output last moved, if some is waiting */
 
@@ -63,6 +66,12 @@ enum { FIRST_WINDOW = 32, WIDEST_WINDOW = 256, WINDOW_BYTES = 8 << 20 };
 void client_wake(struct client *client);
 void client_set_login(struct client *client, struct login *login);
 struct link *client_find_link(const struct client *client, enum link_use use, uint16_t node);
+/* Its private link of that use to that node, opened under `login` if it has none. */
+struct link *client_keep_link(struct client *client, struct login *login, enum link_use use,
+			      uint16_t node);
+void client_release_links(struct client *client, enum link_use use);
+/* It gets the replies to what is in flight, and is then closed. */
+void client_drop(struct client *client);
 /* It has read nothing of its output for --timeout. */
 bool client_is_stuck(const struct client *client);
 

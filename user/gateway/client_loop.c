@@ -3,8 +3,10 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "gateway/access.h"
 #include "gateway/client_memory.h"
 #include "gateway/dispatch.h"
+#include "gateway/keyspace.h"
 #include "gateway/pubsub.h"
 #include "gateway/request.h"
 #include "gateway/transaction.h"
@@ -40,10 +42,11 @@ static void client_close(struct client *client)
 {
 	struct worker *worker = client->worker;
 
+	client->quitting = true;
 	while (client->first)
 		request_abandon(dequeue(client));
 	transaction_end(client);
-	pubsub_end(client);
+	subscriptions_end(client);
 	while (!LIST_EMPTY(&client->owned.links))
 		link_release(LIST_FIRST(&client->owned.links));
 	if (client->ready)
@@ -52,6 +55,7 @@ static void client_close(struct client *client)
 	LIST_REMOVE(client, among_all);
 	worker->client_count--;
 	worker->hub->clients--;
+	budget_release_client(&worker->hub->budget);
 	close(client->stream.fd);
 	login_release(client->login);
 	buffer_clear(&client->input);
@@ -68,13 +72,14 @@ void client_open(struct worker *worker, int fd)
 		.stream = { fd, .readable = true, .writable = true, .on_event = on_event },
 		.worker = worker,
 		.window = FIRST_WINDOW,
-		.login = login_get(worker, (struct text){ 0 }, false),
+		.login = login_get(worker, NO_TEXT, false),
 		.starved = true,
 		.id = ++worker->hub->last_client_id,
 	};
 	LIST_INSERT_HEAD(&worker->clients, client, among_all);
 	count(&worker->stats.connections, 1);
 	client->doomed = !stream_watch(&client->stream, worker->loop.epoll);
+	access_check(client);
 	client_wake(client);
 }
 
@@ -145,14 +150,19 @@ static bool may_write(const struct client *client)
 	return buffer_size(&client->output) && client->stream.writable && !is_corked(client);
 }
 
+/* A client that can no longer be written to may still have commands on the way, and these run. */
 static void note_write(struct client *client, ssize_t sent)
 {
 	client->corked = false;
-	client->doomed |= sent < 0;
-	if (sent <= 0)
+	if (!sent)
 		return;
-	count(&client->worker->stats.sent_bytes, sent);
 	client->stuck_since = 0;
+	if (sent < 0) {
+		client->stream.writable = client->stream.readable = client->stream.hung_up = true;
+		buffer_clear(&client->output);
+		return;
+	}
+	count(&client->worker->stats.sent_bytes, sent);
 	buffer_consume(&client->output, sent);
 }
 
@@ -187,6 +197,7 @@ static bool may_dispatch(struct client *client)
 		return false;
 	if (!client->first) {
 		client->held = client->has_fragile = false;
+		client->lane = LANE_PLAIN;
 		client->routes_version = worker->routes.version;
 		return true;
 	}
@@ -217,8 +228,7 @@ static bool may_read(const struct client *client)
 
 static void note_read(struct client *client, ssize_t got)
 {
-	client->doomed |= got == STREAM_FAILED;
-	client->ended |= got == STREAM_ENDED;
+	client->ended |= got < 0;
 	if (got <= 0)
 		return;
 	count(&client->worker->stats.received_bytes, got);
@@ -226,9 +236,18 @@ static void note_read(struct client *client, ssize_t got)
 	client->active = true;
 }
 
+/* Its blocking command waits for an item, or for a node. Until then, a reply may be on its way. */
 static bool is_blocked(const struct client *client)
 {
-	return client->first && client->first->blocking && !client->first->done;
+	const struct request *request = client->first;
+	const struct link *link;
+
+	if (!request || !request->blocking || request->done)
+		return false;
+	LIST_FOREACH(link, &client->owned.links, among_private)
+		if (link_is_blocked(link))
+			return true;
+	return request->again && !request->hurried;
 }
 
 /* Closing a socket that has unread input resets it, and loses what the peer has yet to receive. */
@@ -350,10 +369,23 @@ uint32_t clients_review(struct worker *worker)
 		next = LIST_NEXT(client, among_all);
 		active += client->active;
 		client->corked = client->active = false;
+		if (client->subscriptions)
+			keyspace_review(client);
+		else if (client->login->revoked && client->admission == ADMISSION_GRANTED)
+			client_drop(client);
 		if (is_over_limit(client))
 			client_cut(client, "--client-memory");
 		else if (corked || client->stuck_since || client->quitting || worker->drain_until)
 			client_wake(client);
 	}
 	return active;
+}
+
+void client_link_closing(struct link *link)
+{
+	if (link->use == LINK_SUBSCRIBED)
+		pubsub_link_closed(link);
+	/* The state that its commands left on the link is gone, as if it had lost its one Redis. */
+	else if (link->use == LINK_DEDICATED && link->answered)
+		client_drop(client_of(link));
 }

@@ -1,9 +1,9 @@
 #include "gateway/dispatch.h"
 
-#include "gateway/forward.h"
 #include "gateway/order.h"
 #include "gateway/session.h"
 #include "gateway/transaction.h"
+#include "gateway/unknown.h"
 
 #define UNREACHABLE "ERR the gateway cannot reach any node of the cluster"
 
@@ -39,31 +39,34 @@ static bool needs_admission(const struct verb *verb, const struct call *call)
 
 static bool run(struct client *client, struct call *call)
 {
-	const struct verb *verb = catalog_find(client->worker->catalog, call);
+	const struct verb *verb =
+		catalog_find(client->worker->catalog, call_argument(call, 0), call);
 
 	if (!verb && looks_like_http(call))
 		return client->quitting = true;
+	if (!verb)
+		verb = renamed_verb(client, call);
 	if (client->admission != ADMISSION_GRANTED && needs_admission(verb, call))
 		return client->admission == ADMISSION_UNKNOWN ? session_ask_admission(client)
 							      : refuse_stranger(client);
-	if (verb && !has_right_arity(verb, call)) {
+	if (!verb)
+		return handle_unknown(client, verb, call);
+	if (!has_right_arity(verb, call)) {
 		transaction_spoil(client);
 		put_error(client_reply(client), "ERR wrong number of arguments for '%s' command",
 			  verb->name);
 		return true;
 	}
-	if (client->transaction && transaction_is_open(client) &&
-	    !(verb && verb->flags & VERB_IMMEDIATE))
+	if (client->transaction && transaction_is_open(client) && !(verb->flags & VERB_IMMEDIATE))
 		return transaction_queue(client, verb, call);
-	if (verb && client->subscriptions && !client->login->resp3 &&
-	    !(verb->flags & VERB_SUBSCRIBED)) {
+	if (client->subscriptions && !client->login->resp3 && !(verb->flags & VERB_SUBSCRIBED)) {
 		put_error(client_reply(client),
 			  "ERR Can't execute '%s': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / "
 			  "QUIT / RESET are allowed in this context",
 			  verb->name);
 		return true;
 	}
-	return verb ? verb->handle(client, verb, call) : handle_unknown(client, verb, call);
+	return verb->handle(client, verb, call);
 }
 
 /* The tighter limits apply until a node has said that the client needs no password. */

@@ -1,7 +1,5 @@
 #include "gateway/facade.h"
 
-#include <inttypes.h>
-
 #include "gateway/request.h"
 
 /* The address that this client reached, which it can reach again. */
@@ -85,55 +83,4 @@ bool handle_cluster_shards(struct client *client, const struct verb *verb, struc
 	put_number_field(out, "replication-offset", 0);
 	put_field(out, "health", "online");
 	return true;
-}
-
-static uint64_t number_after(const char *line, const char *name)
-{
-	const char *at = strstr(line, name);
-
-	return at ? g_ascii_strtoull(at + strlen(name), NULL, 10) : 0;
-}
-
-void keyspace_add(struct keyspace *keyspace, struct text info)
-{
-	g_autofree char *text = g_strndup(info.data, info.size);
-	const char *line = text ? strstr(text, "\ndb0:") : NULL;
-
-	keyspace->keys += line ? number_after(line, "keys=") : 0;
-	keyspace->expires += line ? number_after(line, "expires=") : 0;
-}
-
-/* cluster_enabled stays 1, which cluster clients insist on. Clients that choose how to behave go by
- * the mode, and one that chose cluster would refuse to send a cross-slot MGET. */
-static void append_line(GString *report, const char *line, const struct client *client,
-			const struct keyspace *keyspace)
-{
-	if (!strcmp(line, "redis_mode:cluster") || !strcmp(line, "server_mode:cluster"))
-		g_string_append_printf(report, "%.*s:standalone\r\nringlb_version:%s\r\n",
-				       (int)strcspn(line, ":"), line, RINGLB_VERSION);
-	else if (g_str_has_prefix(line, "tcp_port:"))
-		g_string_append_printf(report, "tcp_port:%u\r\n", own_endpoint(client).port);
-	else if (g_str_has_prefix(line, "connected_clients:"))
-		g_string_append_printf(report, "connected_clients:%u\r\n",
-				       (unsigned)client->worker->hub->clients);
-	else if (!g_str_has_prefix(line, "db0:"))
-		g_string_append_printf(report, "%s\r\n", line);
-	if (!strcmp(line, "# Keyspace") && keyspace->keys)
-		g_string_append_printf(report,
-				       "db0:keys=%" PRIu64 ",expires=%" PRIu64 ",avg_ttl=0\r\n",
-				       keyspace->keys, keyspace->expires);
-}
-
-void put_info(struct buffer *out, const struct client *client, struct token info,
-	      const struct keyspace *keyspace)
-{
-	size_t format = info.type == '=' ? MIN(strlen("txt:"), info.text.size) : 0;
-	g_autofree char *text =
-		g_strndup(info.text.data ? info.text.data + format : "", info.text.size - format);
-	g_auto(GStrv) lines = g_strsplit(text, "\r\n", -1);
-	g_autoptr(GString) report = g_string_new(NULL);
-
-	for (char **line = lines; line[0] && line[1]; line++)
-		append_line(report, *line, client, keyspace);
-	put_report(out, report->str, client->login->resp3);
 }

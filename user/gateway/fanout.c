@@ -1,43 +1,63 @@
 #include "gateway/fanout.h"
 
-#include "gateway/facade.h"
+#include "gateway/fence.h"
+#include "gateway/info.h"
 #include "gateway/order.h"
 
 struct fanout {
-	struct buffer merged;
+	struct buffer merged; /* or, until there is an answer, an error that may be overlooked */
 	enum merge merge;
-	bool all_nodes;
+	uint32_t flags; /* the verb's */
 	uint32_t answers;
 	uint64_t items;
-	struct keyspace keyspace;
 };
 
-static void send_to(struct request *request, uint16_t node, bool optional)
+/* A node that owns no slot matters only to a command that changes something. */
+static bool is_optional(const struct fanout *fanout, const struct node *node)
 {
-	request_send_on(request, request_link(request, node))->optional = optional;
+	bool changes = fanout->merge == MERGE_ALL_SUCCEEDED || fanout->merge == MERGE_MAX;
+
+	return fanout->flags & VERB_BEST_EFFORT || (!node->known.slot_count && !changes);
 }
 
-/* Clients ask for INFO as they connect, so it makes do with the nodes that answer. A replica that
- * is down fails nothing either. */
-static void fanout_send(struct request *request)
+static void send_to(struct request *request, uint16_t number)
 {
 	const struct fanout *fanout = request->state;
-	const struct worker *worker = request->client->worker;
-	const struct routes *routes = &worker->routes;
-	bool info = fanout->merge == MERGE_INFO;
+	const struct node *node = &request->client->worker->routes.nodes[number];
+	bool optional = is_optional(fanout, node);
 
-	for (uint32_t i = 0; i < routes->primary_count; i++) {
-		const struct node *node = &routes->nodes[routes->primaries[i]];
+	if (node->known.failed && (optional || !node->known.slot_count)) {
+		g_auto(Buffer) error = { 0 };
 
-		if (!info || !node_is_suspect(node, worker->loop.now))
-			send_to(request, routes->primaries[i], info || !node->known.slot_count);
+		put_error(&error,
+			  "ERR node %s is down, so the command went only to the others; repeat it "
+			  "when the node is back, or after CLUSTER FORGET",
+			  show_node(&node->known).text);
+		if (!optional)
+			request_fail(request, buffer_text(&error));
+		return;
 	}
-	for (uint32_t i = 0; fanout->all_nodes && i < routes->node_count; i++) {
+
+	struct link *link = request_link(request, number);
+
+	request_send_on(request, link)->optional = optional;
+	if (fanout->flags & VERB_FENCED)
+		fence_add(link);
+}
+
+void fanout_send(struct request *request)
+{
+	const struct fanout *fanout = request->state;
+	const struct routes *routes = &request->client->worker->routes;
+
+	for (uint32_t i = 0; i < routes->primary_count; i++)
+		send_to(request, routes->primaries[i]);
+	for (uint32_t i = 0; fanout->flags & VERB_ALL_NODES && i < routes->node_count; i++) {
 		const struct node *node = &routes->nodes[i];
 
-		if (node->member && !node->known.primary && !node->known.failed &&
-		    !node->known.slot_count)
-			send_to(request, i, true);
+		if (node->member && !node->known.slot_count &&
+		    (!node->known.primary || node->known.failed))
+			send_to(request, i);
 	}
 }
 
@@ -75,12 +95,12 @@ static void merge(struct fanout *fanout, struct text reply)
 	struct text rest = reply;
 	struct token head = token_next(&rest);
 
-	if (fanout->merge == MERGE_INFO)
-		keyspace_add(&fanout->keyspace, head.text);
+	if (!fanout->answers)
+		buffer_clear(&fanout->merged);
 	if (fanout->merge == MERGE_LIST && (head.type == '*' || head.type == '~')) {
 		fanout->items += MAX(head.number, 0);
 		buffer_append(&fanout->merged, rest.data, rest.size);
-	} else if (fanout->merge == MERGE_LIST) {
+	} else if (fanout->merge == MERGE_LIST || fanout->merge == MERGE_INFO) {
 		fanout->items++;
 		buffer_append(&fanout->merged, reply.data, reply.size);
 	} else if (fanout->merge == MERGE_RANDOM && head.text.data && head.type == '$') {
@@ -95,30 +115,53 @@ static void merge(struct fanout *fanout, struct text reply)
 	fanout->answers++;
 }
 
-static void fanout_reply(struct request *request, struct part *part, struct frame *frame)
+/* Errors that other nodes' answers make up for. A node without slots may just have become a
+ * replica, which has no data of its own to change. */
+static bool may_overlook(const struct request *request, const struct part *part, struct text error)
 {
-	struct fanout *fanout = request->state;
+	const struct fanout *fanout = request->state;
+	const struct node *node = &request->client->worker->routes.nodes[part->node];
 
-	if (!is_error(frame_text(frame)))
-		merge(fanout, frame_text(frame));
-	else if (fanout->merge == MERGE_ONE_SUCCEEDED && !fanout->answers)
-		replace(fanout, frame_text(frame));
-	else if (fanout->merge != MERGE_ONE_SUCCEEDED &&
-		 !(part->optional && text_starts(frame_text(frame), "-READONLY")))
-		request_fail(request, frame_text(frame));
+	return fanout->flags & VERB_BEST_EFFORT || text_starts(error, "-NOTBUSY") ||
+	       (!node->known.slot_count && text_starts(error, "-READONLY"));
 }
 
-static void fanout_finish(struct request *request)
+void fanout_reply(struct request *request, struct part *part, struct frame *frame)
+{
+	struct fanout *fanout = request->state;
+	struct text reply = frame_text(frame);
+
+	if (!is_error(reply))
+		merge(fanout, reply);
+	else if (!may_overlook(request, part, reply))
+		request_fail(request, reply);
+	else if (!fanout->answers)
+		replace(fanout, reply);
+	if (fanout->merge == MERGE_ONE_SUCCEEDED && fanout->answers) {
+		request->failed = false;
+		buffer_clear(&request->reply);
+		request_finish(request);
+	}
+}
+
+bool fanout_was_answered(const struct request *request)
+{
+	return ((const struct fanout *)request->state)->answers;
+}
+
+void fanout_finish(struct request *request)
 {
 	struct fanout *fanout = request->state;
 	struct text merged = buffer_text(&fanout->merged);
 
-	if (!fanout->answers && !merged.size)
-		request_fail(request, LITERAL("-ERR no node of the cluster answered\r\n"));
+	if (!fanout->answers)
+		request_fail(request,
+			     merged.size ? merged
+					 : LITERAL("-ERR no node of the cluster answered\r\n"));
 	if (request->failed)
 		return;
 	if (fanout->merge == MERGE_INFO) {
-		put_info(&request->reply, request->client, token_next(&merged), &fanout->keyspace);
+		put_info(&request->reply, request->client, merged);
 		return;
 	}
 	if (fanout->merge == MERGE_LIST)
@@ -126,88 +169,27 @@ static void fanout_finish(struct request *request)
 	buffer_move(&request->reply, &fanout->merged);
 }
 
-bool handle_fanout(struct client *client, const struct verb *verb, struct call *call)
+bool fanout_as(struct client *client, const struct verb *verb, struct call *call,
+	       const struct request_kind *kind)
 {
-	static const struct request_kind kind = { fanout_send, fanout_reply, fanout_finish,
-						  RETRY_NEVER, .buffers = 1 };
-
 	if (!order_take_turn(client))
 		return false;
 
-	struct request *request = request_new(client, &kind, sizeof(struct fanout));
+	struct request *request = request_new(client, kind, sizeof(struct fanout));
 	struct fanout *fanout = request->state;
 
 	fanout->merge = verb->merge;
-	fanout->all_nodes = verb->flags & VERB_ALL_NODES;
+	fanout->flags = verb->flags;
+	client->lane = verb->flags & VERB_STATEFUL ? LANE_DEDICATED : LANE_PLAIN;
 	request->alone = call->frame.size > LARGEST_SHARED_REQUEST;
 	frame_keep(&call->frame, &request->command);
 	request_launch(request);
 	return true;
 }
 
-/* The low bits of a cursor say which primary, and the rest are that node's own cursor. */
-enum { PRIMARY_BITS = 10, PRIMARY_MASK = (1 << PRIMARY_BITS) - 1 };
-
-static void put_cursor(struct buffer *out, uint64_t cursor)
+bool handle_fanout(struct client *client, const struct verb *verb, struct call *call)
 {
-	char digits[MAX_HEADER];
+	static const struct request_kind kind = FANOUT_KIND(fanout_finish);
 
-	g_snprintf(digits, sizeof(digits), "%" G_GUINT64_FORMAT, cursor);
-	put_string(out, digits);
-}
-
-static void scan_send(struct request *request)
-{
-	const struct routes *routes = &request->client->worker->routes;
-	uint32_t primary = *(uint32_t *)request->state;
-
-	if (primary < routes->primary_count)
-		send_to(request, routes->primaries[primary], false);
-	else
-		put_raw(&request->reply, "*2\r\n$1\r\n0\r\n*0\r\n");
-}
-
-static void scan_reply(struct request *request, struct part *part, struct frame *frame)
-{
-	uint32_t primaries = request->client->worker->routes.primary_count;
-	uint32_t primary = *(uint32_t *)request->state;
-	struct text rest = frame_text(frame);
-	uint64_t cursor;
-
-	if (token_next(&rest).type != '*') {
-		request_fail(request, frame_text(frame));
-	} else if (!text_to_number(token_next(&rest).text, &cursor) ||
-		   cursor >> (64 - PRIMARY_BITS) || primaries > PRIMARY_MASK + 1) {
-		request_fail(request, LITERAL("-ERR the cluster is too large for one cursor\r\n"));
-	} else {
-		put_header(&request->reply, '*', 2);
-		put_cursor(&request->reply, cursor ? cursor << PRIMARY_BITS | primary
-						   : (primary + 1 < primaries ? primary + 1 : 0));
-		buffer_append(&request->reply, rest.data, rest.size);
-	}
-}
-
-bool handle_scan(struct client *client, const struct verb *verb, struct call *call)
-{
-	static const struct request_kind kind = { scan_send, scan_reply, .retry = RETRY_UNSENT };
-	uint64_t cursor;
-
-	if (!text_to_number(call_argument(call, 1), &cursor)) {
-		put_error(client_reply(client), "ERR invalid cursor");
-		return true;
-	}
-	if (!order_take_turn(client))
-		return false;
-
-	struct request *request = request_new(client, &kind, sizeof(uint32_t));
-
-	*(uint32_t *)request->state = cursor & PRIMARY_MASK;
-	request->alone = call->frame.size > LARGEST_SHARED_REQUEST;
-	put_header(&request->command, '*', call->count);
-	put_string(&request->command, "SCAN");
-	put_cursor(&request->command, cursor >> PRIMARY_BITS);
-	for (uint32_t i = 2; i < call->count; i++)
-		put_bulk(&request->command, call_argument(call, i));
-	request_launch(request);
-	return true;
+	return fanout_as(client, verb, call, &kind);
 }

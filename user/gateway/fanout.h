@@ -1,9 +1,22 @@
-/* Commands that concern every node. */
+/* Commands that go to all primaries or all nodes at once, with the replies merged as the verb says.
+ * One that changes something succeeds only if it ran on every such node. */
 #pragma once
 
 #include "gateway/catalog.h"
+#include "gateway/request.h"
 
-/* To all primaries or all nodes at once, with the replies merged as the verb says. */
 handler handle_fanout;
-/* To one primary after another, under one cursor. */
-handler handle_scan;
+
+/* For commands with more to do at the end: their `finish` calls fanout_finish(). */
+#define FANOUT_KIND(finish)                                                                        \
+	{                                                                                          \
+		fanout_send, fanout_reply, finish, RETRY_NEVER, .buffers = 1                       \
+	}
+
+bool fanout_as(struct client *client, const struct verb *verb, struct call *call,
+	       const struct request_kind *kind);
+void fanout_send(struct request *request);
+void fanout_reply(struct request *request, struct part *part, struct frame *frame);
+void fanout_finish(struct request *request);
+/* Some node has run it. */
+bool fanout_was_answered(const struct request *request);

@@ -23,29 +23,17 @@ void forward_reply(struct request *request, struct part *part, struct frame *fra
 	frame_keep(frame, &request->reply);
 }
 
-static const struct request_kind forwarded = { forward_send, forward_reply, .retry = RETRY_UNSENT };
-
 /* A short command and its reply lie in the request's own block, which saves two cache misses. */
 struct room {
 	char reply[128], command[128];
 };
 
-/* XREAD and XREADGROUP block only when asked to. */
-static bool may_block(const struct verb *verb, const struct call *call)
-{
-	if (!(verb->flags & VERB_BLOCKS) || !g_str_has_prefix(verb->name, "xread"))
-		return verb->flags & VERB_BLOCKS;
-	for (uint32_t i = 1; i < call->count; i++)
-		if (text_is(call_argument(call, i), "block"))
-			return true;
-	return false;
-}
-
-bool handle_forward(struct client *client, const struct verb *verb, struct call *call)
+INLINE bool forward(struct client *client, const struct verb *verb, struct call *call,
+		    const struct request_kind *kind)
 {
 	struct keys_found keys = verb_keys(verb, call);
-	bool writes = !(verb->flags & VERB_READS), blocking = may_block(verb, call);
-	bool alone = blocking || call->frame.size > LARGEST_SHARED_REQUEST;
+	bool writes = !(verb->flags & VERB_READS);
+	bool alone = kind->waits || call->frame.size > LARGEST_SHARED_REQUEST;
 
 	if (keys.scattered) {
 		put_error(client_reply(client), CROSSSLOT);
@@ -62,7 +50,7 @@ bool handle_forward(struct client *client, const struct verb *verb, struct call 
 		note_slot(&client->worker->stats, keys.slot);
 	}
 
-	struct request *request = request_new(client, &forwarded, sizeof(struct room));
+	struct request *request = request_new(client, kind, sizeof(struct room));
 	struct room *room = request->state;
 
 	request->command =
@@ -70,38 +58,76 @@ bool handle_forward(struct client *client, const struct verb *verb, struct call 
 	request->reply = (struct buffer){ room->reply, .capacity = sizeof(room->reply), true };
 	request->slot = keys.slot;
 	request->alone = alone;
-	request->blocking = blocking;
+	request->blocking = kind->waits;
 	frame_keep(&call->frame, &request->command);
 	request_launch(request);
 	return true;
 }
 
-/* If it ran, nobody knows what state it left on its link, and the catalog is out of date. */
-static void unknown_reply(struct request *request, struct part *part, struct frame *frame)
+bool forward_as(struct client *client, const struct verb *verb, struct call *call,
+		const struct request_kind *kind)
 {
-	struct hub *hub = request->client->worker->hub;
-
-	if (!is_error(frame_text(frame))) {
-		client_find_link(request->client, LINK_BORROWED, part->node)->tainted = true;
-		hub_doubt(hub, &hub->catalog_doubted);
-	}
-	forward_reply(request, part, frame);
+	return forward(client, verb, call, kind);
 }
 
-bool handle_unknown(struct client *client, const struct verb *verb, struct call *call)
+bool handle_forward(struct client *client, const struct verb *verb, struct call *call)
 {
-	static const struct request_kind kind = { forward_send, unknown_reply,
+	static const struct request_kind kind = { forward_send, forward_reply,
 						  .retry = RETRY_UNSENT };
 
-	if (!order_take_turn(client))
+	return forward(client, verb, call, &kind);
+}
+
+/* XREAD and XREADGROUP block only when asked to. */
+static bool may_block(const struct verb *verb, const struct call *call)
+{
+	if (!g_str_has_prefix(verb->name, "xread"))
+		return true;
+	for (uint32_t i = 1; i < call->count; i++)
+		if (text_is(call_argument(call, i), "block"))
+			return true;
+	return false;
+}
+
+/* A HELLO, which every user may send, goes in front in the same write. If its reply comes alone,
+ * the command is really blocked; until then, a client that has stopped sending is owed a reply. */
+static void blocking_send(struct request *request)
+{
+	uint16_t node = request_node(request);
+
+	if (node == NO_NODE)
+		return;
+
+	struct link *link = request_link(request, node);
+
+	request_note_queue(request);
+	request_send(request, link, LITERAL("*1\r\n$5\r\nHELLO\r\n"), 1)->optional = true;
+	request_send_on(request, link);
+}
+
+static void blocking_reply(struct request *request, struct part *part, struct frame *frame)
+{
+	if (part->optional)
+		client_wake(request->client);
+	else
+		forward_reply(request, part, frame);
+}
+
+bool handle_blocking(struct client *client, const struct verb *verb, struct call *call)
+{
+	static const struct request_kind kind = { blocking_send, blocking_reply,
+						  .retry = RETRY_UNSENT, .waits = true };
+
+	return may_block(verb, call) ? forward_as(client, verb, call, &kind)
+				     : handle_forward(client, verb, call);
+}
+
+bool handle_stateful(struct client *client, const struct verb *verb, struct call *call)
+{
+	if (!order_take_lane(client, LANE_DEDICATED))
 		return false;
-
-	struct request *request = request_new(client, &kind, 0);
-
-	request->alone = true;
-	frame_keep(&call->frame, &request->command);
-	request_launch(request);
-	return true;
+	return verb->flags & VERB_BLOCKS ? handle_blocking(client, verb, call)
+					 : handle_forward(client, verb, call);
 }
 
 void any_node_send(struct request *request)

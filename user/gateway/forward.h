@@ -6,11 +6,17 @@
 
 /* To the owner of its first key, or without keys to the first primary. */
 handler handle_forward;
-/* One that the catalog lacks. The node says whether it exists, and where its keys live. */
-handler handle_unknown;
+/* The same, for one that may block, which gets a link of its own. */
+handler handle_blocking;
+/* The same, for one that may leave state on its connection, which the client therefore keeps. */
+handler handle_stateful;
 /* One that changes nothing, and that every node answers alike. */
 handler handle_any_node;
 handler handle_unsupported;
+
+/* Like handle_forward, with a request of another kind. */
+bool forward_as(struct client *client, const struct verb *verb, struct call *call,
+		const struct request_kind *kind);
 
 /* For other kinds of request. The first pair routes by request->slot and follows redirects. The
  * second asks two nodes, so that one dead node delays nobody, and keeps the first error or else the

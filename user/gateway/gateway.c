@@ -1,24 +1,25 @@
 /* The main thread: it accepts clients, follows the cluster and serves metrics. */
 #include "gateway/gateway.h"
 
+#include <errno.h>
 #include <malloc.h>
 #include <signal.h>
 #include <sys/eventfd.h>
-#include <sys/resource.h>
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
 #include "base/listener.h"
 #include "base/log.h"
 #include "base/metrics.h"
+#include "gateway/catalog_fetcher.h"
+#include "gateway/layout_log.h"
 #include "gateway/page.h"
-#include "gateway/rules.h"
 #include "gateway/worker_thread.h"
 #include "redis/follower.h"
 
 /* Blocks this large get a mapping of their own, so that they grow in place and go back at once. */
 enum { OWN_MAPPING = 256 << 10 };
-enum { CATALOG_EVERY = 60 }; /* seconds */
+enum { CATALOG_EVERY = 60, REPORT_WAIT_EVERY = 30 }; /* seconds */
 
 struct gateway {
 	struct hub hub;
@@ -28,11 +29,23 @@ struct gateway {
 	struct evconnlistener *listener;
 	struct metrics_server *metrics;
 	GPtrArray *events;
-	GThreadPool *librarian; /* fetches the catalog, which blocks */
-	uint32_t max_clients;
-	uint64_t seconds;
-	bool unreachable;
+	struct catalog_fetcher *fetcher;
+	uint64_t seconds, reported_at;
+	bool waiting;  /* for the cluster to answer */
+	GError *error; /* why the loop has ended */
 };
+
+static bool is_serving(const struct gateway *gateway)
+{
+	return gateway->hub.catalog;
+}
+
+static void give_up(struct gateway *gateway, const char *reason)
+{
+	if (!gateway->error)
+		fail(&gateway->error, "%s", reason);
+	event_base_loopbreak(gateway->base);
+}
 
 static void publish(struct hub *hub, struct topology *topology, struct catalog *catalog)
 {
@@ -58,20 +71,39 @@ static void wake_workers(const struct hub *hub)
 static void on_topology(struct topology *topology, void *data)
 {
 	struct gateway *gateway = data;
+	struct hub *hub = &gateway->hub;
 
-	publish(&gateway->hub, topology_ref(topology), NULL);
-	wake_workers(&gateway->hub);
+	if (is_serving(gateway))
+		log_layout_change(hub->topology, topology);
+	else
+		catalog_fetcher_start(gateway->fetcher, topology);
+	budget_note_nodes(&hub->budget,
+			  (int)topology->node_count -
+				  (hub->topology ? (int)hub->topology->node_count : 0));
+	publish(hub, topology_ref(topology), NULL);
+	wake_workers(hub);
 }
 
-static void refresh_catalog(void *item, void *data)
+/* The first reason is logged at once, and the latest now and then. */
+static void note_wait(struct gateway *gateway, const char *reason)
 {
-	g_autoptr(Topology) topology = item;
-	struct hub *hub = data;
-	struct catalog *catalog =
-		catalog_fetch(topology, &hub->options->credentials, rules_apply, NULL);
+	if (gateway->waiting && gateway->seconds < gateway->reported_at + REPORT_WAIT_EVERY)
+		return;
+	log_warning("waiting for the cluster: %s", reason);
+	gateway->waiting = true;
+	gateway->reported_at = gateway->seconds;
+}
 
-	if (catalog)
-		publish(hub, NULL, catalog);
+static void check_startup(struct gateway *gateway)
+{
+	const char *error = follower_error(gateway->follower);
+
+	if (gateway->hub.topology)
+		catalog_fetcher_start(gateway->fetcher, gateway->hub.topology);
+	else if (follower_refused(gateway->follower))
+		give_up(gateway, error);
+	else
+		note_wait(gateway, error ? error : "no node that owns a slot has answered");
 }
 
 static void on_second(evutil_socket_t fd, short events, void *data)
@@ -80,17 +112,21 @@ static void on_second(evutil_socket_t fd, short events, void *data)
 	struct hub *hub = &gateway->hub;
 	const char *error = follower_error(gateway->follower);
 
-	if (error && !gateway->unreachable)
-		log_warning("%s", error);
-	else if (!error && gateway->unreachable)
+	gateway->seconds++;
+	if (!is_serving(gateway)) {
+		check_startup(gateway);
+		return;
+	}
+	if (error)
+		note_wait(gateway, error);
+	else if (gateway->waiting)
 		log_info("the cluster answers again");
-	gateway->unreachable = error;
-	if (++gateway->seconds % HOT_WINDOW_SECONDS == 0)
+	gateway->waiting = error;
+	if (gateway->seconds % HOT_WINDOW_SECONDS == 0)
 		page_turn_window(&gateway->page);
-	if ((atomic_exchange(&hub->catalog_doubted, false) ||
-	     gateway->seconds % CATALOG_EVERY == 0) &&
-	    !g_thread_pool_unprocessed(gateway->librarian))
-		g_thread_pool_push(gateway->librarian, topology_ref(hub->topology), NULL);
+	if ((hub->catalog_doubted || gateway->seconds % CATALOG_EVERY == 0) &&
+	    catalog_fetcher_start(gateway->fetcher, hub->topology))
+		hub->catalog_doubted = false;
 }
 
 static void on_doorbell(evutil_socket_t fd, short events, void *data)
@@ -105,17 +141,25 @@ static void on_doorbell(evutil_socket_t fd, short events, void *data)
 		event_base_loopbreak(gateway->base);
 }
 
+/* As with Redis, a second Ctrl-C ends it at once. */
 static void on_signal(evutil_socket_t number, short events, void *data)
 {
 	struct gateway *gateway = data;
 
-	if (!gateway->listener)
+	if (gateway->hub.draining && number == SIGINT) {
+		log_warning("exiting now, with %u clients", (unsigned)gateway->hub.clients);
+		_exit(EXIT_FAILURE);
+	}
+	if (gateway->hub.draining)
 		return;
-	log_info("draining %u clients", (unsigned)gateway->hub.clients);
+	log_info("received SIG%s; draining %u clients", sigabbrev_np(number),
+		 (unsigned)gateway->hub.clients);
 	sd_notify(false, "STOPPING=1");
 	g_clear_pointer(&gateway->listener, evconnlistener_free);
 	gateway->hub.draining = true;
 	wake_workers(&gateway->hub);
+	if (!is_serving(gateway))
+		event_base_loopbreak(gateway->base);
 }
 
 static struct worker *least_busy(const struct hub *hub)
@@ -131,61 +175,33 @@ static struct worker *least_busy(const struct hub *hub)
 	return best;
 }
 
+static bool admit(struct hub *hub, int fd)
+{
+	struct worker *worker = least_busy(hub);
+
+	if (hub->clients >= hub->budget.max_clients || !budget_admit_client(&hub->budget))
+		return false;
+	hub->clients++;
+	worker->client_count++;
+	if (worker_give_client(worker, fd))
+		return true;
+	worker->client_count--;
+	hub->clients--;
+	budget_release_client(&hub->budget);
+	return false;
+}
+
 static void on_accept(struct evconnlistener *listener, evutil_socket_t fd, struct sockaddr *peer,
 		      int size, void *data)
 {
 	static const char full[] = "-ERR max number of clients reached\r\n";
 	struct gateway *gateway = data;
-	struct worker *worker = least_busy(&gateway->hub);
 
-	worker->client_count++;
-	if (gateway->hub.clients++ < gateway->max_clients && worker_give_client(worker, fd))
+	if (admit(&gateway->hub, fd))
 		return;
-	worker->client_count--;
-	gateway->hub.clients--;
 	gateway->page.refused_clients++;
 	send(fd, full, strlen(full), MSG_NOSIGNAL);
 	close(fd);
-}
-
-/* An eighth of the descriptors is kept for links to the nodes. */
-static bool size_for_clients(struct gateway *gateway, GError **error)
-{
-	uint32_t wanted = gateway->hub.options->max_clients;
-	struct rlimit files;
-
-	getrlimit(RLIMIT_NOFILE, &files);
-	files.rlim_cur = files.rlim_max;
-	setrlimit(RLIMIT_NOFILE, &files);
-	getrlimit(RLIMIT_NOFILE, &files);
-
-	uint32_t possible = MIN(files.rlim_cur, INT32_MAX) / 8 * 7;
-
-	gateway->max_clients = wanted ? wanted : MIN(possible, DEFAULT_MAX_CLIENTS);
-	return wanted <= possible ||
-	       fail(error,
-		    "the limit on open files allows %u clients, not %u; raise it (ulimit -n, or "
-		    "LimitNOFILE) or lower --max-clients",
-		    possible, wanted);
-}
-
-static bool learn_cluster(struct gateway *gateway, GError **error)
-{
-	struct hub *hub = &gateway->hub;
-	const struct gateway_options *options = hub->options;
-
-	hub->topology = topology_fetch(options->seeds, &options->credentials, error);
-	if (!hub->topology)
-		return false;
-	hub->catalog = catalog_fetch(hub->topology, &options->credentials, rules_apply, error);
-	if (!hub->catalog)
-		return false;
-	gateway->follower =
-		follower_new(gateway->base,
-			     &(struct follower_options){ options->seeds, options->credentials,
-							 hub->topology, on_topology, gateway },
-			     error);
-	return gateway->follower;
 }
 
 static bool open_ports(struct gateway *gateway, GError **error)
@@ -200,6 +216,65 @@ static bool open_ports(struct gateway *gateway, GError **error)
 	}
 	gateway->listener = listen_on(gateway->base, &options->listen, on_accept, gateway, error);
 	return gateway->listener;
+}
+
+/* The ports stay closed until the cluster is known, but one that is taken is reported at once. */
+static bool try_ports(struct gateway *gateway, GError **error)
+{
+	bool opened = open_ports(gateway, error);
+
+	g_clear_pointer(&gateway->listener, evconnlistener_free);
+	g_clear_pointer(&gateway->metrics, metrics_server_free);
+	return opened;
+}
+
+static void start_serving(struct gateway *gateway, struct catalog *catalog)
+{
+	struct hub *hub = &gateway->hub;
+	g_autoptr(GError) error = NULL;
+
+	publish(hub, NULL, catalog);
+	if (!open_ports(gateway, &error)) {
+		give_up(gateway, error->message);
+		return;
+	}
+	gateway->waiting = false;
+	for (guint i = 0; i < hub->workers->len; i++)
+		worker_start(hub->workers->pdata[i]);
+	log_info("listening on %s for up to %u clients, before %u nodes of %s %s",
+		 show_endpoint(&hub->options->listen).text, hub->budget.max_clients,
+		 hub->topology->node_count, catalog->server, catalog->version);
+	sd_notify(false, "READY=1");
+}
+
+static void on_catalog(struct catalog *catalog, const GError *error, void *data)
+{
+	struct gateway *gateway = data;
+
+	if (is_serving(gateway))
+		publish(&gateway->hub, NULL, catalog);
+	else if (catalog)
+		start_serving(gateway, catalog);
+	else if (error->code == EACCES)
+		give_up(gateway, error->message);
+	else
+		note_wait(gateway, error->message);
+}
+
+static bool follow_cluster(struct gateway *gateway, GError **error)
+{
+	const struct gateway_options *options = gateway->hub.options;
+
+	gateway->fetcher =
+		catalog_fetcher_new(gateway->base, &options->credentials, on_catalog, gateway);
+	if (!gateway->fetcher)
+		return fail(error, "cannot make an eventfd: %m");
+	gateway->follower =
+		follower_new(gateway->base,
+			     &(struct follower_options){ options->seeds, options->credentials, NULL,
+							 on_topology, gateway },
+			     error);
+	return gateway->follower;
 }
 
 static bool make_workers(struct hub *hub, GError **error)
@@ -227,21 +302,16 @@ static void watch(struct gateway *gateway, int what, short kind, event_callback_
 	g_ptr_array_add(gateway->events, event);
 }
 
-static void serve(struct gateway *gateway)
+static bool run_loop(struct gateway *gateway, GError **error)
 {
-	struct hub *hub = &gateway->hub;
-
 	watch(gateway, SIGTERM, EV_SIGNAL, on_signal, NULL);
 	watch(gateway, SIGINT, EV_SIGNAL, on_signal, NULL);
-	watch(gateway, hub->doorbell, EV_READ, on_doorbell, NULL);
+	watch(gateway, gateway->hub.doorbell, EV_READ, on_doorbell, NULL);
 	watch(gateway, -1, 0, on_second, &(struct timeval){ .tv_sec = 1 });
-	for (guint i = 0; i < hub->workers->len; i++)
-		worker_start(hub->workers->pdata[i]);
-	log_info("listening on %s for up to %u clients, before %u nodes of %s %s",
-		 show_endpoint(&hub->options->listen).text, gateway->max_clients,
-		 hub->topology->node_count, hub->catalog->server, hub->catalog->version);
-	sd_notify(false, "READY=1");
 	event_base_dispatch(gateway->base);
+	if (gateway->error)
+		g_propagate_error(error, gateway->error);
+	return !gateway->error;
 }
 
 static struct gateway *gateway_new(const struct gateway_options *options)
@@ -258,15 +328,15 @@ static struct gateway *gateway_new(const struct gateway_options *options)
 	gateway->page.hub = &gateway->hub;
 	gateway->base = event_base_new();
 	gateway->events = g_ptr_array_new_with_free_func((GDestroyNotify)event_free);
-	gateway->librarian = g_thread_pool_new_full(refresh_catalog, &gateway->hub,
-						    (GDestroyNotify)topology_unref, 1, false, NULL);
+	gateway->hub.scripts = script_cache_new();
 	return gateway;
 }
 
 static void gateway_free(struct gateway *gateway)
 {
-	g_thread_pool_free(gateway->librarian, true, true);
+	catalog_fetcher_free(gateway->fetcher);
 	g_ptr_array_unref(gateway->hub.workers);
+	script_cache_free(gateway->hub.scripts);
 	g_ptr_array_unref(gateway->events);
 	g_clear_pointer(&gateway->listener, evconnlistener_free);
 	metrics_server_free(gateway->metrics);
@@ -284,13 +354,14 @@ bool gateway_run(const struct gateway_options *options, GError **error)
 	struct gateway *gateway = gateway_new(options);
 
 	signal(SIGPIPE, SIG_IGN);
+	signal(SIGHUP, SIG_IGN);
 	mallopt(M_MMAP_THRESHOLD, OWN_MAPPING);
 
-	bool ready = size_for_clients(gateway, error) && learn_cluster(gateway, error) &&
-		     make_workers(&gateway->hub, error) && open_ports(gateway, error);
+	bool done =
+		budget_init(&gateway->hub.budget, options->max_clients, options->threads, error) &&
+		make_workers(&gateway->hub, error) && try_ports(gateway, error) &&
+		follow_cluster(gateway, error) && run_loop(gateway, error);
 
-	if (ready)
-		serve(gateway);
 	gateway_free(gateway);
-	return ready;
+	return done;
 }

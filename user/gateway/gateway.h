@@ -3,5 +3,5 @@
 
 #include "gateway/options.h"
 
-/* Serves until SIGTERM or SIGINT, and then drains. */
+/* Waits for the cluster, serves until SIGTERM or SIGINT, and then drains. */
 bool gateway_run(const struct gateway_options *options, GError **error);

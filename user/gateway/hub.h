@@ -3,7 +3,9 @@
 
 #include <stdatomic.h>
 
+#include "gateway/budget.h"
 #include "gateway/options.h"
+#include "gateway/script_cache.h"
 #include "redis/topology.h"
 
 struct hub {
@@ -16,8 +18,12 @@ struct hub {
 	atomic_bool topology_doubted, catalog_doubted, draining;
 	int doorbell; /* an eventfd that wakes the main thread */
 	atomic_uint clients, running;
+	struct budget budget;
+	struct script_cache *scripts;
 	_Atomic uint64_t last_client_id;
 	char id[NODE_ID_SIZE]; /* under which cluster clients see the gateway */
+	/* Until when each slot counts as a job queue's, in seconds; the last is for any slot. */
+	atomic_uint queue_until[SLOT_COUNT + 1];
 };
 
 /* Raises one of the flags above, so that the main thread asks the cluster again. */

@@ -14,14 +14,20 @@ GHashTable *logins_new(void)
 	return g_hash_table_new_full(g_bytes_hash, g_bytes_equal, NULL, login_free);
 }
 
-static gboolean is_unused(void *greeting, void *login, void *unused)
+/* A revocation lasts for one review of the clients, since the password may yet be restored. */
+static gboolean review(void *greeting, void *value, void *unused)
 {
-	return !((struct login *)login)->users;
+	struct login *login = value;
+
+	if (login->revoked)
+		login->refused_by = NO_NODE;
+	login->revoked = false;
+	return !login->users;
 }
 
 void logins_review(struct worker *worker)
 {
-	g_hash_table_foreach_remove(worker->logins, is_unused, NULL);
+	g_hash_table_foreach_remove(worker->logins, review, NULL);
 }
 
 struct login *login_get(struct worker *worker, struct text auth, bool resp3)
@@ -34,7 +40,7 @@ struct login *login_get(struct worker *worker, struct text auth, bool resp3)
 	if (!login) {
 		login = g_new(struct login, 1);
 		*login = (struct login){ g_bytes_ref(greeting), auth.size, resp3,
-					 .shared = g_ptr_array_new() };
+					 .refused_by = NO_NODE, .shared = g_ptr_array_new() };
 		g_hash_table_insert(worker->logins, login->greeting, login);
 	}
 	return login_hold(login);
@@ -43,4 +49,25 @@ struct login *login_get(struct worker *worker, struct text auth, bool resp3)
 struct text login_auth(const struct login *login)
 {
 	return (struct text){ g_bytes_get_data(login->greeting, NULL), login->auth_size };
+}
+
+bool is_login_refusal(struct text reply)
+{
+	return text_starts(reply, "-WRONGPASS") || text_starts(reply, "-NOAUTH") ||
+	       text_starts(reply, "-ERR AUTH <password> called without any password");
+}
+
+/* One node may merely lack the user. It takes a second to show that the password has changed. */
+void login_note_refusal(struct login *login, uint16_t node, uint32_t primaries)
+{
+	login->revoked |=
+		primaries == 1 || (login->refused_by != NO_NODE && login->refused_by != node);
+	login->refused_by = node;
+}
+
+void login_note_acceptance(struct login *login, uint16_t node)
+{
+	login->revoked = false;
+	if (login->refused_by == node)
+		login->refused_by = NO_NODE;
 }

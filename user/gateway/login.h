@@ -4,14 +4,22 @@
 
 #include "gateway/worker.h"
 
+/* Whether the login may use ECHO as a fence. */
+enum echo_right { ECHO_UNTRIED, ECHO_ALLOWED, ECHO_DENIED };
+
 struct login {
 	GBytes *greeting; /* the commands that put a new connection in this state */
 	size_t auth_size; /* of the AUTH that it starts with, if any */
 	bool resp3;
 	bool may_transact; /* a node has accepted MULTI */
-	uint32_t users;	   /* clients, requests and links */
+	enum echo_right echo;
+	bool cut_off;	     /* a node has closed one of its links */
+	bool revoked;	     /* the cluster no longer accepts it, so its clients are to be closed */
+	bool reported;	     /* a refusal has been logged */
+	uint16_t refused_by; /* the last node to refuse it, or NO_NODE */
+	uint32_t users;	     /* clients, requests and links */
 	uint32_t link_count;
-	GPtrArray *shared;	 /* links by node number */
+	GPtrArray *shared;	 /* links, by node number and then by lane */
 	LIST_HEAD(, link) spare; /* private links that nobody holds */
 	uint32_t spare_count;
 };
@@ -22,6 +30,12 @@ void logins_review(struct worker *worker);
 /* `auth` is an AUTH command, or empty. */
 struct login *login_get(struct worker *worker, struct text auth, bool resp3);
 struct text login_auth(const struct login *login);
+
+/* Whether a node's reply says that the connection's credentials, or lack of them, will not do. */
+bool is_login_refusal(struct text reply);
+/* What a node said to the greeting of a new link. */
+void login_note_refusal(struct login *login, uint16_t node, uint32_t primaries);
+void login_note_acceptance(struct login *login, uint16_t node);
 
 static inline struct login *login_hold(struct login *login)
 {

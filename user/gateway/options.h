@@ -4,16 +4,21 @@
 #include "base/endpoint.h"
 #include "redis/credentials.h"
 
-enum { DEFAULT_MAX_CLIENTS = 50000 };
-
 struct gateway_options {
 	struct endpoint listen;
 	struct endpoint metrics; /* port 0: off */
 	char **seeds;
 	struct credentials credentials;
+	GArray *allowed;   /* of struct prefix: the clients that --allow names */
+	bool cluster_mode; /* INFO and HELLO say that this is a cluster */
 	uint32_t threads;
 	uint32_t max_clients; /* 0: the default, or as many as open files allow */
 	int64_t timeout;      /* milliseconds */
 	size_t client_memory, total_memory;
 	bool io_uring; /* where the kernel allows it */
 };
+
+static inline const char *server_mode(const struct gateway_options *options)
+{
+	return options->cluster_mode ? "cluster" : "standalone";
+}

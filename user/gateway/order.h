@@ -35,6 +35,16 @@ static inline bool order_take_turn(struct client *client)
 	return !client->first;
 }
 
+/* A client's requests in flight all go in one lane, since only one link keeps them in order. False
+ * if the command has to wait. */
+static inline bool order_take_lane(struct client *client, enum lane lane)
+{
+	if (client->first && client->lane != lane)
+		return false;
+	client->lane = lane;
+	return true;
+}
+
 /* A node may close a connection that sends more than this at once, since its limits can be set as
  * low. Such a request goes alone, where it can neither cut off nor hold up anyone else. */
 enum { LARGEST_SHARED_REQUEST = 1 << 20 };

@@ -1,71 +1,22 @@
 #include "gateway/pubsub.h"
 
+#include "gateway/forward.h"
+#include "gateway/keyspace.h"
 #include "gateway/order.h"
 #include "redis/key.h"
 
-enum family { CHANNELS, PATTERNS, SHARD_CHANNELS, FAMILIES };
-
-static const struct {
-	const char *subscribe, *unsubscribe, *message;
-} words[FAMILIES] = {
-	{ "subscribe", "unsubscribe", "message" },
-	{ "psubscribe", "punsubscribe", "pmessage" },
-	{ "ssubscribe", "sunsubscribe", "smessage" },
+/* Keyspace names are subscribed on every node first, so that by the time the client has its
+ * confirmation, it misses no event. */
+struct subscribing {
+	struct buffer keyspace_command; /* empty if there are none, or once that is done */
+	uint32_t owed;			/* nodes that have yet to confirm it */
 };
-
-/* It exists only while it holds a name. */
-struct subscriptions {
-	GHashTable *names[FAMILIES]; /* to the link that carries each, or NULL while it moves */
-	size_t bytes;
-};
-
-enum { BYTES_PER_NAME = 128 }; /* of bookkeeping, roughly */
-
-static void charge(struct subscriptions *subscriptions, int64_t bytes)
-{
-	subscriptions->bytes += bytes;
-	pool_charge(bytes);
-}
-
-size_t pubsub_size(const struct client *client)
-{
-	return client->subscriptions ? client->subscriptions->bytes : 0;
-}
 
 static enum family family_of(const struct verb *verb)
 {
 	if (*verb->name == 'p')
 		return PATTERNS;
 	return verb->keys.start ? SHARD_CHANNELS : CHANNELS;
-}
-
-static uint32_t size_of(const struct client *client, enum family family)
-{
-	return client->subscriptions ? g_hash_table_size(client->subscriptions->names[family]) : 0;
-}
-
-static bool find_name(const struct client *client, enum family family, struct text name,
-		      struct link **link)
-{
-	g_autoptr(GBytes) key = g_bytes_new_static(name.data, name.size);
-
-	*link = NULL;
-	return client->subscriptions &&
-	       g_hash_table_lookup_extended(client->subscriptions->names[family], key, NULL,
-					    (void **)link);
-}
-
-static void set_name(struct client *client, enum family family, struct text name, struct link *link)
-{
-	if (!client->subscriptions) {
-		client->subscriptions = g_new0(struct subscriptions, 1);
-		for (int i = 0; i < FAMILIES; i++)
-			client->subscriptions->names[i] = g_hash_table_new_full(
-				g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, NULL);
-	}
-	if (g_hash_table_insert(client->subscriptions->names[family],
-				g_bytes_new(name.data, name.size), link))
-		charge(client->subscriptions, (int64_t)name.size + BYTES_PER_NAME);
 }
 
 static void confirm(struct client *client, enum family family, const char *word,
@@ -80,22 +31,9 @@ static void confirm(struct client *client, enum family family, const char *word,
 	else
 		put_null(out, client->login->resp3);
 	put_header(out, ':',
-		   family == SHARD_CHANNELS
-			   ? size_of(client, family)
-			   : size_of(client, CHANNELS) + size_of(client, PATTERNS));
-}
-
-static struct link *link_to(struct client *client, uint16_t node)
-{
-	struct link *link = client_find_link(client, LINK_SUBSCRIBED, node);
-
-	if (!link) {
-		struct login *login = login_get(client->worker, login_auth(client->login), true);
-
-		link = link_private(client->worker, &client->owned, login, node, LINK_SUBSCRIBED);
-		login_release(login);
-	}
-	return link;
+		   family == SHARD_CHANNELS ? subscriptions_count(client, family)
+					    : subscriptions_count(client, CHANNELS) +
+						      subscriptions_count(client, PATTERNS));
 }
 
 /* Plain channels all go on one link, or a name subscribed twice would be delivered twice. */
@@ -112,16 +50,66 @@ static struct link *plain_link(const struct client *client)
 	return link;
 }
 
-static void subscribe_send(struct request *request)
+static uint16_t channel_node(struct request *request)
 {
-	struct link *link = request->slot == NO_SLOT ? plain_link(request->client) : NULL;
-	uint16_t node = link ? link->node : request_node(request);
+	const struct worker *worker = request->client->worker;
+	uint16_t node = routes_channel_node(&worker->routes, worker->loop.now);
 
-	if (node != NO_NODE)
-		request_send_on(request, link_to(request->client, node));
+	return node == NO_NODE ? request_node(request) : node;
 }
 
-static void subscribe_reply(struct request *request, struct part *part, struct frame *frame)
+static void send_subscription(struct request *request)
+{
+	struct link *link = request->slot == NO_SLOT ? plain_link(request->client) : NULL;
+	uint16_t node = request->slot != NO_SLOT ? request_node(request)
+			: link			 ? link->node
+						 : channel_node(request);
+
+	if (node != NO_NODE)
+		request_send_on(request, subscriptions_link(request->client, node));
+}
+
+static void send_copy(struct link *link, struct text command)
+{
+	struct buffer copy = { 0 };
+
+	buffer_append(&copy, command.data, command.size);
+	request_send_detached(link, &copy);
+}
+
+static void send_to_every_node(struct request *request)
+{
+	struct subscribing *state = request->state;
+	const struct routes *routes = &request->client->worker->routes;
+	struct text command = buffer_text(&state->keyspace_command);
+
+	state->owed = 0;
+	for (uint32_t i = 0; i < routes->node_count; i++) {
+		const struct node *node = &routes->nodes[i];
+
+		if (keyspace_needs(node)) {
+			request_send(request, keyspace_link(request->client, i), command, 1);
+			state->owed++;
+		} else if (node->member && !node->known.failed) {
+			send_copy(keyspace_link(request->client, i), command);
+		}
+	}
+	request->again = true;
+}
+
+static void subscribe_send(struct request *request)
+{
+	struct subscribing *state = request->state;
+
+	if (request->attempts && !state->owed)
+		buffer_clear(&state->keyspace_command);
+	if (buffer_size(&state->keyspace_command))
+		send_to_every_node(request);
+	else
+		send_subscription(request);
+}
+
+static void take_error(struct request *request, struct part *part, struct frame *frame)
 {
 	struct text reply = frame_text(frame);
 
@@ -130,10 +118,18 @@ static void subscribe_reply(struct request *request, struct part *part, struct f
 		request_fail(request, reply);
 }
 
+static void subscribe_reply(struct request *request, struct part *part, struct frame *frame)
+{
+	struct subscribing *state = request->state;
+
+	take_error(request, part, frame);
+	state->owed -= state->owed && !part->replies;
+}
+
 static void subscribe_finish(struct request *request)
 {
 	if (!request->client->subscriptions)
-		pubsub_end(request->client);
+		subscriptions_end(request->client);
 }
 
 static void resubscribe_finish(struct request *request)
@@ -144,24 +140,41 @@ static void resubscribe_finish(struct request *request)
 }
 
 static const struct request_kind subscribing = { subscribe_send, subscribe_reply, subscribe_finish,
-						 RETRY_UNSENT };
-static const struct request_kind resubscribing = { subscribe_send, subscribe_reply,
-						   resubscribe_finish, RETRY_UNSENT };
-static const struct request_kind unsubscribing = { 0 };
+						 RETRY_UNSENT,	 .buffers = 1,	  .waits = true };
+static const struct request_kind resubscribing = { send_subscription, take_error,
+						   resubscribe_finish, RETRY_UNSENT,
+						   .waits = true };
+
+static void put_keyspace_command(struct buffer *out, enum family family, const struct call *call)
+{
+	uint32_t count = 0;
+
+	for (uint32_t i = 1; i < call->count; i++)
+		count += is_keyspace_name(family, call_argument(call, i));
+	if (!count)
+		return;
+	put_header(out, '*', 1 + count);
+	for (uint32_t i = 0; i < call->count; i++)
+		if (!i || is_keyspace_name(family, call_argument(call, i)))
+			put_bulk(out, call_argument(call, i));
+	put_raw(out, HELLO_3);
+}
 
 bool handle_subscribe(struct client *client, const struct verb *verb, struct call *call)
 {
 	if (!order_take_turn(client))
 		return false;
-	if (pubsub_size(client) + call->frame.size + (size_t)call->count * BYTES_PER_NAME >
+	if (subscriptions_size(client) + call->frame.size + (size_t)call->count * BYTES_PER_NAME >
 	    client->worker->options->client_memory) {
 		put_error(client_reply(client),
 			  "ERR these subscriptions would exceed --client-memory");
 		return true;
 	}
 
-	struct request *request = request_new(client, &subscribing, 0);
+	struct request *request = request_new(client, &subscribing, sizeof(struct subscribing));
+	struct subscribing *state = request->state;
 
+	put_keyspace_command(&state->keyspace_command, family_of(verb), call);
 	request->slot = verb_keys(verb, call).slot;
 	frame_keep(&call->frame, &request->command);
 	put_raw(&request->command, HELLO_3);
@@ -177,24 +190,20 @@ static void put_command(struct buffer *out, const char *word, struct text name)
 	put_raw(out, HELLO_3);
 }
 
-/* The client need not wait for the node: messages for a name that is off the list are dropped. */
+/* The client need not wait for the nodes: messages for a name that is off the list are dropped. */
 static void unsubscribe(struct client *client, enum family family, struct text name)
 {
-	g_autoptr(GBytes) key = g_bytes_new_static(name.data, name.size);
-	struct link *link;
+	g_auto(Buffer) command = { 0 };
+	struct link *carrier, *link;
+	bool everywhere = subscriptions_find(client, family, name, &carrier) &&
+			  is_keyspace_name(family, name);
 
-	if (find_name(client, family, name, &link)) {
-		g_hash_table_remove(client->subscriptions->names[family], key);
-		charge(client->subscriptions, -(int64_t)name.size - BYTES_PER_NAME);
-	}
-	confirm(client, family, words[family].unsubscribe, &name);
-	if (link) {
-		struct request *request = request_new(client, &unsubscribing, 0);
-
-		put_command(&request->command, words[family].unsubscribe, name);
-		request_send_on(request, link);
-		request->done = true;
-	}
+	subscriptions_remove(client, family, name);
+	confirm(client, family, family_words[family].unsubscribe, &name);
+	put_command(&command, family_words[family].unsubscribe, name);
+	LIST_FOREACH(link, &client->owned.links, among_private)
+		if (link == carrier || (everywhere && link->feed))
+			send_copy(link, buffer_text(&command));
 }
 
 static void unsubscribe_all(struct client *client, enum family family)
@@ -203,10 +212,8 @@ static void unsubscribe_all(struct client *client, enum family family)
 
 	for (const GList *item = names; item; item = item->next) {
 		g_autoptr(GBytes) bytes = g_bytes_ref(item->data);
-		struct text name;
 
-		name.data = g_bytes_get_data(bytes, &name.size);
-		unsubscribe(client, family, name);
+		unsubscribe(client, family, bytes_text(bytes));
 	}
 }
 
@@ -218,14 +225,30 @@ bool handle_unsubscribe(struct client *client, const struct verb *verb, struct c
 		return false;
 	for (uint32_t i = 1; i < call->count; i++)
 		unsubscribe(client, family, call_argument(call, i));
-	if (call->count == 1 && size_of(client, family))
+	if (call->count == 1 && subscriptions_count(client, family))
 		unsubscribe_all(client, family);
 	else if (call->count == 1)
-		confirm(client, family, words[family].unsubscribe, NULL);
-	if (!size_of(client, CHANNELS) && !size_of(client, PATTERNS) &&
-	    !size_of(client, SHARD_CHANNELS))
-		pubsub_end(client);
+		confirm(client, family, family_words[family].unsubscribe, NULL);
+	if (!subscriptions_count(client, CHANNELS) && !subscriptions_count(client, PATTERNS) &&
+	    !subscriptions_count(client, SHARD_CHANNELS))
+		subscriptions_end(client);
 	return true;
+}
+
+static void publish_send(struct request *request)
+{
+	uint16_t node = channel_node(request);
+
+	if (node != NO_NODE)
+		request_send_on(request, request_link(request, node));
+}
+
+bool handle_publish(struct client *client, const struct verb *verb, struct call *call)
+{
+	static const struct request_kind kind = { publish_send, forward_reply,
+						  .retry = RETRY_UNSENT };
+
+	return forward_as(client, verb, call, &kind);
 }
 
 /* A node drops a shard channel when its slot leaves. The client is not to notice. */
@@ -233,47 +256,63 @@ static void follow_channel(struct client *client, struct text name)
 {
 	struct request *request = request_new(client, &resubscribing, 0);
 
-	set_name(client, SHARD_CHANNELS, name, NULL);
+	subscriptions_set(client, SHARD_CHANNELS, name, NULL);
 	request->slot = key_slot(name.data, name.size);
-	put_command(&request->command, words[SHARD_CHANNELS].subscribe, name);
+	put_command(&request->command, family_words[SHARD_CHANNELS].subscribe, name);
 	request_launch(request);
 }
 
-static void deliver(struct link *link, struct frame *frame)
+static void take_message(struct link *link, struct frame *frame, const struct push *push)
 {
-	struct client *client = client_of(link);
-	char *type = buffer_data(frame->source);
+	struct link *carrier;
 
-	*type = client->login->resp3 ? '>' : '*';
-	frame_keep(frame, &client->output);
-	link->paused = buffer_size(&client->output) > OUTPUT_HIGH_WATER;
+	if (link->feed && push->family != SHARD_CHANNELS &&
+	    is_keyspace_name(CHANNELS, push->channel))
+		keyspace_hold(link, frame);
+	else if (subscriptions_find(client_of(link), push->family, push->name, &carrier) &&
+		 carrier == link)
+		subscriptions_deliver(link, frame);
 }
 
-void pubsub_push(struct link *link, struct frame *frame)
+/* Of the confirmations, only those count that answer a request's own command. */
+static void take_confirmation(struct link *link, const struct push *push)
 {
 	struct client *client = client_of(link);
 	const struct request *cause = link->first ? link->first->request : NULL;
-	struct text rest = frame_text(frame);
+	bool counts = cause && request_is_wanted(cause) &&
+		      link->first->wire.data == buffer_data(&cause->command);
 	struct link *carrier;
 
-	token_next(&rest);
-
-	struct text word = token_next(&rest).text, name = token_next(&rest).text;
-
-	for (enum family family = CHANNELS; family < FAMILIES; family++) {
-		if (text_is(word, words[family].subscribe)) {
-			set_name(client, family, name, link);
-			if (cause && cause->kind == &subscribing)
-				confirm(client, family, words[family].subscribe, &name);
-		} else if (text_is(word, words[family].message)) {
-			if (find_name(client, family, name, &carrier) && carrier == link)
-				deliver(link, frame);
+	for (enum family family = CHANNELS; counts && family < FAMILIES; family++)
+		if (text_is(push->word, family_words[family].subscribe)) {
+			subscriptions_set(client, family, push->name, link);
+			if (cause->kind == &subscribing)
+				confirm(client, family, family_words[family].subscribe,
+					&push->name);
 		}
-	}
-	if (text_is(word, words[SHARD_CHANNELS].unsubscribe) &&
-	    find_name(client, SHARD_CHANNELS, name, &carrier) && carrier == link)
-		follow_channel(client, name);
+	if (text_is(push->word, family_words[SHARD_CHANNELS].unsubscribe) &&
+	    subscriptions_find(client, SHARD_CHANNELS, push->name, &carrier) && carrier == link)
+		follow_channel(client, push->name);
 	client_wake(client);
+}
+
+void pubsub_overhear(struct link *link, struct frame *frame)
+{
+	const struct request *cause = link->first ? link->first->request : NULL;
+
+	if (*frame->data == '>') {
+		struct push push = read_push(frame_text(frame));
+
+		if (push.family < FAMILIES)
+			take_message(link, frame, &push);
+		else
+			take_confirmation(link, &push);
+	} else if (link->feed && *frame->data == '%') {
+		keyspace_note_role(link, frame_text(frame));
+	} else if (link->feed && (!cause || !cause->client)) {
+		/* An error that no request hears of: the feed lacks a name. */
+		link_release(link);
+	}
 }
 
 static gboolean forget_link(void *name, void *carrier, void *link)
@@ -284,13 +323,13 @@ static gboolean forget_link(void *name, void *carrier, void *link)
 void pubsub_link_closed(struct link *link)
 {
 	struct client *client = client_of(link);
+	bool missed = link->feed && keyspace_end_feed(link);
 
 	for (int family = 0; client->subscriptions && family < FAMILIES; family++)
-		if (g_hash_table_foreach_remove(client->subscriptions->names[family], forget_link,
-						link)) {
-			client->quitting = true;
-			client_wake(client);
-		}
+		missed |= !!g_hash_table_foreach_remove(client->subscriptions->names[family],
+							forget_link, link);
+	if (missed)
+		client_drop(client);
 }
 
 void pubsub_resume(struct client *client)
@@ -300,17 +339,4 @@ void pubsub_resume(struct client *client)
 	LIST_FOREACH(link, &client->owned.links, among_private)
 		if (link->paused && buffer_size(&client->output) <= OUTPUT_HIGH_WATER)
 			link_resume(link);
-}
-
-void pubsub_end(struct client *client)
-{
-	pool_charge(-(int64_t)pubsub_size(client));
-
-	struct subscriptions *subscriptions = g_steal_pointer(&client->subscriptions);
-
-	for (int family = 0; subscriptions && family < FAMILIES; family++)
-		g_hash_table_unref(subscriptions->names[family]);
-	g_free(subscriptions);
-	for (struct link *link; (link = client_find_link(client, LINK_SUBSCRIBED, NO_NODE));)
-		link_release(link);
 }

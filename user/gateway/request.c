@@ -1,7 +1,14 @@
 #include "gateway/request.h"
 
+#include "base/log.h"
+#include "gateway/fence.h"
+
 /* Redirects are followed at once this many times, and after that with growing pauses. */
 enum { PROMPT_ATTEMPTS = 4, PAUSE_STEP = 4, LONGEST_PAUSE = 50 };
+/* Milliseconds that a request for a hung node waits for a probe that has just been sent. */
+enum { PROBE_WAIT = 50 };
+/* Seconds that a slot counts as a job queue's after a client has blocked on it. */
+enum { QUEUE_MEMORY = 300 };
 
 static void enqueue(struct client *client, struct request *request)
 {
@@ -26,10 +33,11 @@ static void note_reply(struct client *client, const struct request *request)
 		client_wake(client);
 }
 
+static const struct request blank = { .replies = 1, .slot = NO_SLOT, .asked = NO_NODE };
+
 struct request *request_new(struct client *client, const struct request_kind *kind,
 			    size_t state_size)
 {
-	static const struct request blank = { .replies = 1, .slot = NO_SLOT, .asked = NO_NODE };
 	struct request *request = pool_take(sizeof(*request) + state_size);
 
 	*request = blank;
@@ -42,6 +50,16 @@ struct request *request_new(struct client *client, const struct request_kind *ki
 		memset(request->state, 0, state_size);
 	enqueue(client, request);
 	return request;
+}
+
+void request_send_detached(struct link *link, struct buffer *command)
+{
+	struct request *request = pool_take(sizeof(*request));
+
+	*request = blank;
+	request->login = login_hold(link->login);
+	buffer_move(&request->command, command);
+	request_send(request, link, buffer_text(&request->command), 1);
 }
 
 struct buffer *client_reply(struct client *client)
@@ -109,6 +127,87 @@ static void give_up(struct request *request, struct buffer *error)
 	buffer_clear(error);
 }
 
+void request_note_queue(const struct request *request)
+{
+	const struct worker *worker = request->client->worker;
+	atomic_uint *slots = worker->hub->queue_until;
+	unsigned until = worker->loop.now / 1000 + QUEUE_MEMORY;
+
+	atomic_store_explicit(&slots[MIN(request->slot, SLOT_COUNT)], until, memory_order_relaxed);
+	atomic_store_explicit(&slots[SLOT_COUNT], until, memory_order_relaxed);
+}
+
+/* Job workers and subscribers take an error as fatal, and a closed connection as the cue to try
+ * again. A worker that reconnects looks like any other client, so it is known by its queue's slot;
+ * or, if no node at all answers, by there being a queue. */
+static bool expects_hang_up(const struct request *request)
+{
+	const struct worker *worker = request->client->worker;
+
+	if (request->kind->waits)
+		return true;
+	return (request->slot != NO_SLOT || request->kind->retry == RETRY_ALWAYS) &&
+	       worker->loop.now / 1000 < worker->hub->queue_until[MIN(request->slot, SLOT_COUNT)];
+}
+
+/* The client gets the replies before this one, and then its connection closes. */
+static void hang_up(struct request *request)
+{
+	struct client *client = request->client;
+
+	while (request->next) {
+		struct request *later = request->next;
+
+		request->next = later->next;
+		client->queued--;
+		request_abandon(later);
+	}
+	client->last = request;
+	client_drop(client);
+	request->done = true;
+	request->again = false;
+	buffer_clear(&request->reply);
+}
+
+static void hang_up_for_node(struct request *request)
+{
+	if (request->blocking || !request->kind->waits)
+		request_note_queue(request);
+	count(&request->client->worker->stats.failed_requests, 1);
+	hang_up(request);
+}
+
+/* With one Redis it would stay logged in. Here new links need the password again. */
+static bool hang_up_for_login(struct request *request, const struct part *part)
+{
+	const struct client *client = request->client;
+
+	if (request->login != client->login || client->admission != ADMISSION_GRANTED)
+		return false;
+	if (!request->login->reported)
+		log_warning("%s refuses the login of clients that are connected, which are closed: "
+			    "has a password changed, or does this node lack their user?",
+			    show_node(&client->worker->routes.nodes[part->node].known).text);
+	request->login->reported = true;
+	/* A subscriber's link has another login, with the same credentials. */
+	if (client->login->auth_size)
+		login_note_refusal(client->login, part->node, client->worker->routes.primary_count);
+	hang_up(request);
+	return true;
+}
+
+/* Whether the error has ended the client's connection. */
+G_GNUC_NO_INLINE static bool take_fatal_error(struct request *request, const struct part *part,
+					      struct text error)
+{
+	if (text_starts(error, "-NOAUTH Authentication required.\r\n"))
+		return hang_up_for_login(request, part);
+	if (!text_starts(error, "-CLUSTERDOWN ") || !expects_hang_up(request))
+		return false;
+	hang_up_for_node(request);
+	return true;
+}
+
 static void settle(struct request *request)
 {
 	struct client *client = request->client;
@@ -139,7 +238,8 @@ void request_take_reply(struct part *part, struct frame *frame)
 
 	if (part->next)
 		request_prefetch((char *)part->next - offsetof(struct request, part));
-	if (request_is_wanted(request))
+	if (request_is_wanted(request) &&
+	    (*frame->data != '-' || !take_fatal_error(request, part, frame_text(frame))))
 		request->kind->reply(request, part, frame);
 }
 
@@ -174,13 +274,20 @@ uint16_t request_node(struct request *request)
 
 struct link *request_link(struct request *request, uint16_t node)
 {
-	if (!request->alone)
-		return link_shared(request->client->worker, request->login, node);
+	struct client *client = request->client;
+	struct link *link;
 
-	struct link *link = link_private(request->client->worker, &request->client->owned,
-					 request->login, node, LINK_BORROWED);
-
+	if (client->lane == LANE_PLAIN && !request->alone)
+		return link_shared(client->worker, request->login, node, LANE_PLAIN);
+	if (client->lane == LANE_DEDICATED)
+		link = client_keep_link(client, request->login, LINK_DEDICATED, node);
+	else if (request->alone)
+		link = link_private(client->worker, &client->owned, request->login, node,
+				    LINK_BORROWED);
+	else
+		link = link_shared(client->worker, request->login, node, client->lane);
 	link->patient = request->blocking;
+	fence_catch_up(link);
 	return link;
 }
 
@@ -192,8 +299,7 @@ struct part *request_send_on(struct request *request, struct link *link)
 	return request_send(request, link, buffer_text(&request->command), request->replies);
 }
 
-/* The clock starts at the first setback. Later commands wait until this one is through. */
-static bool try_again(struct request *request, bool hurried)
+bool request_try_again(struct request *request, bool hurried)
 {
 	const struct worker *worker = request->client->worker;
 
@@ -258,7 +364,7 @@ struct redirect request_redirect(struct request *request, const struct part *par
 	/* A blocking command may be moved again and again in the course of a long wait. */
 	if (request->blocking && worker->loop.now - request->retry_at > worker->options->timeout)
 		request->deadline = request->attempts = 0;
-	if (!try_again(request, node != NO_NODE) && request->attempts >= PROMPT_ATTEMPTS) {
+	if (!request_try_again(request, node != NO_NODE) && request->attempts >= PROMPT_ATTEMPTS) {
 		put_error(&error, "ERR slot %u is still moving between nodes after --timeout",
 			  slot);
 		give_up(request, &error);
@@ -270,20 +376,23 @@ struct redirect request_redirect(struct request *request, const struct part *par
 static bool may_retry(struct request *request, const struct node *node, bool sent)
 {
 	const struct worker *worker = request->client->worker;
-	bool long_down =
-		node->down_since && worker->loop.now - node->down_since > worker->options->timeout;
+	int64_t now = worker->loop.now;
+	bool hung = node->hung && now - node->quick_probe_at >= PROBE_WAIT;
+	bool long_down = !node->hung && node->down_since &&
+			 now - node->down_since > worker->options->timeout;
 
 	if (request->kind->retry == RETRY_ALWAYS)
-		return try_again(request, false) || request->parts > 1;
-	return request->kind->retry == RETRY_UNSENT && !sent && !long_down &&
-	       try_again(request, false);
+		return (!hung && request_try_again(request, false)) || request->parts > 1;
+	return request->kind->retry == RETRY_UNSENT && !sent && !hung && !long_down &&
+	       request_try_again(request, false);
 }
 
 void request_lose(const struct part *part, bool sent, const char *reason, struct text refusal)
 {
 	struct request *request = part->request;
 
-	if (!request_is_wanted(request) || (part->optional && !refusal.size))
+	if (!request_is_wanted(request) || part->optional ||
+	    (is_login_refusal(refusal) && hang_up_for_login(request, part)))
 		return;
 
 	const struct node *node = &request->client->worker->routes.nodes[part->node];
@@ -291,13 +400,18 @@ void request_lose(const struct part *part, bool sent, const char *reason, struct
 
 	if (refusal.size) {
 		request_fail(request, refusal);
-	} else if (!may_retry(request, node, sent)) {
+	} else if (may_retry(request, node, sent)) {
+		return;
+	} else if (expects_hang_up(request)) {
+		hang_up_for_node(request);
+		return;
+	} else {
 		put_error(&error,
 			  sent ? "ERR lost node %s (%s); the command may or may not have run"
 			       : "ERR cannot reach node %s (%s); nothing was sent to it",
-			  show_endpoint(&node->known.at).text, reason);
+			  show_node(&node->known).text, reason);
 		give_up(request, &error);
 	}
-	if (request->failed && request->kind->retry == RETRY_ALWAYS)
+	if (request->kind->retry == RETRY_ALWAYS)
 		request_finish(request);
 }

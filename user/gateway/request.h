@@ -21,6 +21,7 @@ struct request_kind {
 	void (*finish)(struct request *request);
 	enum retry retry;
 	uint8_t buffers; /* how many `struct buffer` its state starts with; they go with it */
+	bool waits;	 /* it blocks or subscribes */
 };
 
 struct request {
@@ -49,6 +50,8 @@ struct request {
 struct request *request_new(struct client *client, const struct request_kind *kind,
 			    size_t state_size);
 void request_launch(struct request *request);
+/* Sends one command that no client waits for. It empties `command`. */
+void request_send_detached(struct link *link, struct buffer *command);
 /* Its client is finished with it. It is freed when its last part is. */
 void request_abandon(struct request *request);
 
@@ -91,6 +94,12 @@ struct part *request_send_on(struct request *request, struct link *link);
 /* The first error is the one that the client gets. */
 void request_fail(struct request *request, struct text error);
 void request_finish(struct request *request);
+/* Parks it, to be sent again before any later command. False once --timeout has passed since the
+ * first setback. `hurried`: it need not pause first. */
+bool request_try_again(struct request *request, bool hurried);
+/* Notes that a job queue lives in its slot. When the node is lost, clients that use the slot are
+ * closed rather than sent an error. */
+void request_note_queue(const struct request *request);
 
 enum redirect_kind { REDIRECT_NONE, REDIRECT_MOVED, REDIRECT_ASK, REDIRECT_LATER };
 

@@ -17,6 +17,7 @@ struct text {
 	size_t size;
 };
 
+#define NO_TEXT ((struct text){ 0 })
 #define LITERAL(string) ((struct text){ string, sizeof(string) - 1 })
 
 struct argument {
@@ -93,9 +94,20 @@ static inline struct text buffer_text(const struct buffer *buffer)
 	return (struct text){ buffer_data(buffer), buffer_size(buffer) };
 }
 
+static inline struct text bytes_text(GBytes *bytes)
+{
+	return (struct text){ g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes) };
+}
+
 static inline bool is_error(struct text reply)
 {
 	return reply.size && (reply.data[0] == '-' || reply.data[0] == '!');
+}
+
+/* The node refuses nearly every command, for the time being. */
+static inline bool is_busy(struct text reply)
+{
+	return text_starts(reply, "-BUSY ") || text_starts(reply, "-LOADING ");
 }
 
 enum { MAX_HEADER = 24 };

@@ -46,9 +46,18 @@ static void list_primaries(struct routes *routes)
 	}
 }
 
+static void keep_channel_node(struct routes *routes, bool first_time)
+{
+	uint16_t kept = first_time ? NO_NODE : routes->channel_node;
+
+	if (kept == NO_NODE || !routes->nodes[kept].member || routes->nodes[kept].known.failed)
+		routes->channel_node = routes_pick(routes, NO_NODE, INT64_MAX);
+}
+
 void routes_adopt(struct routes *routes, const struct topology *topology)
 {
 	g_autofree uint16_t *numbers = g_new(uint16_t, topology->node_count);
+	bool first_time = !routes->node_count;
 
 	for (uint32_t i = 0; i < topology->node_count; i++) {
 		numbers[i] = number_for(routes, &topology->nodes[i].at);
@@ -71,6 +80,7 @@ void routes_adopt(struct routes *routes, const struct topology *topology)
 		routes->importers[slot] = importer == NO_OWNER ? NO_NODE : numbers[importer];
 	}
 	list_primaries(routes);
+	keep_channel_node(routes, first_time);
 }
 
 void routes_clear(struct routes *routes)
@@ -119,7 +129,7 @@ uint16_t routes_find(const struct routes *routes, struct text name, uint16_t sen
 
 bool node_is_suspect(const struct node *node, int64_t now)
 {
-	return node->known.failed || now < node->suspect_until;
+	return node->known.failed || node->hung || now < node->suspect_until;
 }
 
 uint16_t routes_pick(const struct routes *routes, uint16_t except, int64_t now)
@@ -138,4 +148,13 @@ uint16_t routes_pick(const struct routes *routes, uint16_t except, int64_t now)
 			fallback = number;
 	}
 	return fallback;
+}
+
+uint16_t routes_channel_node(const struct routes *routes, int64_t now)
+{
+	uint16_t node = routes->channel_node;
+
+	return node == NO_NODE || node_is_suspect(&routes->nodes[node], now)
+		       ? routes_pick(routes, NO_NODE, now)
+		       : node;
 }

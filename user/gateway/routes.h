@@ -10,8 +10,11 @@ enum { NO_NODE = NO_OWNER, NO_SLOT = UINT16_MAX };
 struct node {
 	struct redis_node known;
 	bool member;
-	int64_t down_since, suspect_until; /* 0 once it answers */
-	uint32_t first_group, last_group;  /* scratch for splitting; 0 between uses */
+	bool hung; /* it was silent for --timeout, so only probes go to it until it answers */
+	uint32_t private_links;
+	int64_t heard_at, quick_probe_at, grace_until; /* see link_pool.c */
+	int64_t down_since, suspect_until;	       /* 0 once it answers */
+	uint32_t first_group, last_group;	       /* scratch for splitting; 0 between uses */
 };
 
 struct routes {
@@ -19,6 +22,7 @@ struct routes {
 	struct node *nodes;
 	uint16_t *primaries; /* in the order of their first slots, which a failover keeps */
 	uint32_t node_count, primary_count;
+	uint16_t channel_node; /* see routes_channel_node() */
 	uint16_t owners[SLOT_COUNT];
 	uint16_t importers[SLOT_COUNT]; /* for an ASK that names no host; see struct topology */
 };
@@ -34,3 +38,6 @@ uint16_t routes_find(const struct routes *routes, struct text name, uint16_t sen
 bool node_is_suspect(const struct node *node, int64_t now);
 /* The first primary other than `except` that is not suspect, or failing that any other. */
 uint16_t routes_pick(const struct routes *routes, uint16_t except, int64_t now);
+/* Where plain channels are subscribed and published. PUBLISH reaches every node, but counts only
+ * its own node's subscribers, so this stays the same through a failover. */
+uint16_t routes_channel_node(const struct routes *routes, int64_t now);

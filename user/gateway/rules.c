@@ -4,11 +4,16 @@
 #include "gateway/fanout.h"
 #include "gateway/forward.h"
 #include "gateway/pubsub.h"
+#include "gateway/scan.h"
+#include "gateway/script.h"
 #include "gateway/session.h"
 #include "gateway/split.h"
+#include "gateway/stateless.h"
 #include "gateway/transaction.h"
+#include "gateway/unknown.h"
 
 enum { ANY_TIME = VERB_BEFORE_AUTH | VERB_IMMEDIATE | VERB_SUBSCRIBED };
+enum { SCRIPT = VERB_QUEUES | VERB_FENCED };
 
 static const struct rule {
 	const char *name;
@@ -62,12 +67,29 @@ static const struct rule {
 	{ "unsubscribe", handle_unsubscribe, VERB_SUBSCRIBED },
 	{ "punsubscribe", handle_unsubscribe, VERB_SUBSCRIBED },
 	{ "sunsubscribe", handle_unsubscribe, VERB_SUBSCRIBED },
+	{ "publish", handle_publish, VERB_QUEUES },
+	{ "pubsub|channels", handle_publish, VERB_QUEUES },
+	{ "pubsub|numpat", handle_publish, VERB_QUEUES },
+	{ "pubsub|numsub", handle_publish, VERB_QUEUES },
 	{ "pubsub|shardchannels", handle_fanout, 0, MERGE_LIST },
 	{ "pubsub|shardnumsub", handle_fanout, 0, MERGE_SUM },
 
+	{ "eval", handle_script, SCRIPT | VERB_SENDS_SCRIPT },
+	{ "eval_ro", handle_script, SCRIPT | VERB_SENDS_SCRIPT },
+	{ "evalsha", handle_script, SCRIPT | VERB_NAMES_SCRIPT },
+	{ "evalsha_ro", handle_script, SCRIPT | VERB_NAMES_SCRIPT },
+	{ "fcall", handle_script, SCRIPT },
+	{ "fcall_ro", handle_script, SCRIPT },
+	{ "script|load", handle_script_load, VERB_ALL_NODES | VERB_BEST_EFFORT | VERB_FENCED,
+	  MERGE_ONE_SUCCEEDED },
+	{ "script|exists", handle_script_exists, VERB_BEST_EFFORT, MERGE_MIN },
+	{ "script|flush", handle_script_flush, VERB_ALL_NODES, MERGE_ALL_SUCCEEDED },
+	{ "function|load", handle_fanout, VERB_FENCED, MERGE_ALL_SUCCEEDED },
+	{ "function|restore", handle_fanout, VERB_FENCED, MERGE_ALL_SUCCEEDED },
+
 	{ "scan", handle_scan },
 	{ "randomkey", handle_fanout, 0, MERGE_RANDOM },
-	{ "info", handle_fanout, 0, MERGE_INFO },
+	{ "info", handle_fanout, VERB_BEST_EFFORT, MERGE_INFO },
 	{ "acl|setuser", handle_fanout, VERB_ALL_NODES, MERGE_ALL_SUCCEEDED },
 	{ "acl|deluser", handle_fanout, VERB_ALL_NODES, MERGE_MAX },
 	{ "acl|getuser", handle_any_node },
@@ -119,6 +141,8 @@ static handler *handler_for(struct verb *verb, const struct traits *traits)
 		return handle_any_node;
 	if (verb->flags & VERB_SUBCOMMANDS)
 		return handle_unknown;
+	if (!is_stateless(verb->name))
+		verb->flags |= VERB_STATEFUL;
 	if (!verb->keys.start && (all_nodes || !g_strcmp0(policy, "all_shards"))) {
 		verb->flags |= all_nodes ? VERB_ALL_NODES : 0;
 		verb->merge = merge_for(traits->response_policy);
@@ -129,7 +153,9 @@ static handler *handler_for(struct verb *verb, const struct traits *traits)
 	if (!verb->keys.start && traits->private)
 		return handle_unsupported;
 	verb->flags |= VERB_QUEUES;
-	return handle_forward;
+	if (verb->flags & VERB_STATEFUL)
+		return handle_stateful;
+	return verb->flags & VERB_BLOCKS ? handle_blocking : handle_forward;
 }
 
 void rules_apply(struct verb *verb, const struct traits *traits)

@@ -5,7 +5,7 @@
 #include "gateway/client_memory.h"
 #include "gateway/forward.h"
 #include "gateway/order.h"
-#include "gateway/pubsub.h"
+#include "gateway/subscriptions.h"
 #include "gateway/transaction.h"
 
 enum { MAX_CLIENT_NAME = 1024 };
@@ -73,17 +73,19 @@ static void put_hello(struct buffer *out, const struct client *client)
 	put_field(out, "version", client->worker->catalog->version);
 	put_number_field(out, "proto", client->login->resp3 ? 3 : 2);
 	put_number_field(out, "id", client->id);
-	put_field(out, "mode", "standalone");
+	put_field(out, "mode", server_mode(client->worker->options));
 	put_field(out, "role", "master");
 	put_string(out, "modules");
 	put_header(out, '*', 0);
 }
 
-/* A WATCH was made under the old login, and cannot follow. */
+/* A WATCH, or other state on a link, was made under the old login and cannot follow. */
 static void change_login(struct client *client, struct login *login)
 {
-	if (login != client->login)
+	if (login != client->login) {
 		transaction_break_watch(client);
+		client_release_links(client, LINK_DEDICATED);
+	}
 	client_set_login(client, login);
 }
 
@@ -245,9 +247,10 @@ bool handle_reset(struct client *client, const struct verb *verb, struct call *c
 	if (!order_take_turn(client))
 		return false;
 	transaction_end(client);
-	pubsub_end(client);
-	set_name(client, (struct text){ 0 });
-	client_set_login(client, login_get(client->worker, (struct text){ 0 }, false));
+	subscriptions_end(client);
+	client_release_links(client, LINK_DEDICATED);
+	set_name(client, NO_TEXT);
+	client_set_login(client, login_get(client->worker, NO_TEXT, false));
 	client->admission = ADMISSION_UNKNOWN;
 	put_raw(client_reply(client), "+RESET\r\n");
 	return true;

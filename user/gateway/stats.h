@@ -13,6 +13,8 @@
 	X(unsupported_commands, "Commands that the gateway does not support")                      \
 	X(protocol_errors, "Clients closed for a malformed request")                               \
 	X(clients_cut, "Clients closed for holding too much memory")                               \
+	X(clients_dropped, "Clients closed so that they reconnect, for a lost node or login")      \
+	X(denied_clients, "Clients turned away by --allow or by protected mode")                   \
 	X(redirects, "MOVED, ASK and TRYAGAIN replies that the gateway followed")                  \
 	X(node_failures, "Connections to nodes that failed with requests waiting")                 \
 	X(failed_requests, "Requests that got an error because a node could not serve them")       \

@@ -2,6 +2,7 @@
 
 #include "gateway/forward.h"
 #include "gateway/order.h"
+#include "gateway/script.h"
 
 #define MULTI "*1\r\n$5\r\nMULTI\r\n"
 #define EXEC "*1\r\n$4\r\nEXEC\r\n"
@@ -9,10 +10,17 @@
 struct transaction {
 	struct buffer commands;
 	uint32_t count;
+	uint32_t flags; /* of all its verbs */
 	uint16_t slot;
 	bool open, spoiled;
 	bool watching;	  /* even if its link has gone */
 	bool watch_asked; /* the watched keys are on the node that imports their slot */
+};
+
+/* What an EXEC needs of its transaction, which ends before it does. */
+struct execution {
+	uint32_t flags;
+	bool watch_asked;
 };
 
 static struct transaction *transaction_of(struct client *client)
@@ -116,12 +124,8 @@ static bool join_slot(struct transaction *transaction, struct keys_found keys)
 bool transaction_queue(struct client *client, const struct verb *verb, struct call *call)
 {
 	struct transaction *transaction = client->transaction;
-	struct text name = call_argument(call, 0);
 
-	if (!verb) {
-		put_error(client_reply(client), "ERR unknown command '%.*s'",
-			  (int)MIN(name.size, 128), name.data);
-	} else if (!(verb->flags & VERB_QUEUES)) {
+	if (!(verb->flags & VERB_QUEUES)) {
 		put_error(client_reply(client),
 			  "ERR the gateway does not support '%s' inside a transaction", verb->name);
 	} else if (!join_slot(transaction, verb_keys(verb, call))) {
@@ -131,6 +135,7 @@ bool transaction_queue(struct client *client, const struct verb *verb, struct ca
 	} else {
 		frame_keep(&call->frame, &transaction->commands);
 		transaction->count++;
+		transaction->flags |= verb->flags;
 		return answer(client, "+QUEUED\r\n");
 	}
 	transaction->spoiled = true;
@@ -168,6 +173,31 @@ static void exec_reply(struct request *request, struct part *part, struct frame 
 	}
 }
 
+static void exec_send_on(struct request *request, struct link *link)
+{
+	const struct execution *execution = request->state;
+
+	link->tainted |= !!(execution->flags & VERB_STATEFUL);
+	if (execution->flags & VERB_FENCED)
+		script_send_on(request, link);
+	else
+		request_send_on(request, link);
+}
+
+static void exec_send(struct request *request)
+{
+	uint16_t node = request_node(request);
+
+	if (node != NO_NODE)
+		exec_send_on(request, request_link(request, node));
+}
+
+static void exec_finish(struct request *request)
+{
+	if (((const struct execution *)request->state)->flags & VERB_SENDS_SCRIPT)
+		script_remember(request);
+}
+
 static void watched_exec_send(struct request *request)
 {
 	struct link *link = watch_link(request->client);
@@ -178,21 +208,22 @@ static void watched_exec_send(struct request *request)
 	}
 	/* EXEC clears the watch, after which the link is as good as new. */
 	link->use = LINK_BORROWED;
-	request->asked = *(bool *)request->state ? link->node : NO_NODE;
-	request_send_on(request, link);
+	request->asked = ((struct execution *)request->state)->watch_asked ? link->node : NO_NODE;
+	exec_send_on(request, link);
 }
 
 static void start_exec(struct client *client, bool alone)
 {
-	static const struct request_kind plain = { forward_send, exec_reply,
-						   .retry = RETRY_UNSENT };
-	static const struct request_kind watched = { watched_exec_send, exec_reply,
-						     .retry = RETRY_UNSENT };
+	static const struct request_kind plain = { exec_send, exec_reply, exec_finish,
+						   RETRY_UNSENT };
+	static const struct request_kind watched = { watched_exec_send, exec_reply, exec_finish,
+						     RETRY_UNSENT };
 	struct transaction *transaction = client->transaction;
-	struct request *request =
-		request_new(client, transaction->watching ? &watched : &plain, sizeof(bool));
+	struct request *request = request_new(client, transaction->watching ? &watched : &plain,
+					      sizeof(struct execution));
 
-	*(bool *)request->state = transaction->watch_asked;
+	*(struct execution *)request->state =
+		(struct execution){ transaction->flags, transaction->watch_asked };
 	request->slot = transaction->slot;
 	request->alone = alone;
 	request->replies = transaction->count + 2;
@@ -216,7 +247,10 @@ bool handle_exec(struct client *client, const struct verb *verb, struct call *ca
 	bool alone = transaction->watching ||
 		     buffer_size(&transaction->commands) > LARGEST_SHARED_REQUEST;
 
-	if (alone && !order_take_turn(client))
+	if ((alone && !order_take_turn(client)) ||
+	    (transaction->flags & VERB_FENCED &&
+	     !script_take_lane(client, transaction->slot, transaction->flags)) ||
+	    (transaction->flags & VERB_STATEFUL && !order_take_lane(client, LANE_DEDICATED)))
 		return false;
 	if (transaction->slot != NO_SLOT) {
 		if (order_conflicts(client, transaction->slot, true))

@@ -8,7 +8,7 @@
 #include "gateway/catalog.h"
 
 handler handle_multi, handle_exec, handle_discard, handle_watch, handle_unwatch;
-/* For any other command after MULTI. The verb is NULL if unknown. */
+/* For any other command after MULTI. */
 handler transaction_queue;
 
 bool transaction_is_open(const struct client *client);

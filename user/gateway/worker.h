@@ -10,7 +10,7 @@
 #include "gateway/routes.h"
 #include "gateway/stats.h"
 
-enum { GATHER_SIZE = 64 << 10 };
+enum { GATHER_SIZE = 64 << 10, FENCE_SECRET_SIZE = 20 };
 
 struct worker {
 	struct hub *hub;
@@ -28,11 +28,14 @@ struct worker {
 	struct catalog *catalog;
 	struct request_reader reader;
 	GHashTable *logins;
+	GHashTable *renamed; /* commands' usual names, by the names that rename-command gave */
 	LIST_HEAD(, client) clients, napping;
 	TAILQ_HEAD(, client) ready;
 	LIST_HEAD(, link) links, closed_links;
 	struct link *links_to_flush;
 	const struct link_listener *listener;
+	char fence_secret[FENCE_SECRET_SIZE];
+	uint64_t fence_serial;
 
 	struct routes routes;
 	struct stats stats;

@@ -2,11 +2,13 @@
 
 #include <fcntl.h>
 #include <sys/eventfd.h>
+#include <sys/random.h>
 #include <unistd.h>
 
 #include "base/log.h"
 #include "gateway/catalog.h"
 #include "gateway/client_loop.h"
+#include "gateway/link_io.h"
 #include "gateway/memory.h"
 #include "gateway/pubsub.h"
 #include "gateway/request.h"
@@ -16,7 +18,7 @@ enum { FDS_PER_READ = 256, JUST_WAKE = -1 };
 
 static const struct link_listener listener = { request_take_reply, request_part_done,
 					       request_lose,	   request_is_wanted,
-					       pubsub_push,	   pubsub_link_closed };
+					       pubsub_overhear,	   client_link_closing };
 
 bool worker_give_client(struct worker *worker, int fd)
 {
@@ -61,8 +63,8 @@ static void tick(struct worker *worker)
 	worker->ticked_at = worker->loop.now;
 	count_noted_slots(&worker->stats);
 	links_review(worker);
-	logins_review(worker);
 	loop_note_load(&worker->loop, clients_review(worker));
+	logins_review(worker);
 	if (worker->loop.now - worker->trimmed_at >= TRIM_EVERY) {
 		request_reader_clear(&worker->reader);
 		pool_trim(false);
@@ -116,6 +118,17 @@ static void *work(void *data)
 	return NULL;
 }
 
+static bool make_fence_secret(struct worker *worker)
+{
+	char *secret = worker->fence_secret;
+
+	if (getrandom(secret, FENCE_SECRET_SIZE, 0) != FENCE_SECRET_SIZE)
+		return false;
+	for (int i = 0; i < FENCE_SECRET_SIZE; i++)
+		secret[i] = (char)('a' + (secret[i] & 0xf));
+	return true;
+}
+
 struct worker *worker_new(struct hub *hub, GError **error)
 {
 	struct worker *worker = g_new0(struct worker, 1);
@@ -125,9 +138,11 @@ struct worker *worker_new(struct hub *hub, GError **error)
 	worker->options = hub->options;
 	worker->listener = &listener;
 	worker->logins = logins_new();
+	worker->renamed = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
 	TAILQ_INIT(&worker->ready);
 
-	bool opened = loop_open(&worker->loop) && !pipe2(ends, O_NONBLOCK | O_CLOEXEC);
+	bool opened = loop_open(&worker->loop) && !pipe2(ends, O_NONBLOCK | O_CLOEXEC) &&
+		      make_fence_secret(worker);
 
 	worker->inbox = (struct stream){ .fd = ends[0], .on_event = on_inbox };
 	worker->inbox_writer = ends[1];
@@ -154,6 +169,7 @@ void worker_free(void *data)
 	close(worker->inbox.fd);
 	close(worker->inbox_writer);
 	g_hash_table_unref(worker->logins);
+	g_hash_table_unref(worker->renamed);
 	catalog_unref(worker->catalog);
 	routes_clear(&worker->routes);
 	g_free(worker);

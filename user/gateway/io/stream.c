@@ -7,6 +7,7 @@
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 enum { USUAL_READ = 64 << 10, SMALLEST_READ = 16 << 10, LARGEST_STEP = 2 << 20 };
 enum { MAX_WRITE = 1 << 30 }; /* the kernel cuts a longer one short, even with room to spare */
@@ -26,6 +27,28 @@ bool stream_watch(struct stream *stream, int epoll)
 	set_option(stream->fd, IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_SECONDS);
 	set_option(stream->fd, IPPROTO_TCP, TCP_KEEPINTVL, KEEPALIVE_INTERVAL);
 	return !epoll_ctl(epoll, EPOLL_CTL_ADD, stream->fd, &event);
+}
+
+bool stream_connect(struct stream *stream, const struct endpoint *to, int epoll)
+{
+	static const struct linger reset = { .l_onoff = true };
+	struct sockaddr_storage address;
+	socklen_t size = endpoint_to_socket(to, &address);
+	int fd = socket(address.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+
+	if (fd < 0)
+		return false;
+	stream->fd = fd;
+	if (!setsockopt(fd, SOL_SOCKET, SO_LINGER, &reset, sizeof(reset)) &&
+	    (!connect(fd, (struct sockaddr *)&address, size) || errno == EINPROGRESS) &&
+	    stream_watch(stream, epoll))
+		return true;
+
+	int cause = errno;
+
+	close(fd);
+	errno = cause;
+	return false;
 }
 
 void stream_note(struct stream *stream, uint32_t events)
@@ -106,19 +129,30 @@ ssize_t stream_write(struct stream *stream, const char *data, size_t size)
 	return stream_end_write(stream, &write);
 }
 
+static int unacknowledged(const struct stream *stream)
+{
+	int bytes = 0;
+
+	ioctl(stream->fd, SIOCOUTQ, &bytes);
+	return bytes;
+}
+
+bool stream_is_acknowledged(const struct stream *stream)
+{
+	return !unacknowledged(stream);
+}
+
 bool stream_finish(const struct stream *stream)
 {
 	struct tcp_info info = { 0 };
 	socklen_t size = sizeof(info);
-	int unacknowledged = 0;
 
 	getsockopt(stream->fd, IPPROTO_TCP, TCP_INFO, &info, &size);
 	/* Only once: every call wakes epoll, even one that changes nothing. */
 	if (info.tcpi_state == TCP_ESTABLISHED || info.tcpi_state == TCP_CLOSE_WAIT)
 		shutdown(stream->fd, SHUT_WR);
-	ioctl(stream->fd, SIOCOUTQ, &unacknowledged);
 	/* The FIN counts as one. After a reset or a timeout, the count stays where it was. */
-	return unacknowledged <= 1 || info.tcpi_state == TCP_CLOSE;
+	return unacknowledged(stream) <= 1 || info.tcpi_state == TCP_CLOSE;
 }
 
 struct endpoint stream_endpoint(const struct stream *stream, bool peer)

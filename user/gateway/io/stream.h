@@ -16,9 +16,15 @@ struct stream {
 };
 
 bool stream_watch(struct stream *stream, int epoll);
+/* Starts to connect, and watches the socket. False, with errno set, on failure. However the socket
+ * is closed, even by a crash, it is reset: the kernel never delivers its data late, and its port is
+ * free at once. */
+bool stream_connect(struct stream *stream, const struct endpoint *to, int epoll);
 void stream_note(struct stream *stream, uint32_t events);
 /* Ends the output. Returns whether the peer has all of it, or never will; if not, ask again. */
 bool stream_finish(const struct stream *stream);
+/* The peer's kernel has all that was written. */
+bool stream_is_acknowledged(const struct stream *stream);
 struct endpoint stream_endpoint(const struct stream *stream, bool peer);
 
 enum { STREAM_FAILED = -1, STREAM_ENDED = -2 };

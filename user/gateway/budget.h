@@ -1,0 +1,40 @@
+/* Shares out the process's file descriptors, so that no client can use up those of the others.
+ *
+ * Seven eighths are for clients and their private links. Each client that is admitted has one
+ * private link reserved, so every client can block, WATCH or subscribe at once. The rest are for
+ * shared links, which may also use what clients leave. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+struct budget {
+	uint32_t files;	      /* for clients and all links */
+	uint32_t for_clients; /* and their private links */
+	uint32_t max_clients;
+	uint32_t reserved; /* private links for each client: 0 if --max-clients leaves no room */
+	uint32_t ports;	   /* private links that one thread may have to one node */
+	atomic_uint by_clients, by_gateway; /* descriptors in use or reserved */
+};
+
+/* Raises the limit on open files, and fails if it is too low. `max_clients` 0 is the default. */
+bool budget_init(struct budget *budget, uint32_t max_clients, uint32_t threads, GError **error);
+/* Following the cluster takes a connection to each node. `change` is in their number. */
+void budget_note_nodes(struct budget *budget, int change);
+
+bool budget_admit_client(struct budget *budget);
+void budget_release_client(struct budget *budget);
+
+static inline bool budget_is_spent(const struct budget *budget)
+{
+	return budget->by_clients + budget->by_gateway > budget->files;
+}
+
+/* Idle links should be closed rather than kept. */
+static inline bool budget_is_tight(const struct budget *budget)
+{
+	return budget->by_gateway > (budget->files - budget->for_clients) / 2 &&
+	       budget->by_clients + budget->by_gateway > budget->for_clients;
+}

@@ -1,0 +1,160 @@
+#include "gateway/keyspace.h"
+
+#include "gateway/request.h"
+
+enum { RECONNECT_EVERY = 1000 }; /* milliseconds, for a node that has just failed */
+
+enum node_role { ROLE_UNKNOWN, ROLE_PRIMARY, ROLE_REPLICA };
+
+struct keyspace_feed {
+	struct buffer held;
+	enum node_role role; /* at the last HELLO */
+};
+
+static void subscribe_to_all(struct link *link, GHashTable *names, enum family family)
+{
+	struct buffer arguments = { 0 }, command = { 0 };
+	GHashTableIter each;
+	uint32_t count = 0;
+
+	g_hash_table_iter_init(&each, names);
+	for (void *key; g_hash_table_iter_next(&each, &key, NULL);)
+		if (is_keyspace_name(family, bytes_text(key))) {
+			put_bulk(&arguments, bytes_text(key));
+			count++;
+		}
+	if (!count)
+		return;
+	put_header(&command, '*', 1 + count);
+	put_string(&command, family_words[family].subscribe);
+	buffer_move(&command, &arguments);
+	put_raw(&command, HELLO_3);
+	request_send_detached(link, &command);
+}
+
+struct link *keyspace_link(struct client *client, uint16_t node)
+{
+	struct link *link = subscriptions_link(client, node);
+
+	if (link->feed)
+		return link;
+	link->feed = g_new0(struct keyspace_feed, 1);
+	for (enum family family = CHANNELS; client->subscriptions && family <= PATTERNS; family++)
+		subscribe_to_all(link, client->subscriptions->names[family], family);
+	return link;
+}
+
+bool keyspace_needs(const struct node *node)
+{
+	return node->member && node->known.slot_count && !node->known.failed;
+}
+
+/* Every part on the link ends with a HELLO, so one that is already waiting will do. */
+void keyspace_hold(struct link *link, struct frame *message)
+{
+	buffer_append(&link->feed->held, message->data, message->size);
+	if (!link->first)
+		link_send(link, LITERAL(HELLO_3), 1);
+}
+
+/* A replica never raises these: it is sent a deletion instead. */
+static bool is_raised_only_by_primaries(const struct push *push)
+{
+	static const char *const events[] = { "expired", "evicted", "hexpired" };
+	const char *colon = memchr(push->channel.data, ':', push->channel.size);
+	struct text event = push->payload;
+
+	if (colon && text_starts(push->channel, "__keyevent@"))
+		event = (struct text){ colon + 1,
+				       push->channel.data + push->channel.size - colon - 1 };
+	for (size_t i = 0; i < G_N_ELEMENTS(events); i++)
+		if (text_is(event, events[i]))
+			return true;
+	return false;
+}
+
+static void release_held(struct link *link, enum node_role before)
+{
+	struct keyspace_feed *feed = link->feed;
+	struct text rest = buffer_text(&feed->held);
+
+	for (struct reply_scan scan = { 0 }; reply_scan(&scan, rest.data, rest.size) == SCAN_WHOLE;
+	     scan = (struct reply_scan){ 0 }) {
+		struct frame message = { rest.data, scan.offset };
+		struct push push = read_push(frame_text(&message));
+		struct link *carrier;
+
+		if ((feed->role == ROLE_PRIMARY ||
+		     (before == ROLE_PRIMARY && is_raised_only_by_primaries(&push))) &&
+		    subscriptions_find(client_of(link), push.family, push.name, &carrier))
+			subscriptions_deliver(link, &message);
+		rest = (struct text){ rest.data + scan.offset, rest.size - scan.offset };
+	}
+	buffer_clear(&feed->held);
+}
+
+void keyspace_note_role(struct link *link, struct text hello)
+{
+	static const char replica[] = "$4\r\nrole\r\n$7\r\nreplica\r\n";
+	const struct worker *worker = link->worker;
+	enum node_role before = link->feed->role;
+
+	link->feed->role = memmem(hello.data, hello.size, replica, strlen(replica)) ? ROLE_REPLICA
+										    : ROLE_PRIMARY;
+	/* For a client that has fallen behind, the batch may reach far back before the change. */
+	if (before != ROLE_UNKNOWN && before != link->feed->role && link->resumed_at &&
+	    worker->loop.now - link->resumed_at < worker->options->timeout)
+		client_drop(client_of(link));
+	else
+		release_held(link, before);
+}
+
+static bool wants_events(const struct client *client)
+{
+	return client->subscriptions && client->subscriptions->keyspace_names;
+}
+
+bool keyspace_end_feed(struct link *link)
+{
+	const struct redis_node *node = &link_node(link)->known;
+	bool was_primary = link->feed->role == ROLE_PRIMARY;
+
+	buffer_clear(&link->feed->held);
+	g_clear_pointer(&link->feed, g_free);
+	return wants_events(client_of(link)) && (node->slot_count || (was_primary && node->failed));
+}
+
+size_t keyspace_size(const struct link *link)
+{
+	return link->feed ? link->feed->held.capacity : 0;
+}
+
+void keyspace_review(struct client *client)
+{
+	const struct worker *worker = client->worker;
+	const struct routes *routes = &worker->routes;
+	int64_t now = worker->loop.now;
+	const struct link *link;
+
+	if (!wants_events(client) || client->quitting)
+		return;
+
+	g_autofree bool *fed = g_new0(bool, routes->node_count);
+	bool retry = now - client->subscriptions->reconnected_at >= RECONNECT_EVERY;
+
+	LIST_FOREACH(link, &client->owned.links, among_private)
+		fed[link->node] |= !!link->feed;
+	for (uint32_t i = 0; i < routes->node_count; i++) {
+		const struct node *node = &routes->nodes[i];
+
+		if (fed[i] || !node->member || node->known.failed)
+			continue;
+		/* It has had keys, and so events, while the client was not listening. */
+		if (keyspace_needs(node))
+			client_drop(client);
+		else if (retry || !node_is_suspect(node, now))
+			keyspace_link(client, i);
+	}
+	if (retry)
+		client->subscriptions->reconnected_at = now;
+}

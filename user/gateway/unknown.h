@@ -1,0 +1,11 @@
+/* Commands that the catalog lacks. None is ever sent to a node, since nothing says where it belongs
+ * or what it does to a connection. A node is asked about it instead: it may be new, or have got its
+ * name from rename-command, which COMMAND does not show. */
+#pragma once
+
+#include "gateway/catalog.h"
+
+/* The verb of a command that is known to be renamed, or NULL. */
+const struct verb *renamed_verb(const struct client *client, const struct call *call);
+/* The verb is NULL, or a command that lacks this subcommand. */
+handler handle_unknown;
