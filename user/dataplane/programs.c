@@ -73,9 +73,11 @@ bool balancer_can_attach(uint64_t instance, int ifindex, enum xdp_choice choice,
 
 bool balancer_verify(const struct dataplane *dataplane, GError **error)
 {
-	int program = load_program(dataplane, BALANCER_PROGRAM, error);
+	g_autoptr(BalancerSkeleton) skeleton = open_for(dataplane, BALANCER_PROGRAM, error);
+	g_autoptr(attacher) loader =
+		skeleton ? attacher_new(skeleton->obj, BALANCER_PROGRAM, error) : NULL;
 
-	return program >= 0 && !close(program);
+	return loader && attacher_load(loader, error);
 }
 
 /* Some older kernels have the fix too, but nothing tells which. */
