@@ -3,7 +3,7 @@
 #include "gateway/resp.h"
 #include "redis/query.h"
 
-static void check_against_hiredis(const struct call *call)
+static void check_against_hiredis(const struct redis_call *call)
 {
 	redisReader *reader = redisReaderCreate();
 	g_autoptr(redisReply) reply = NULL;
@@ -24,11 +24,11 @@ static void check_against_hiredis(const struct call *call)
 static GString *read_requests(struct text bytes, size_t step, bool guarded)
 {
 	GString *seen = g_string_new(NULL);
-	struct request_reader reader = { 0 };
+	struct request_parser reader = { 0 };
 	struct request_scan scan = { 0 };
 	enum scan_result result = SCAN_PARTIAL;
 	g_auto(Buffer) input = { 0 };
-	struct call call;
+	struct redis_call call;
 
 	for (size_t at = 0; at < bytes.size && result != SCAN_INVALID; at += step) {
 		buffer_append(&input, bytes.data + at, MIN(step, bytes.size - at));
@@ -39,7 +39,7 @@ static GString *read_requests(struct text bytes, size_t step, bool guarded)
 			g_string_append_len(seen, call.frame.data, (gssize)call.frame.size);
 			request_consume(&reader, &input, &call);
 		}
-		request_reader_clear(&reader);
+		request_parser_clear(&reader);
 	}
 	return g_string_append(seen, result == SCAN_INVALID ? reader.problem : "");
 }

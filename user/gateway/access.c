@@ -22,18 +22,18 @@ static bool may_be_protected(const struct routes *routes, uint32_t primary)
 	return address_is_loopback(&routes->nodes[routes->primaries[primary]].known.at.address);
 }
 
-static void check_send(struct request *request)
+static void check_send(struct redis_request *request)
 {
 	const struct routes *routes = &request->client->worker->routes;
 
 	for (uint32_t i = 0; i < routes->primary_count; i++)
 		if (may_be_protected(routes, i))
-			request_send_on(request, request_link(request, routes->primaries[i]))
+			request_send_on(request, request_upstream(request, routes->primaries[i]))
 				->optional = true;
 }
 
 /* Only a password, or a mode that is plainly off, lets the client in. */
-static void check_reply(struct request *request, struct part *part, struct frame *frame)
+static void check_reply(struct redis_request *request, struct part *part, struct io_frame *frame)
 {
 	struct text reply = frame_text(frame);
 	bool *answered = request->state;
@@ -49,17 +49,17 @@ static void check_reply(struct request *request, struct part *part, struct frame
 	request_finish(request);
 }
 
-static void check_finish(struct request *request)
+static void check_finish(struct redis_request *request)
 {
 	/* As with a Redis that is down, the connection just ends. */
 	request->client->quitting |= request->failed || !*(bool *)request->state;
 }
 
-/* RESET makes the node judge the link as it would a new connection. */
+/* RESET makes the node judge the upstream as it would a new connection. */
 static void ask_nodes(struct client *client)
 {
 	static const struct request_kind kind = { check_send, check_reply, check_finish };
-	struct request *request = request_new(client, &kind, sizeof(bool));
+	struct redis_request *request = request_new(client, &kind, sizeof(bool));
 
 	*(bool *)request->state = false;
 	client->held = true;

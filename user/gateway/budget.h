@@ -1,8 +1,8 @@
 /* Shares out the process's file descriptors, so that no client can use up those of the others.
  *
- * Seven eighths are for clients and their private links. Each client that is admitted has one
- * private link reserved, so every client can block, WATCH or subscribe at once. The rest are for
- * shared links, which may also use what clients leave. */
+ * Seven eighths are for clients and their private upstreams. Each client that is admitted has one
+ * private upstream reserved, so every client can block, WATCH or subscribe at once. The rest are
+ * for shared upstreams, which may also use what clients leave. */
 #pragma once
 
 #include <stdatomic.h>
@@ -11,11 +11,12 @@
 #include "base/error.h"
 
 struct budget {
-	uint32_t files;	      /* for clients and all links */
-	uint32_t for_clients; /* and their private links */
+	uint32_t files;	      /* for clients and all upstreams */
+	uint32_t for_clients; /* and their private upstreams */
 	uint32_t max_clients;
-	uint32_t reserved; /* private links for each client: 0 if --max-clients leaves no room */
-	uint32_t ports;	   /* private links that one thread may have to one node */
+	uint32_t
+		reserved; /* private upstreams for each client: 0 if --max-clients leaves no room */
+	uint32_t ports;	  /* private upstreams that one thread may have to one node */
 	atomic_uint by_clients, by_gateway; /* descriptors in use or reserved */
 };
 
@@ -32,7 +33,7 @@ static inline bool budget_is_spent(const struct budget *budget)
 	return budget->by_clients + budget->by_gateway > budget->files;
 }
 
-/* Idle links should be closed rather than kept. */
+/* Idle upstreams should be closed rather than kept. */
 static inline bool budget_is_tight(const struct budget *budget)
 {
 	return budget->by_gateway > (budget->files - budget->for_clients) / 2 &&

@@ -63,23 +63,23 @@ static struct key_rule read_key_rule(const redisReply *command)
 	return rule;
 }
 
-static void verb_free(void *data)
+static void spec_free(void *data)
 {
-	struct verb *verb = data;
+	struct command_spec *spec = data;
 
-	g_free(verb->name);
-	g_free(verb->keys.keyword);
-	g_free(verb);
+	g_free(spec->name);
+	g_free(spec->keys.keyword);
+	g_free(spec);
 }
 
-static struct verb *add_verb(struct catalog *catalog, const char *name, int32_t arity)
+static struct command_spec *add_spec(struct catalog *catalog, const char *name, int32_t arity)
 {
-	struct verb *verb = g_new(struct verb, 1);
+	struct command_spec *spec = g_new(struct command_spec, 1);
 
-	*verb = (struct verb){ g_ascii_strdown(name, -1), strlen(name), .arity = arity };
-	verb->flags = strchr(name, '|') ? VERB_IS_SUBCOMMAND : 0;
-	g_ptr_array_add(catalog->verbs, verb);
-	return verb;
+	*spec = (struct command_spec){ g_ascii_strdown(name, -1), strlen(name), .arity = arity };
+	spec->flags = strchr(name, '|') ? COMMAND_IS_SUBCOMMAND : 0;
+	g_ptr_array_add(catalog->specs, spec);
+	return spec;
 }
 
 static void add_command(struct catalog *catalog, const redisReply *command)
@@ -92,7 +92,8 @@ static void add_command(struct catalog *catalog, const redisReply *command)
 	if (!name || !name->str)
 		return;
 
-	struct verb *verb = add_verb(catalog, name->str, integer(reply_element(command, AT_ARITY)));
+	struct command_spec *spec =
+		add_spec(catalog, name->str, integer(reply_element(command, AT_ARITY)));
 	const struct traits traits = {
 		.request_policy = tip(tips, "request_policy:"),
 		.response_policy = tip(tips, "response_policy:"),
@@ -100,17 +101,17 @@ static void add_command(struct catalog *catalog, const redisReply *command)
 			   lists(categories, "@dangerous"),
 	};
 
-	verb->keys = read_key_rule(command);
+	spec->keys = read_key_rule(command);
 	if (lists(flags, "readonly"))
-		verb->flags |= VERB_READS;
+		spec->flags |= COMMAND_READS;
 	if (lists(flags, "blocking") || lists(categories, "@blocking"))
-		verb->flags |= VERB_BLOCKS;
+		spec->flags |= COMMAND_BLOCKS;
 	if (reply_element(reply_element(command, AT_SPECS), 1) ||
-	    (lists(flags, "movablekeys") && !verb->keys.counted && !verb->keys.keyword))
-		verb->flags |= VERB_OTHER_KEYS;
+	    (lists(flags, "movablekeys") && !spec->keys.counted && !spec->keys.keyword))
+		spec->flags |= COMMAND_OTHER_KEYS;
 	if (reply_element(reply_element(command, AT_SUBCOMMANDS), 0))
-		verb->flags |= VERB_SUBCOMMANDS;
-	catalog->classify(verb, &traits);
+		spec->flags |= COMMAND_SUBCOMMANDS;
+	catalog->classify(spec, &traits);
 }
 
 /* The length and three letters tell names apart well enough, and take no loop. */
@@ -122,17 +123,18 @@ static uint32_t hash_name(const char *name, size_t length)
 	return ((letters | 0x202020) + (uint32_t)(length << 24)) * 0x9e3779b1 >> 16;
 }
 
-static bool is_named(const struct verb *verb, const char *name, size_t length)
+static bool is_named(const struct command_spec *spec, const char *name, size_t length)
 {
-	if (verb->length != length)
+	if (spec->length != length)
 		return false;
 	for (size_t i = 0; i < length; i++)
-		if (verb->name[i] != (g_ascii_isupper(name[i]) ? name[i] | 0x20 : name[i]))
+		if (spec->name[i] != (g_ascii_isupper(name[i]) ? name[i] | 0x20 : name[i]))
 			return false;
 	return true;
 }
 
-static const struct verb **place_of(const struct catalog *catalog, const char *name, size_t length)
+static const struct command_spec **place_of(const struct catalog *catalog, const char *name,
+					    size_t length)
 {
 	uint32_t at = hash_name(name, length) & catalog->mask;
 
@@ -150,9 +152,9 @@ static struct catalog *catalog_new(const redisReply *hello, const redisReply *co
 	catalog->classify = classify;
 	catalog->server = g_strdup(reply_field(hello, "server")->str);
 	catalog->version = g_strdup(reply_field(hello, "version")->str);
-	catalog->verbs = g_ptr_array_new_with_free_func(verb_free);
+	catalog->specs = g_ptr_array_new_with_free_func(spec_free);
 	/* Clients send this before they know the version, and Redis 7.0 lacks it. */
-	catalog->classify(add_verb(catalog, "client|setinfo", 4), &(struct traits){ 0 });
+	catalog->classify(add_spec(catalog, "client|setinfo", 4), &(struct traits){ 0 });
 	for (size_t i = 0; (command = reply_element(commands, i)); i++) {
 		const redisReply *subcommands = reply_element(command, AT_SUBCOMMANDS);
 
@@ -160,12 +162,12 @@ static struct catalog *catalog_new(const redisReply *hello, const redisReply *co
 		for (size_t j = 0; reply_element(subcommands, j); j++)
 			add_command(catalog, reply_element(subcommands, j));
 	}
-	catalog->mask = (4U << g_bit_storage(catalog->verbs->len)) - 1;
-	catalog->table = g_new0(const struct verb *, catalog->mask + 1);
-	for (guint i = 0; i < catalog->verbs->len; i++) {
-		const struct verb *verb = catalog->verbs->pdata[i];
+	catalog->mask = (4U << g_bit_storage(catalog->specs->len)) - 1;
+	catalog->table = g_new0(const struct command_spec *, catalog->mask + 1);
+	for (guint i = 0; i < catalog->specs->len; i++) {
+		const struct command_spec *spec = catalog->specs->pdata[i];
 
-		*place_of(catalog, verb->name, verb->length) = verb;
+		*place_of(catalog, spec->name, spec->length) = spec;
 	}
 	return catalog;
 }
@@ -227,7 +229,7 @@ static void catalog_clear(void *data)
 	g_free(catalog->server);
 	g_free(catalog->version);
 	g_free(catalog->table);
-	g_ptr_array_unref(catalog->verbs);
+	g_ptr_array_unref(catalog->specs);
 }
 
 void catalog_unref(struct catalog *catalog)
@@ -236,39 +238,40 @@ void catalog_unref(struct catalog *catalog)
 		g_atomic_rc_box_release_full(catalog, catalog_clear);
 }
 
-static const struct verb *find_subcommand(const struct catalog *catalog, const struct verb *verb,
-					  struct text word)
+static const struct command_spec *find_subcommand(const struct catalog *catalog,
+						  const struct command_spec *spec, struct text word)
 {
-	size_t length = verb->length + 1 + word.size;
+	size_t length = spec->length + 1 + word.size;
 	char name[MAX_COMMAND_NAME];
 
 	if (length > sizeof(name))
 		return NULL;
-	memcpy(name, verb->name, verb->length);
-	name[verb->length] = '|';
-	memcpy(name + verb->length + 1, word.data, word.size);
+	memcpy(name, spec->name, spec->length);
+	name[spec->length] = '|';
+	memcpy(name + spec->length + 1, word.data, word.size);
 	return *place_of(catalog, name, length);
 }
 
-const struct verb *catalog_find(const struct catalog *catalog, struct text name,
-				const struct call *call)
+const struct command_spec *catalog_find(const struct catalog *catalog, struct text name,
+					const struct redis_call *call)
 {
-	const struct verb *verb =
+	const struct command_spec *spec =
 		name.size <= MAX_COMMAND_NAME ? *place_of(catalog, name.data, name.size) : NULL;
 
 	/* "client|id" as one word names nothing. */
-	if (!verb || verb->flags & VERB_IS_SUBCOMMAND)
+	if (!spec || spec->flags & COMMAND_IS_SUBCOMMAND)
 		return NULL;
-	if (!(verb->flags & VERB_SUBCOMMANDS) || !call || call->count < 2)
-		return verb;
+	if (!(spec->flags & COMMAND_SUBCOMMANDS) || !call || call->count < 2)
+		return spec;
 
-	const struct verb *subcommand = find_subcommand(catalog, verb, call_argument(call, 1));
+	const struct command_spec *subcommand =
+		find_subcommand(catalog, spec, call_argument(call, 1));
 
-	return subcommand ? subcommand : verb;
+	return subcommand ? subcommand : spec;
 }
 
 /* A negative start searches backwards from the end. */
-static int64_t after_keyword(const struct key_rule *rule, const struct call *call)
+static int64_t after_keyword(const struct key_rule *rule, const struct redis_call *call)
 {
 	int64_t step = rule->start > 0 ? 1 : -1;
 
@@ -279,16 +282,16 @@ static int64_t after_keyword(const struct key_rule *rule, const struct call *cal
 	return 0;
 }
 
-static uint16_t slot_at(const struct call *call, int64_t index)
+static uint16_t slot_at(const struct redis_call *call, int64_t index)
 {
 	struct text key = call_argument(call, index);
 
 	return key_slot(key.data, key.size);
 }
 
-struct keys_found verb_keys(const struct verb *verb, const struct call *call)
+struct keys_found find_keys(const struct command_spec *spec, const struct redis_call *call)
 {
-	const struct key_rule *rule = &verb->keys;
+	const struct key_rule *rule = &spec->keys;
 	const struct keys_found none = { NO_SLOT };
 	int64_t first = rule->keyword ? after_keyword(rule, call) : rule->start;
 	uint64_t number = 1;
@@ -307,7 +310,7 @@ struct keys_found verb_keys(const struct verb *verb, const struct call *call)
 		return none;
 
 	struct keys_found found = { slot_at(call, first),
-				    number > 1 || verb->flags & VERB_OTHER_KEYS ||
+				    number > 1 || spec->flags & COMMAND_OTHER_KEYS ||
 					    (rule->several && first + 1 < call->count) };
 
 	for (int64_t at = first + rule->step; --number && at < call->count; at += rule->step)

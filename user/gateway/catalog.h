@@ -8,11 +8,12 @@
 enum { MAX_COMMAND_NAME = 128 };
 
 struct client;
-struct verb;
+struct command_spec;
 
 /* Answers a call or starts a request for it. False if it must first wait for the client's queue to
  * empty, in which case it has done nothing. */
-typedef bool handler(struct client *client, const struct verb *verb, struct call *call);
+typedef bool handler(struct client *client, const struct command_spec *spec,
+		     struct redis_call *call);
 
 /* How the replies of several nodes become one. */
 enum merge {
@@ -27,22 +28,23 @@ enum merge {
 	MERGE_IMPOSSIBLE,
 };
 
-enum verb_flag {
-	VERB_READS = 1 << 0, /* and does not write */
-	VERB_BLOCKS = 1 << 1,
-	VERB_ALL_NODES = 1 << 2,   /* replicas too */
-	VERB_QUEUES = 1 << 3,	   /* it may be part of a transaction */
-	VERB_IMMEDIATE = 1 << 4,   /* it runs at once even after MULTI */
-	VERB_BEFORE_AUTH = 1 << 5, /* it needs no login */
-	VERB_SUBSCRIBED = 1 << 6,  /* a RESP2 subscriber may send it */
-	VERB_OTHER_KEYS = 1 << 7,  /* it may have keys beyond those that `keys` finds */
-	VERB_SUBCOMMANDS = 1 << 8,
-	VERB_IS_SUBCOMMAND = 1 << 9,
-	VERB_BEST_EFFORT = 1 << 10,  /* it makes do with the nodes that answer */
-	VERB_FENCED = 1 << 11,	     /* its error may quote a script: see fence.h */
-	VERB_SENDS_SCRIPT = 1 << 12, /* EVAL */
-	VERB_NAMES_SCRIPT = 1 << 13, /* EVALSHA */
-	VERB_STATEFUL = 1 << 14, /* for all the gateway knows, it leaves state on its connection */
+enum spec_flag {
+	COMMAND_READS = 1 << 0, /* and does not write */
+	COMMAND_BLOCKS = 1 << 1,
+	COMMAND_ALL_NODES = 1 << 2,   /* replicas too */
+	COMMAND_QUEUES = 1 << 3,      /* it may be part of a transaction */
+	COMMAND_IMMEDIATE = 1 << 4,   /* it runs at once even after MULTI */
+	COMMAND_BEFORE_AUTH = 1 << 5, /* it needs no login */
+	COMMAND_SUBSCRIBED = 1 << 6,  /* a RESP2 subscriber may send it */
+	COMMAND_OTHER_KEYS = 1 << 7,  /* it may have keys beyond those that `keys` finds */
+	COMMAND_SUBCOMMANDS = 1 << 8,
+	COMMAND_IS_SUBCOMMAND = 1 << 9,
+	COMMAND_BEST_EFFORT = 1 << 10,	/* it makes do with the nodes that answer */
+	COMMAND_FENCED = 1 << 11,	/* its error may quote a script: see fence.h */
+	COMMAND_SENDS_SCRIPT = 1 << 12, /* EVAL */
+	COMMAND_NAMES_SCRIPT = 1 << 13, /* EVALSHA */
+	COMMAND_STATEFUL =
+		1 << 14, /* for all the gateway knows, it leaves state on its connection */
 };
 
 /* The first key is enough to route by, since the node refuses keys in other slots itself. Counted
@@ -56,7 +58,7 @@ struct key_rule {
 	bool several;
 };
 
-struct verb {
+struct command_spec {
 	char *name; /* "get" or "client|id" */
 	size_t length;
 	handler *handle;
@@ -71,14 +73,14 @@ struct traits {
 	bool private;				      /* it concerns one connection or one server */
 };
 
-/* Sets a verb's handler, and whatever that needs. */
-typedef void classifier(struct verb *verb, const struct traits *traits);
+/* Sets a spec's handler, and whatever that needs. */
+typedef void classifier(struct command_spec *spec, const struct traits *traits);
 
 struct catalog {
 	classifier *classify;
 	char *server, *version;
-	GPtrArray *verbs;
-	const struct verb **table; /* open addressing */
+	GPtrArray *specs;
+	const struct command_spec **table; /* open addressing */
 	uint32_t mask;
 };
 
@@ -90,12 +92,12 @@ struct catalog *catalog_ref(struct catalog *catalog);
 void catalog_unref(struct catalog *catalog);
 
 /* The subcommand if there is one by that name, else the command, else NULL. `call` may be NULL. */
-const struct verb *catalog_find(const struct catalog *catalog, struct text name,
-				const struct call *call);
+const struct command_spec *catalog_find(const struct catalog *catalog, struct text name,
+					const struct redis_call *call);
 
 struct keys_found {
 	uint16_t slot;		 /* NO_SLOT if it has no keys */
 	bool several, scattered; /* the latter: they are known to be in several slots */
 };
 
-struct keys_found verb_keys(const struct verb *verb, const struct call *call);
+struct keys_found find_keys(const struct command_spec *spec, const struct redis_call *call);

@@ -21,13 +21,14 @@ void client_drop(struct client *client)
 	client_wake(client);
 }
 
-struct link *client_find_link(const struct client *client, enum link_use use, uint16_t node)
+struct upstream *client_find_upstream(const struct client *client, enum upstream_use use,
+				      uint16_t node)
 {
-	struct link *link;
+	struct upstream *upstream;
 
-	LIST_FOREACH(link, &client->owned.links, among_private)
-		if (link->use == use && (node == NO_NODE || link->node == node))
-			return link;
+	LIST_FOREACH(upstream, &client->owned.upstreams, among_private)
+		if (upstream->use == use && (node == NO_NODE || upstream->node == node))
+			return upstream;
 	return NULL;
 }
 
@@ -37,19 +38,20 @@ bool client_is_stuck(const struct client *client)
 	       client->worker->loop.now - client->stuck_since > client->worker->options->timeout;
 }
 
-struct link *client_keep_link(struct client *client, struct login *login, enum link_use use,
-			      uint16_t node)
+struct upstream *client_keep_upstream(struct client *client, struct login *login,
+				      enum upstream_use use, uint16_t node)
 {
-	struct link *link = client_find_link(client, use, node);
+	struct upstream *upstream = client_find_upstream(client, use, node);
 
-	return link ? link : link_private(client->worker, &client->owned, login, node, use);
+	return upstream ? upstream
+			: upstream_private(client->worker, &client->owned, login, node, use);
 }
 
-void client_release_links(struct client *client, enum link_use use)
+void client_release_upstreams(struct client *client, enum upstream_use use)
 {
-	for (struct link *link; (link = client_find_link(client, use, NO_NODE));) {
+	for (struct upstream *upstream; (upstream = client_find_upstream(client, use, NO_NODE));) {
 		/* So that it does not count as lost. */
-		link->answered = false;
-		link_release(link);
+		upstream->answered = false;
+		upstream_release(upstream);
 	}
 }

@@ -1,7 +1,7 @@
 /* A client's connection: its input, its queue of requests, and its output. */
 #pragma once
 
-#include "gateway/link_pool.h"
+#include "gateway/upstream_pool.h"
 
 /* Whether a client that has sent no AUTH may go on is for the nodes to say. */
 enum admission {
@@ -21,20 +21,20 @@ struct client {
 	struct worker *worker;
 	struct buffer input, output;
 	struct request_scan scan;
-	struct request *first, *last;
+	struct redis_request *first, *last;
 	uint32_t queued, window;
 	size_t largest_reply; /* lately */
 
 	struct login *login;
 	enum admission admission;
-	bool held;     /* nothing more is dispatched until the queue is empty */
-	bool starved;  /* the input holds no whole request */
-	bool ended;    /* no more is read */
-	bool quitting; /* no more is dispatched */
-	bool doomed;   /* it is closed at its next turn */
-	bool corked;   /* its output ends in the middle of a pipeline */
-	bool in_run;   /* it has queued a request in this turn */
-	bool ready, napping, active;
+	bool held;	  /* nothing more is dispatched until the queue is empty */
+	bool needs_input; /* the input holds no whole request */
+	bool ended;	  /* no more is read */
+	bool quitting;	  /* no more is dispatched */
+	bool must_close;  /* it is closed at its next turn */
+	bool corked;	  /* its output ends in the middle of a pipeline */
+	bool in_run;	  /* it has queued a request in this turn */
+	bool ready, delayed, active;
 	uint8_t lane;		 /* of its requests in flight */
 	bool sent_script;	 /* one of them may be an EVAL */
 	bool found_unknown;	 /* no node knows its next command either */
@@ -42,16 +42,16 @@ struct client {
 	int64_t stuck_since;	 /* when its output last moved, if some is waiting */
 
 	/* Commands in flight with several keys in a slot: see order.h. */
-	bool has_fragile;
-	struct slot_filter fragile_reads, fragile_writes;
+	bool has_multi_key;
+	struct slot_filter multi_key_reads, multi_key_writes;
 
 	uint64_t id;
 	char *name;
 	struct transaction *transaction;     /* or NULL */
 	struct subscriptions *subscriptions; /* or NULL */
-	struct link_owner owned;
+	struct upstream_owner owned;
 
-	LIST_ENTRY(client) among_all, among_napping;
+	LIST_ENTRY(client) among_all, among_delayed;
 	TAILQ_ENTRY(client) among_ready;
 };
 
@@ -65,18 +65,19 @@ enum { FIRST_WINDOW = 32, WIDEST_WINDOW = 256, WINDOW_BYTES = 8 << 20 };
 /* Gives it a turn, at the end of this round of events. */
 void client_wake(struct client *client);
 void client_set_login(struct client *client, struct login *login);
-struct link *client_find_link(const struct client *client, enum link_use use, uint16_t node);
-/* Its private link of that use to that node, opened under `login` if it has none. */
-struct link *client_keep_link(struct client *client, struct login *login, enum link_use use,
-			      uint16_t node);
-void client_release_links(struct client *client, enum link_use use);
+struct upstream *client_find_upstream(const struct client *client, enum upstream_use use,
+				      uint16_t node);
+/* Its private upstream of that use to that node, opened under `login` if it has none. */
+struct upstream *client_keep_upstream(struct client *client, struct login *login,
+				      enum upstream_use use, uint16_t node);
+void client_release_upstreams(struct client *client, enum upstream_use use);
 /* It gets the replies to what is in flight, and is then closed. */
 void client_drop(struct client *client);
 /* It has read nothing of its output for --timeout. */
 bool client_is_stuck(const struct client *client);
 
-/* The owner of a private link. */
-static inline struct client *client_of(const struct link *link)
+/* The owner of a private upstream. */
+static inline struct client *client_of(const struct upstream *upstream)
 {
-	return (struct client *)((char *)link->owner - offsetof(struct client, owned));
+	return (struct client *)((char *)upstream->owner - offsetof(struct client, owned));
 }

@@ -22,20 +22,20 @@ static void on_event(struct stream *stream)
 	client_wake((struct client *)stream);
 }
 
-static struct request *dequeue(struct client *client)
+static struct redis_request *dequeue(struct client *client)
 {
-	struct request *request = client->first;
+	struct redis_request *request = client->first;
 
 	client->first = request->next;
 	client->queued--;
 	return request;
 }
 
-static void stop_napping(struct client *client)
+static void end_retry_delay(struct client *client)
 {
-	if (client->napping)
-		LIST_REMOVE(client, among_napping);
-	client->napping = false;
+	if (client->delayed)
+		LIST_REMOVE(client, among_delayed);
+	client->delayed = false;
 }
 
 static void client_close(struct client *client)
@@ -47,15 +47,15 @@ static void client_close(struct client *client)
 		request_abandon(dequeue(client));
 	transaction_end(client);
 	subscriptions_end(client);
-	while (!LIST_EMPTY(&client->owned.links))
-		link_release(LIST_FIRST(&client->owned.links));
+	while (!LIST_EMPTY(&client->owned.upstreams))
+		upstream_release(LIST_FIRST(&client->owned.upstreams));
 	if (client->ready)
 		TAILQ_REMOVE(&worker->ready, client, among_ready);
-	stop_napping(client);
+	end_retry_delay(client);
 	LIST_REMOVE(client, among_all);
 	worker->client_count--;
-	worker->hub->clients--;
-	budget_release_client(&worker->hub->budget);
+	worker->shared->clients--;
+	budget_release_client(&worker->shared->budget);
 	close(client->stream.fd);
 	login_release(client->login);
 	buffer_clear(&client->input);
@@ -73,12 +73,12 @@ void client_open(struct worker *worker, int fd)
 		.worker = worker,
 		.window = FIRST_WINDOW,
 		.login = login_get(worker, NO_TEXT, false),
-		.starved = true,
-		.id = ++worker->hub->last_client_id,
+		.needs_input = true,
+		.id = ++worker->shared->last_client_id,
 	};
 	LIST_INSERT_HEAD(&worker->clients, client, among_all);
 	count(&worker->stats.connections, 1);
-	client->doomed = !stream_watch(&client->stream, worker->loop.epoll);
+	client->must_close = !stream_watch(&client->stream, worker->loop.epoll);
 	access_check(client);
 	client_wake(client);
 }
@@ -88,7 +88,8 @@ static size_t backlog(const struct client *client)
 {
 	size_t size = buffer_size(&client->input), largest = 0;
 
-	for (const struct request *request = client->first; request; request = request->next) {
+	for (const struct redis_request *request = client->first; request;
+	     request = request->next) {
 		size += buffer_size(&request->reply);
 		largest = MAX(largest, buffer_size(&request->reply));
 	}
@@ -177,15 +178,15 @@ static void write_output(struct client *client)
 
 static void retry_oldest(struct client *client)
 {
-	struct request *request = client->first;
+	struct redis_request *request = client->first;
 
-	if (!request || !request->again || request->parts || client->napping)
+	if (!request || !request->again || request->parts || client->delayed)
 		return;
 	if (request->retry_at <= client->worker->loop.now) {
 		request_launch(request);
 	} else {
-		client->napping = true;
-		LIST_INSERT_HEAD(&client->worker->napping, client, among_napping);
+		client->delayed = true;
+		LIST_INSERT_HEAD(&client->worker->delayed, client, among_delayed);
 	}
 }
 
@@ -196,7 +197,7 @@ static bool may_dispatch(struct client *client)
 	if (client->quitting || buffer_size(&client->output) > OUTPUT_HIGH_WATER)
 		return false;
 	if (!client->first) {
-		client->held = client->has_fragile = false;
+		client->held = client->has_multi_key = false;
 		client->lane = LANE_PLAIN;
 		client->routes_version = worker->routes.version;
 		return true;
@@ -215,7 +216,7 @@ static bool wants_input(const struct client *client)
 
 	if (client->ended || client->quitting)
 		return false;
-	return client->starved ||
+	return client->needs_input ||
 	       (client->stuck_since && worker->loop.now - client->stuck_since >= STUCK_AFTER &&
 		!worker->short_of_memory &&
 		buffer_size(&client->input) <= worker->options->client_memory);
@@ -232,22 +233,22 @@ static void note_read(struct client *client, ssize_t got)
 	if (got <= 0)
 		return;
 	count(&client->worker->stats.received_bytes, got);
-	client->starved = false;
+	client->needs_input = false;
 	client->active = true;
 }
 
 /* Its blocking command waits for an item, or for a node. Until then, a reply may be on its way. */
 static bool is_blocked(const struct client *client)
 {
-	const struct request *request = client->first;
-	const struct link *link;
+	const struct redis_request *request = client->first;
+	const struct upstream *upstream;
 
 	if (!request || !request->blocking || request->done)
 		return false;
-	LIST_FOREACH(link, &client->owned.links, among_private)
-		if (link_is_blocked(link))
+	LIST_FOREACH(upstream, &client->owned.upstreams, among_private)
+		if (upstream_is_blocked(upstream))
 			return true;
-	return request->again && !request->hurried;
+	return request->again && !request->retry_now;
 }
 
 /* Closing a socket that has unread input resets it, and loses what the peer has yet to receive. */
@@ -257,9 +258,9 @@ static bool may_close(const struct client *client)
 }
 
 /* In a drain, a client may finish the command or the transaction that it is in the middle of. */
-static bool is_at_a_pause(const struct client *client)
+static bool is_between_commands(const struct client *client)
 {
-	return is_blocked(client) || (client->starved && !transaction_is_open(client) &&
+	return is_blocked(client) || (client->needs_input && !transaction_is_open(client) &&
 				      (client->first || !buffer_size(&client->input)));
 }
 
@@ -268,11 +269,11 @@ static bool is_finished(struct client *client)
 	const struct worker *worker = client->worker;
 	bool draining = worker->drain_until;
 
-	if (client->doomed || (client->stream.hung_up && is_blocked(client)) ||
+	if (client->must_close || (client->stream.hung_up && is_blocked(client)) ||
 	    (draining && worker->loop.now >= worker->drain_until))
 		return true;
 	client->quitting |=
-		(client->ended && client->starved) || (draining && is_at_a_pause(client));
+		(client->ended && client->needs_input) || (draining && is_between_commands(client));
 	return client->quitting && (!client->first || (draining && is_blocked(client))) &&
 	       !buffer_size(&client->output) && may_close(client);
 }
@@ -298,7 +299,7 @@ static void exchange(struct worker *worker, size_t clients)
 							      client->scan.needed);
 		}
 	}
-	courier_run(&worker->loop.courier, transfers, used);
+	io_batch_run(&worker->loop.batch, transfers, used);
 	for (unsigned i = 0; i < used; i++) {
 		client = owners[i];
 		if (transfers[i].writes)
@@ -314,7 +315,7 @@ static void advance(struct client *client)
 	collect_replies(client);
 	retry_oldest(client);
 	client->in_run = false;
-	while (!client->starved && may_dispatch(client))
+	while (!client->needs_input && may_dispatch(client))
 		dispatch_next(client);
 	if (client->input.block)
 		buffer_shrink(&client->input, client->scan.needed);
@@ -323,18 +324,18 @@ static void advance(struct client *client)
 		pubsub_resume(client);
 	if (is_finished(client))
 		client_close(client);
-	else if (may_read(client) || (!client->starved && may_dispatch(client)) ||
+	else if (may_read(client) || (!client->needs_input && may_dispatch(client)) ||
 		 (client->first && client->first->again && !client->first->parts &&
-		  !client->napping))
+		  !client->delayed))
 		client_wake(client);
 }
 
-static void wake_nappers(struct worker *worker)
+static void wake_delayed(struct worker *worker)
 {
-	for (struct client *client = LIST_FIRST(&worker->napping), *next; client; client = next) {
-		next = LIST_NEXT(client, among_napping);
+	for (struct client *client = LIST_FIRST(&worker->delayed), *next; client; client = next) {
+		next = LIST_NEXT(client, among_delayed);
 		if (client->first->retry_at <= worker->loop.now) {
-			stop_napping(client);
+			end_retry_delay(client);
 			client_wake(client);
 		}
 	}
@@ -346,7 +347,7 @@ void clients_advance(struct worker *worker)
 	struct client *client;
 	size_t turns = 0;
 
-	wake_nappers(worker);
+	wake_delayed(worker);
 	TAILQ_FOREACH(client, &worker->ready, among_ready)
 		turns++;
 	for (size_t turn = 0; turn < turns; turn++) {
@@ -381,11 +382,12 @@ uint32_t clients_review(struct worker *worker)
 	return active;
 }
 
-void client_link_closing(struct link *link)
+void client_upstream_closing(struct upstream *upstream)
 {
-	if (link->use == LINK_SUBSCRIBED)
-		pubsub_link_closed(link);
-	/* The state that its commands left on the link is gone, as if it had lost its one Redis. */
-	else if (link->use == LINK_DEDICATED && link->answered)
-		client_drop(client_of(link));
+	if (upstream->use == UPSTREAM_SUBSCRIBED)
+		pubsub_upstream_closed(upstream);
+	/* The state that its commands left on the upstream is gone, as if it had lost its one
+	 * Redis. */
+	else if (upstream->use == UPSTREAM_DEDICATED && upstream->answered)
+		client_drop(client_of(upstream));
 }

@@ -7,8 +7,8 @@
 void client_open(struct worker *worker, int fd);
 /* Closes it for having reached the memory limit of that name. */
 void client_cut(struct client *client, const char *limit);
-/* For the worker's link_listener. */
-void client_link_closing(struct link *link);
+/* For the worker's upstream_listener. */
+void client_upstream_closing(struct upstream *upstream);
 
 void clients_advance(struct worker *worker);
 /* Returns how many have sent something since the last time. */

@@ -7,19 +7,19 @@
 
 #define UNREACHABLE "ERR the gateway cannot reach any node of the cluster"
 
-static bool has_right_arity(const struct verb *verb, const struct call *call)
+static bool has_right_arity(const struct command_spec *spec, const struct redis_call *call)
 {
-	return verb->arity > 0 ? call->count == (uint32_t)verb->arity
-			       : call->count >= (uint32_t)-verb->arity;
+	return spec->arity > 0 ? call->count == (uint32_t)spec->arity
+			       : call->count >= (uint32_t)-spec->arity;
 }
 
 /* A web page can make a browser post lines to a local port. Redis hangs up on these too. */
-static bool looks_like_http(const struct call *call)
+static bool looks_like_http(const struct redis_call *call)
 {
 	return text_is(call_argument(call, 0), "post") || text_is(call_argument(call, 0), "host:");
 }
 
-static bool refuse_stranger(struct client *client)
+static bool refuse_unauthenticated(struct client *client)
 {
 	if (client->admission == ADMISSION_UNREACHABLE) {
 		client->admission = ADMISSION_UNKNOWN;
@@ -30,43 +30,44 @@ static bool refuse_stranger(struct client *client)
 	return true;
 }
 
-static bool needs_admission(const struct verb *verb, const struct call *call)
+static bool needs_admission(const struct command_spec *spec, const struct redis_call *call)
 {
-	if (verb && verb->handle == handle_hello)
+	if (spec && spec->handle == handle_hello)
 		return !hello_has_auth(call);
-	return !verb || !(verb->flags & VERB_BEFORE_AUTH);
+	return !spec || !(spec->flags & COMMAND_BEFORE_AUTH);
 }
 
-static bool run(struct client *client, struct call *call)
+static bool run(struct client *client, struct redis_call *call)
 {
-	const struct verb *verb =
+	const struct command_spec *spec =
 		catalog_find(client->worker->catalog, call_argument(call, 0), call);
 
-	if (!verb && looks_like_http(call))
+	if (!spec && looks_like_http(call))
 		return client->quitting = true;
-	if (!verb)
-		verb = renamed_verb(client, call);
-	if (client->admission != ADMISSION_GRANTED && needs_admission(verb, call))
+	if (!spec)
+		spec = renamed_spec(client, call);
+	if (client->admission != ADMISSION_GRANTED && needs_admission(spec, call))
 		return client->admission == ADMISSION_UNKNOWN ? session_ask_admission(client)
-							      : refuse_stranger(client);
-	if (!verb)
-		return handle_unknown(client, verb, call);
-	if (!has_right_arity(verb, call)) {
-		transaction_spoil(client);
+							      : refuse_unauthenticated(client);
+	if (!spec)
+		return handle_unknown(client, spec, call);
+	if (!has_right_arity(spec, call)) {
+		transaction_mark_invalid(client);
 		put_error(client_reply(client), "ERR wrong number of arguments for '%s' command",
-			  verb->name);
+			  spec->name);
 		return true;
 	}
-	if (client->transaction && transaction_is_open(client) && !(verb->flags & VERB_IMMEDIATE))
-		return transaction_queue(client, verb, call);
-	if (client->subscriptions && !client->login->resp3 && !(verb->flags & VERB_SUBSCRIBED)) {
+	if (client->transaction && transaction_is_open(client) &&
+	    !(spec->flags & COMMAND_IMMEDIATE))
+		return transaction_queue(client, spec, call);
+	if (client->subscriptions && !client->login->resp3 && !(spec->flags & COMMAND_SUBSCRIBED)) {
 		put_error(client_reply(client),
 			  "ERR Can't execute '%s': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / "
 			  "QUIT / RESET are allowed in this context",
-			  verb->name);
+			  spec->name);
 		return true;
 	}
-	return verb->handle(client, verb, call);
+	return spec->handle(client, spec, call);
 }
 
 /* The tighter limits apply until a node has said that the client needs no password. */
@@ -87,18 +88,18 @@ static void refuse_malformed(struct client *client, const char *problem)
 void dispatch_next(struct client *client)
 {
 	struct worker *worker = client->worker;
-	struct call call;
+	struct redis_call call;
 	enum scan_result result = request_read(&worker->reader, &client->scan, &client->input,
 					       client->admission != ADMISSION_GRANTED, &call);
 
 	if (result == SCAN_PARTIAL) {
-		client->starved = true;
+		client->needs_input = true;
 	} else if (result == SCAN_INVALID) {
 		refuse_malformed(client, worker->reader.problem);
 	} else if (!call.count || run(client, &call)) {
 		request_consume(&worker->reader, &client->input, &call);
 		count(&worker->stats.commands, !!call.count);
-		client->starved = !buffer_size(&client->input);
+		client->needs_input = !buffer_size(&client->input);
 	} else {
 		client->held = true;
 	}

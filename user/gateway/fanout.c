@@ -7,23 +7,23 @@
 struct fanout {
 	struct buffer merged; /* or, until there is an answer, an error that may be overlooked */
 	enum merge merge;
-	uint32_t flags; /* the verb's */
+	uint32_t flags; /* of the command's spec */
 	uint32_t answers;
 	uint64_t items;
 };
 
 /* A node that owns no slot matters only to a command that changes something. */
-static bool is_optional(const struct fanout *fanout, const struct node *node)
+static bool is_optional(const struct fanout *fanout, const struct node_state *node)
 {
 	bool changes = fanout->merge == MERGE_ALL_SUCCEEDED || fanout->merge == MERGE_MAX;
 
-	return fanout->flags & VERB_BEST_EFFORT || (!node->known.slot_count && !changes);
+	return fanout->flags & COMMAND_BEST_EFFORT || (!node->known.slot_count && !changes);
 }
 
-static void send_to(struct request *request, uint16_t number)
+static void send_to(struct redis_request *request, uint16_t number)
 {
 	const struct fanout *fanout = request->state;
-	const struct node *node = &request->client->worker->routes.nodes[number];
+	const struct node_state *node = &request->client->worker->routes.nodes[number];
 	bool optional = is_optional(fanout, node);
 
 	if (node->known.failed && (optional || !node->known.slot_count)) {
@@ -38,22 +38,22 @@ static void send_to(struct request *request, uint16_t number)
 		return;
 	}
 
-	struct link *link = request_link(request, number);
+	struct upstream *upstream = request_upstream(request, number);
 
-	request_send_on(request, link)->optional = optional;
-	if (fanout->flags & VERB_FENCED)
-		fence_add(link);
+	request_send_on(request, upstream)->optional = optional;
+	if (fanout->flags & COMMAND_FENCED)
+		fence_add(upstream);
 }
 
-void fanout_send(struct request *request)
+void fanout_send(struct redis_request *request)
 {
 	const struct fanout *fanout = request->state;
 	const struct routes *routes = &request->client->worker->routes;
 
 	for (uint32_t i = 0; i < routes->primary_count; i++)
 		send_to(request, routes->primaries[i]);
-	for (uint32_t i = 0; fanout->flags & VERB_ALL_NODES && i < routes->node_count; i++) {
-		const struct node *node = &routes->nodes[i];
+	for (uint32_t i = 0; fanout->flags & COMMAND_ALL_NODES && i < routes->node_count; i++) {
+		const struct node_state *node = &routes->nodes[i];
 
 		if (node->member && !node->known.slot_count &&
 		    (!node->known.primary || node->known.failed))
@@ -117,16 +117,17 @@ static void merge(struct fanout *fanout, struct text reply)
 
 /* Errors that other nodes' answers make up for. A node without slots may just have become a
  * replica, which has no data of its own to change. */
-static bool may_overlook(const struct request *request, const struct part *part, struct text error)
+static bool may_overlook(const struct redis_request *request, const struct part *part,
+			 struct text error)
 {
 	const struct fanout *fanout = request->state;
-	const struct node *node = &request->client->worker->routes.nodes[part->node];
+	const struct node_state *node = &request->client->worker->routes.nodes[part->node];
 
-	return fanout->flags & VERB_BEST_EFFORT || text_starts(error, "-NOTBUSY") ||
+	return fanout->flags & COMMAND_BEST_EFFORT || text_starts(error, "-NOTBUSY") ||
 	       (!node->known.slot_count && text_starts(error, "-READONLY"));
 }
 
-void fanout_reply(struct request *request, struct part *part, struct frame *frame)
+void fanout_reply(struct redis_request *request, struct part *part, struct io_frame *frame)
 {
 	struct fanout *fanout = request->state;
 	struct text reply = frame_text(frame);
@@ -144,12 +145,12 @@ void fanout_reply(struct request *request, struct part *part, struct frame *fram
 	}
 }
 
-bool fanout_was_answered(const struct request *request)
+bool fanout_was_answered(const struct redis_request *request)
 {
 	return ((const struct fanout *)request->state)->answers;
 }
 
-void fanout_finish(struct request *request)
+void fanout_finish(struct redis_request *request)
 {
 	struct fanout *fanout = request->state;
 	struct text merged = buffer_text(&fanout->merged);
@@ -169,27 +170,27 @@ void fanout_finish(struct request *request)
 	buffer_move(&request->reply, &fanout->merged);
 }
 
-bool fanout_as(struct client *client, const struct verb *verb, struct call *call,
+bool fanout_as(struct client *client, const struct command_spec *spec, struct redis_call *call,
 	       const struct request_kind *kind)
 {
 	if (!order_take_turn(client))
 		return false;
 
-	struct request *request = request_new(client, kind, sizeof(struct fanout));
+	struct redis_request *request = request_new(client, kind, sizeof(struct fanout));
 	struct fanout *fanout = request->state;
 
-	fanout->merge = verb->merge;
-	fanout->flags = verb->flags;
-	client->lane = verb->flags & VERB_STATEFUL ? LANE_DEDICATED : LANE_PLAIN;
+	fanout->merge = spec->merge;
+	fanout->flags = spec->flags;
+	client->lane = spec->flags & COMMAND_STATEFUL ? LANE_DEDICATED : LANE_PLAIN;
 	request->alone = call->frame.size > LARGEST_SHARED_REQUEST;
 	frame_keep(&call->frame, &request->command);
 	request_launch(request);
 	return true;
 }
 
-bool handle_fanout(struct client *client, const struct verb *verb, struct call *call)
+bool handle_fanout(struct client *client, const struct command_spec *spec, struct redis_call *call)
 {
 	static const struct request_kind kind = FANOUT_KIND(fanout_finish);
 
-	return fanout_as(client, verb, call, &kind);
+	return fanout_as(client, spec, call, &kind);
 }

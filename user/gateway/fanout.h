@@ -1,5 +1,5 @@
-/* Commands that go to all primaries or all nodes at once, with the replies merged as the verb says.
- * One that changes something succeeds only if it ran on every such node. */
+/* Commands that go to all primaries or all nodes at once, with the replies merged as the command's
+ * spec says. One that changes something succeeds only if it ran on every such node. */
 #pragma once
 
 #include "gateway/catalog.h"
@@ -13,10 +13,10 @@ handler handle_fanout;
 		fanout_send, fanout_reply, finish, RETRY_NEVER, .buffers = 1                       \
 	}
 
-bool fanout_as(struct client *client, const struct verb *verb, struct call *call,
+bool fanout_as(struct client *client, const struct command_spec *spec, struct redis_call *call,
 	       const struct request_kind *kind);
-void fanout_send(struct request *request);
-void fanout_reply(struct request *request, struct part *part, struct frame *frame);
-void fanout_finish(struct request *request);
+void fanout_send(struct redis_request *request);
+void fanout_reply(struct redis_request *request, struct part *part, struct io_frame *frame);
+void fanout_finish(struct redis_request *request);
 /* Some node has run it. */
-bool fanout_was_answered(const struct request *request);
+bool fanout_was_answered(const struct redis_request *request);

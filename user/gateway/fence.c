@@ -8,53 +8,53 @@ enum { SERIAL_SIZE = 12, TOKEN_SIZE = FENCE_SECRET_SIZE + SERIAL_SIZE };
 G_STATIC_ASSERT(TOKEN_SIZE == 32);
 G_STATIC_ASSERT(sizeof(struct part) + sizeof(HELLO_HEAD) + TOKEN_SIZE + 2 <= LONE_PART_SIZE);
 
-static void send_fence(struct link *link, enum fencing kind)
+static void send_fence(struct upstream *upstream, enum fencing kind)
 {
-	struct part *part = link_send(link, NO_TEXT, 1);
+	struct part *part = upstream_send(upstream, NO_TEXT, 1);
 	char *wire = (char *)(part + 1);
 	char *at = stpcpy(wire, kind == ECHO_FENCE ? ECHO_HEAD : HELLO_HEAD);
-	uint64_t serial = ++link->worker->fence_serial;
+	uint64_t serial = ++upstream->worker->fence_serial;
 
-	at = mempcpy(at, link->worker->fence_secret, FENCE_SECRET_SIZE);
+	at = mempcpy(at, upstream->worker->fence_secret, FENCE_SECRET_SIZE);
 	for (int i = 0; i < SERIAL_SIZE; i++, serial >>= 4)
 		*at++ = "0123456789abcdef"[serial & 0xf];
 	part->wire = (struct text){ wire, stpcpy(at, "\r\n") - wire };
 	part->fencing = kind;
-	link->fences++;
-	link->hello_fences += kind == HELLO_FENCE;
+	upstream->fences++;
+	upstream->hello_fences += kind == HELLO_FENCE;
 }
 
-void fence_add(struct link *link)
+void fence_add(struct upstream *upstream)
 {
-	struct login *login = link->login;
+	struct login *login = upstream->login;
 
-	link->last->fencing = FENCED;
-	send_fence(link, login->echo == ECHO_ALLOWED ? ECHO_FENCE : HELLO_FENCE);
+	upstream->last->fencing = FENCED;
+	send_fence(upstream, login->echo == ECHO_ALLOWED ? ECHO_FENCE : HELLO_FENCE);
 	if (login->echo == ECHO_UNTRIED) {
-		send_fence(link, ECHO_FENCE);
+		send_fence(upstream, ECHO_FENCE);
 		login->echo = ECHO_DENIED;
 	}
 }
 
-void fence_defer(struct link *link)
+void fence_defer(struct upstream *upstream)
 {
-	link->last->fencing = FENCED;
-	link->fence_deferred = true;
-	link->fences++;
+	upstream->last->fencing = FENCED;
+	upstream->fence_deferred = true;
+	upstream->fences++;
 }
 
-static void cancel_deferral(struct link *link)
+static void cancel_deferral(struct upstream *upstream)
 {
-	link->fence_deferred = false;
-	link->fences--;
+	upstream->fence_deferred = false;
+	upstream->fences--;
 }
 
-void fence_catch_up(struct link *link)
+void fence_catch_up(struct upstream *upstream)
 {
-	if (!link->fence_deferred)
+	if (!upstream->fence_deferred)
 		return;
-	cancel_deferral(link);
-	fence_add(link);
+	cancel_deferral(upstream);
+	fence_add(upstream);
 }
 
 static const char *token_of(const struct part *fence)
@@ -64,21 +64,22 @@ static const char *token_of(const struct part *fence)
 
 /* The first token in the input, or NULL. A node that is busy or loading refuses ECHO, so after an
  * error a HELLO is sent, whose token is sure to come. */
-static const char *find_token(struct link *link)
+static const char *find_token(struct upstream *upstream)
 {
-	struct text input = buffer_text(&link->input);
-	const char *from = input.data + link->searched, *end = input.data + input.size;
-	const char *token = memmem(from, end - from, link->worker->fence_secret, FENCE_SECRET_SIZE);
+	struct text input = buffer_text(&upstream->input);
+	const char *from = input.data + upstream->searched, *end = input.data + input.size;
+	const char *token =
+		memmem(from, end - from, upstream->worker->fence_secret, FENCE_SECRET_SIZE);
 
 	if (token) {
-		link->searched = token - input.data;
+		upstream->searched = token - input.data;
 		return end - token >= TOKEN_SIZE ? token : NULL;
 	}
-	if (!link->hello_fences && memmem(from, end - from, "\r\n-", 3)) {
-		fence_catch_up(link);
-		send_fence(link, HELLO_FENCE);
+	if (!upstream->hello_fences && memmem(from, end - from, "\r\n-", 3)) {
+		fence_catch_up(upstream);
+		send_fence(upstream, HELLO_FENCE);
 	}
-	link->searched = input.size - MIN(input.size, FENCE_SECRET_SIZE);
+	upstream->searched = input.size - MIN(input.size, FENCE_SECRET_SIZE);
 	return NULL;
 }
 
@@ -94,9 +95,9 @@ static size_t start_of_fence(struct text input, const char *token, enum fencing 
 }
 
 /* Makes the first `size` bytes of the input one reply, and returns its size. */
-static size_t mend(struct link *link, size_t size)
+static size_t mend(struct upstream *upstream, size_t size)
 {
-	char *data = buffer_data(&link->input);
+	char *data = buffer_data(&upstream->input);
 	struct reply_scan scan = { 0 };
 	struct buffer mended = { 0 };
 
@@ -114,97 +115,98 @@ static size_t mend(struct link *link, size_t size)
 
 	size_t error_size = buffer_size(&mended);
 
-	buffer_append(&mended, data + size, buffer_size(&link->input) - size);
-	buffer_clear(&link->input);
-	link->input = mended;
-	link->searched = 0;
+	buffer_append(&mended, data + size, buffer_size(&upstream->input) - size);
+	buffer_clear(&upstream->input);
+	upstream->input = mended;
+	upstream->searched = 0;
 	return error_size;
 }
 
-static enum scan_result scan_plainly(struct link *link)
+static enum scan_result scan_plainly(struct upstream *upstream)
 {
-	return reply_scan(&link->scan, buffer_data(&link->input), buffer_size(&link->input));
+	return reply_scan(&upstream->scan, buffer_data(&upstream->input),
+			  buffer_size(&upstream->input));
 }
 
 /* The node refused the ECHO, so the reply's end is unmarked. That is safe if the reply is no error,
  * or the node was in a state to refuse the command too. Otherwise the user has just lost the right
- * to ECHO, and only closing the link is safe. */
-static enum scan_result scan_unmarked(struct link *link)
+ * to ECHO, and only closing the upstream is safe. */
+static enum scan_result scan_unmarked(struct upstream *upstream)
 {
-	struct text input = buffer_text(&link->input);
+	struct text input = buffer_text(&upstream->input);
 
 	if (!is_error(input) || is_busy(input) || text_starts(input, "-NOAUTH"))
-		return scan_plainly(link);
-	link->login->echo = ECHO_DENIED;
+		return scan_plainly(upstream);
+	upstream->login->echo = ECHO_DENIED;
 	return SCAN_INVALID;
 }
 
-static enum scan_result scan_deferred(struct link *link)
+static enum scan_result scan_deferred(struct upstream *upstream)
 {
-	if (is_error(buffer_text(&link->input))) {
-		fence_catch_up(link);
+	if (is_error(buffer_text(&upstream->input))) {
+		fence_catch_up(upstream);
 		return SCAN_PARTIAL;
 	}
 
-	enum scan_result result = scan_plainly(link);
+	enum scan_result result = scan_plainly(upstream);
 
 	if (result == SCAN_WHOLE)
-		cancel_deferral(link);
+		cancel_deferral(upstream);
 	return result;
 }
 
-static enum scan_result scan_fenced(struct link *link)
+static enum scan_result scan_fenced(struct upstream *upstream)
 {
-	const struct part *fence = link->first->next;
-	const char *token = find_token(link);
+	const struct part *fence = upstream->first->next;
+	const char *token = find_token(upstream);
 
 	if (!token)
 		return SCAN_PARTIAL;
 	if (memcmp(token, token_of(fence), TOKEN_SIZE))
-		return scan_unmarked(link);
+		return scan_unmarked(upstream);
 
-	size_t size = start_of_fence(buffer_text(&link->input), token, fence->fencing);
+	size_t size = start_of_fence(buffer_text(&upstream->input), token, fence->fencing);
 
 	if (!size)
 		return SCAN_INVALID;
-	link->scan.offset = mend(link, size);
+	upstream->scan.offset = mend(upstream, size);
 	return SCAN_WHOLE;
 }
 
-static enum scan_result scan_fence(struct link *link)
+static enum scan_result scan_fence(struct upstream *upstream)
 {
-	const struct part *fence = link->first;
-	enum scan_result result = scan_plainly(link);
-	struct text reply = { buffer_data(&link->input), link->scan.offset };
+	const struct part *fence = upstream->first;
+	enum scan_result result = scan_plainly(upstream);
+	struct text reply = { buffer_data(&upstream->input), upstream->scan.offset };
 
 	if (result != SCAN_WHOLE)
 		return result;
 
 	bool repeated = memmem(reply.data, reply.size, token_of(fence), TOKEN_SIZE);
 
-	link->fences--;
+	upstream->fences--;
 	if (fence->fencing == HELLO_FENCE) {
-		link->hello_fences--;
+		upstream->hello_fences--;
 		return repeated ? SCAN_WHOLE : SCAN_INVALID;
 	}
 	if (!is_error(reply)) {
-		link->login->echo = ECHO_ALLOWED;
+		upstream->login->echo = ECHO_ALLOWED;
 		return repeated ? SCAN_WHOLE : SCAN_INVALID;
 	}
-	link->login->echo = is_busy(reply) ? ECHO_UNTRIED : ECHO_DENIED;
+	upstream->login->echo = is_busy(reply) ? ECHO_UNTRIED : ECHO_DENIED;
 	return SCAN_WHOLE;
 }
 
-enum scan_result fence_scan(struct link *link)
+enum scan_result fence_scan(struct upstream *upstream)
 {
-	const struct part *part = link->first;
+	const struct part *part = upstream->first;
 	enum scan_result result;
 
 	if (part->fencing == FENCED && part->replies == 1)
-		result = part->next ? scan_fenced(link) : scan_deferred(link);
+		result = part->next ? scan_fenced(upstream) : scan_deferred(upstream);
 	else
-		result = part->fencing > FENCED ? scan_fence(link) : scan_plainly(link);
+		result = part->fencing > FENCED ? scan_fence(upstream) : scan_plainly(upstream);
 	if (result == SCAN_WHOLE)
-		link->searched -= MIN(link->searched, link->scan.offset);
+		upstream->searched -= MIN(upstream->searched, upstream->scan.offset);
 	return result;
 }

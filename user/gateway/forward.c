@@ -2,15 +2,15 @@
 
 #include "gateway/order.h"
 
-void forward_send(struct request *request)
+void forward_send(struct redis_request *request)
 {
 	uint16_t node = request_node(request);
 
 	if (node != NO_NODE)
-		request_send_on(request, request_link(request, node));
+		request_send_on(request, request_upstream(request, node));
 }
 
-void forward_reply(struct request *request, struct part *part, struct frame *frame)
+void forward_reply(struct redis_request *request, struct part *part, struct io_frame *frame)
 {
 	if (*frame->data == '-') {
 		struct redirect redirect =
@@ -28,11 +28,11 @@ struct room {
 	char reply[128], command[128];
 };
 
-INLINE bool forward(struct client *client, const struct verb *verb, struct call *call,
+INLINE bool forward(struct client *client, const struct command_spec *spec, struct redis_call *call,
 		    const struct request_kind *kind)
 {
-	struct keys_found keys = verb_keys(verb, call);
-	bool writes = !(verb->flags & VERB_READS);
+	struct keys_found keys = find_keys(spec, call);
+	bool writes = !(spec->flags & COMMAND_READS);
 	bool alone = kind->waits || call->frame.size > LARGEST_SHARED_REQUEST;
 
 	if (keys.scattered) {
@@ -45,12 +45,12 @@ INLINE bool forward(struct client *client, const struct verb *verb, struct call 
 		if (order_conflicts(client, keys.slot, writes))
 			return false;
 		if (keys.several)
-			order_note_fragile(client, keys.slot, writes);
+			order_note_multi_key(client, keys.slot, writes);
 		__builtin_prefetch(&client->worker->routes.owners[keys.slot]);
 		note_slot(&client->worker->stats, keys.slot);
 	}
 
-	struct request *request = request_new(client, kind, sizeof(struct room));
+	struct redis_request *request = request_new(client, kind, sizeof(struct room));
 	struct room *room = request->state;
 
 	request->command =
@@ -64,24 +64,24 @@ INLINE bool forward(struct client *client, const struct verb *verb, struct call 
 	return true;
 }
 
-bool forward_as(struct client *client, const struct verb *verb, struct call *call,
+bool forward_as(struct client *client, const struct command_spec *spec, struct redis_call *call,
 		const struct request_kind *kind)
 {
-	return forward(client, verb, call, kind);
+	return forward(client, spec, call, kind);
 }
 
-bool handle_forward(struct client *client, const struct verb *verb, struct call *call)
+bool handle_forward(struct client *client, const struct command_spec *spec, struct redis_call *call)
 {
 	static const struct request_kind kind = { forward_send, forward_reply,
 						  .retry = RETRY_UNSENT };
 
-	return forward(client, verb, call, &kind);
+	return forward(client, spec, call, &kind);
 }
 
 /* XREAD and XREADGROUP block only when asked to. */
-static bool may_block(const struct verb *verb, const struct call *call)
+static bool may_block(const struct command_spec *spec, const struct redis_call *call)
 {
-	if (!g_str_has_prefix(verb->name, "xread"))
+	if (!g_str_has_prefix(spec->name, "xread"))
 		return true;
 	for (uint32_t i = 1; i < call->count; i++)
 		if (text_is(call_argument(call, i), "block"))
@@ -91,21 +91,21 @@ static bool may_block(const struct verb *verb, const struct call *call)
 
 /* A HELLO, which every user may send, goes in front in the same write. If its reply comes alone,
  * the command is really blocked; until then, a client that has stopped sending is owed a reply. */
-static void blocking_send(struct request *request)
+static void blocking_send(struct redis_request *request)
 {
 	uint16_t node = request_node(request);
 
 	if (node == NO_NODE)
 		return;
 
-	struct link *link = request_link(request, node);
+	struct upstream *upstream = request_upstream(request, node);
 
 	request_note_queue(request);
-	request_send(request, link, LITERAL("*1\r\n$5\r\nHELLO\r\n"), 1)->optional = true;
-	request_send_on(request, link);
+	request_send(request, upstream, LITERAL("*1\r\n$5\r\nHELLO\r\n"), 1)->optional = true;
+	request_send_on(request, upstream);
 }
 
-static void blocking_reply(struct request *request, struct part *part, struct frame *frame)
+static void blocking_reply(struct redis_request *request, struct part *part, struct io_frame *frame)
 {
 	if (part->optional)
 		client_wake(request->client);
@@ -113,36 +113,38 @@ static void blocking_reply(struct request *request, struct part *part, struct fr
 		forward_reply(request, part, frame);
 }
 
-bool handle_blocking(struct client *client, const struct verb *verb, struct call *call)
+bool handle_blocking(struct client *client, const struct command_spec *spec,
+		     struct redis_call *call)
 {
 	static const struct request_kind kind = { blocking_send, blocking_reply,
 						  .retry = RETRY_UNSENT, .waits = true };
 
-	return may_block(verb, call) ? forward_as(client, verb, call, &kind)
-				     : handle_forward(client, verb, call);
+	return may_block(spec, call) ? forward_as(client, spec, call, &kind)
+				     : handle_forward(client, spec, call);
 }
 
-bool handle_stateful(struct client *client, const struct verb *verb, struct call *call)
+bool handle_stateful(struct client *client, const struct command_spec *spec,
+		     struct redis_call *call)
 {
 	if (!order_take_lane(client, LANE_DEDICATED))
 		return false;
-	return verb->flags & VERB_BLOCKS ? handle_blocking(client, verb, call)
-					 : handle_forward(client, verb, call);
+	return spec->flags & COMMAND_BLOCKS ? handle_blocking(client, spec, call)
+					    : handle_forward(client, spec, call);
 }
 
-void any_node_send(struct request *request)
+void any_node_send(struct redis_request *request)
 {
 	const struct worker *worker = request->client->worker;
 	uint16_t first = request_node(request);
 	uint16_t second = routes_pick(&worker->routes, first, worker->loop.now);
 
 	if (first != NO_NODE)
-		request_send_on(request, request_link(request, first));
+		request_send_on(request, request_upstream(request, first));
 	if (second != NO_NODE && !request->alone)
-		request_send_on(request, request_link(request, second));
+		request_send_on(request, request_upstream(request, second));
 }
 
-void any_node_reply(struct request *request, struct part *part, struct frame *frame)
+void any_node_reply(struct redis_request *request, struct part *part, struct io_frame *frame)
 {
 	if (is_error(frame_text(frame)))
 		request_fail(request, frame_text(frame));
@@ -152,7 +154,8 @@ void any_node_reply(struct request *request, struct part *part, struct frame *fr
 		request_finish(request);
 }
 
-bool handle_any_node(struct client *client, const struct verb *verb, struct call *call)
+bool handle_any_node(struct client *client, const struct command_spec *spec,
+		     struct redis_call *call)
 {
 	static const struct request_kind kind = { any_node_send, any_node_reply,
 						  .retry = RETRY_ALWAYS };
@@ -161,7 +164,7 @@ bool handle_any_node(struct client *client, const struct verb *verb, struct call
 	if (alone && !order_take_turn(client))
 		return false;
 
-	struct request *request = request_new(client, &kind, 0);
+	struct redis_request *request = request_new(client, &kind, 0);
 
 	request->alone = alone;
 	frame_keep(&call->frame, &request->command);
@@ -169,15 +172,16 @@ bool handle_any_node(struct client *client, const struct verb *verb, struct call
 	return true;
 }
 
-bool handle_unsupported(struct client *client, const struct verb *verb, struct call *call)
+bool handle_unsupported(struct client *client, const struct command_spec *spec,
+			struct redis_call *call)
 {
-	struct text word = verb->flags & VERB_SUBCOMMANDS && call->count > 1
+	struct text word = spec->flags & COMMAND_SUBCOMMANDS && call->count > 1
 				   ? call_argument(call, 1)
 				   : LITERAL("");
 
 	count(&client->worker->stats.unsupported_commands, 1);
 	put_error(client_reply(client),
 		  "ERR the gateway does not support '%s%s%.*s'; send it to a node directly",
-		  verb->name, word.size ? "|" : "", (int)MIN(word.size, 64), word.data);
+		  spec->name, word.size ? "|" : "", (int)MIN(word.size, 64), word.data);
 	return true;
 }

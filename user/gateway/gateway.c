@@ -13,7 +13,7 @@
 #include "base/metrics.h"
 #include "gateway/catalog_fetcher.h"
 #include "gateway/layout_log.h"
-#include "gateway/page.h"
+#include "gateway/metrics_page.h"
 #include "gateway/worker_thread.h"
 #include "redis/follower.h"
 
@@ -22,8 +22,8 @@ enum { OWN_MAPPING = 256 << 10 };
 enum { CATALOG_EVERY = 60, REPORT_WAIT_EVERY = 30 }; /* seconds */
 
 struct gateway {
-	struct hub hub;
-	struct page page;
+	struct shared_state shared;
+	struct metrics_page page;
 	struct event_base *base;
 	struct follower *follower;
 	struct evconnlistener *listener;
@@ -37,7 +37,7 @@ struct gateway {
 
 static bool is_serving(const struct gateway *gateway)
 {
-	return gateway->hub.catalog;
+	return gateway->shared.catalog;
 }
 
 static void give_up(struct gateway *gateway, const char *reason)
@@ -47,41 +47,41 @@ static void give_up(struct gateway *gateway, const char *reason)
 	event_base_loopbreak(gateway->base);
 }
 
-static void publish(struct hub *hub, struct topology *topology, struct catalog *catalog)
+static void publish(struct shared_state *shared, struct topology *topology, struct catalog *catalog)
 {
-	g_mutex_lock(&hub->lock);
+	g_mutex_lock(&shared->lock);
 	if (topology) {
-		topology_unref(hub->topology);
-		hub->topology = topology;
+		topology_unref(shared->topology);
+		shared->topology = topology;
 	}
 	if (catalog) {
-		catalog_unref(hub->catalog);
-		hub->catalog = catalog;
+		catalog_unref(shared->catalog);
+		shared->catalog = catalog;
 	}
-	hub->edition++;
-	g_mutex_unlock(&hub->lock);
+	shared->generation++;
+	g_mutex_unlock(&shared->lock);
 }
 
-static void wake_workers(const struct hub *hub)
+static void wake_workers(const struct shared_state *shared)
 {
-	for (guint i = 0; i < hub->workers->len; i++)
-		worker_wake(hub->workers->pdata[i]);
+	for (guint i = 0; i < shared->workers->len; i++)
+		worker_wake(shared->workers->pdata[i]);
 }
 
 static void on_topology(struct topology *topology, void *data)
 {
 	struct gateway *gateway = data;
-	struct hub *hub = &gateway->hub;
+	struct shared_state *shared = &gateway->shared;
 
 	if (is_serving(gateway))
-		log_layout_change(hub->topology, topology);
+		log_layout_change(shared->topology, topology);
 	else
 		catalog_fetcher_start(gateway->fetcher, topology);
-	budget_note_nodes(&hub->budget,
+	budget_note_nodes(&shared->budget,
 			  (int)topology->node_count -
-				  (hub->topology ? (int)hub->topology->node_count : 0));
-	publish(hub, topology_ref(topology), NULL);
-	wake_workers(hub);
+				  (shared->topology ? (int)shared->topology->node_count : 0));
+	publish(shared, topology_ref(topology), NULL);
+	wake_workers(shared);
 }
 
 /* The first reason is logged at once, and the latest now and then. */
@@ -98,8 +98,8 @@ static void check_startup(struct gateway *gateway)
 {
 	const char *error = follower_error(gateway->follower);
 
-	if (gateway->hub.topology)
-		catalog_fetcher_start(gateway->fetcher, gateway->hub.topology);
+	if (gateway->shared.topology)
+		catalog_fetcher_start(gateway->fetcher, gateway->shared.topology);
 	else if (follower_refused(gateway->follower))
 		give_up(gateway, error);
 	else
@@ -109,7 +109,7 @@ static void check_startup(struct gateway *gateway)
 static void on_second(evutil_socket_t fd, short events, void *data)
 {
 	struct gateway *gateway = data;
-	struct hub *hub = &gateway->hub;
+	struct shared_state *shared = &gateway->shared;
 	const char *error = follower_error(gateway->follower);
 
 	gateway->seconds++;
@@ -123,21 +123,21 @@ static void on_second(evutil_socket_t fd, short events, void *data)
 		log_info("the cluster answers again");
 	gateway->waiting = error;
 	if (gateway->seconds % HOT_WINDOW_SECONDS == 0)
-		page_turn_window(&gateway->page);
-	if ((hub->catalog_doubted || gateway->seconds % CATALOG_EVERY == 0) &&
-	    catalog_fetcher_start(gateway->fetcher, hub->topology))
-		hub->catalog_doubted = false;
+		metrics_page_turn_window(&gateway->page);
+	if ((shared->catalog_stale || gateway->seconds % CATALOG_EVERY == 0) &&
+	    catalog_fetcher_start(gateway->fetcher, shared->topology))
+		shared->catalog_stale = false;
 }
 
-static void on_doorbell(evutil_socket_t fd, short events, void *data)
+static void on_wakeup(evutil_socket_t fd, short events, void *data)
 {
 	struct gateway *gateway = data;
-	eventfd_t rings;
+	eventfd_t wakeups;
 
-	eventfd_read(fd, &rings);
-	if (atomic_exchange(&gateway->hub.topology_doubted, false))
+	eventfd_read(fd, &wakeups);
+	if (atomic_exchange(&gateway->shared.topology_stale, false))
 		follower_poke(gateway->follower);
-	if (!gateway->hub.running)
+	if (!gateway->shared.running)
 		event_base_loopbreak(gateway->base);
 }
 
@@ -146,28 +146,28 @@ static void on_signal(evutil_socket_t number, short events, void *data)
 {
 	struct gateway *gateway = data;
 
-	if (gateway->hub.draining && number == SIGINT) {
-		log_warning("exiting now, with %u clients", (unsigned)gateway->hub.clients);
+	if (gateway->shared.draining && number == SIGINT) {
+		log_warning("exiting now, with %u clients", (unsigned)gateway->shared.clients);
 		_exit(EXIT_FAILURE);
 	}
-	if (gateway->hub.draining)
+	if (gateway->shared.draining)
 		return;
 	log_info("received SIG%s; draining %u clients", sigabbrev_np(number),
-		 (unsigned)gateway->hub.clients);
+		 (unsigned)gateway->shared.clients);
 	sd_notify(false, "STOPPING=1");
 	g_clear_pointer(&gateway->listener, evconnlistener_free);
-	gateway->hub.draining = true;
-	wake_workers(&gateway->hub);
+	gateway->shared.draining = true;
+	wake_workers(&gateway->shared);
 	if (!is_serving(gateway))
 		event_base_loopbreak(gateway->base);
 }
 
-static struct worker *least_busy(const struct hub *hub)
+static struct worker *least_busy(const struct shared_state *shared)
 {
-	struct worker *best = hub->workers->pdata[0];
+	struct worker *best = shared->workers->pdata[0];
 
-	for (guint i = 1; i < hub->workers->len; i++) {
-		struct worker *worker = hub->workers->pdata[i];
+	for (guint i = 1; i < shared->workers->len; i++) {
+		struct worker *worker = shared->workers->pdata[i];
 
 		if (worker->client_count < best->client_count)
 			best = worker;
@@ -175,19 +175,19 @@ static struct worker *least_busy(const struct hub *hub)
 	return best;
 }
 
-static bool admit(struct hub *hub, int fd)
+static bool admit(struct shared_state *shared, int fd)
 {
-	struct worker *worker = least_busy(hub);
+	struct worker *worker = least_busy(shared);
 
-	if (hub->clients >= hub->budget.max_clients || !budget_admit_client(&hub->budget))
+	if (shared->clients >= shared->budget.max_clients || !budget_admit_client(&shared->budget))
 		return false;
-	hub->clients++;
+	shared->clients++;
 	worker->client_count++;
 	if (worker_give_client(worker, fd))
 		return true;
 	worker->client_count--;
-	hub->clients--;
-	budget_release_client(&hub->budget);
+	shared->clients--;
+	budget_release_client(&shared->budget);
 	return false;
 }
 
@@ -197,7 +197,7 @@ static void on_accept(struct evconnlistener *listener, evutil_socket_t fd, struc
 	static const char full[] = "-ERR max number of clients reached\r\n";
 	struct gateway *gateway = data;
 
-	if (admit(&gateway->hub, fd))
+	if (admit(&gateway->shared, fd))
 		return;
 	gateway->page.refused_clients++;
 	send(fd, full, strlen(full), MSG_NOSIGNAL);
@@ -206,11 +206,11 @@ static void on_accept(struct evconnlistener *listener, evutil_socket_t fd, struc
 
 static bool open_ports(struct gateway *gateway, GError **error)
 {
-	const struct gateway_options *options = gateway->hub.options;
+	const struct gateway_options *options = gateway->shared.options;
 
 	if (options->metrics.port) {
-		gateway->metrics = metrics_serve(gateway->base, &options->metrics, page_write,
-						 &gateway->page, error);
+		gateway->metrics = metrics_serve(gateway->base, &options->metrics,
+						 metrics_page_write, &gateway->page, error);
 		if (!gateway->metrics)
 			return false;
 	}
@@ -230,20 +230,20 @@ static bool try_ports(struct gateway *gateway, GError **error)
 
 static void start_serving(struct gateway *gateway, struct catalog *catalog)
 {
-	struct hub *hub = &gateway->hub;
+	struct shared_state *shared = &gateway->shared;
 	g_autoptr(GError) error = NULL;
 
-	publish(hub, NULL, catalog);
+	publish(shared, NULL, catalog);
 	if (!open_ports(gateway, &error)) {
 		give_up(gateway, error->message);
 		return;
 	}
 	gateway->waiting = false;
-	for (guint i = 0; i < hub->workers->len; i++)
-		worker_start(hub->workers->pdata[i]);
+	for (guint i = 0; i < shared->workers->len; i++)
+		worker_start(shared->workers->pdata[i]);
 	log_info("listening on %s for up to %u clients, before %u nodes of %s %s",
-		 show_endpoint(&hub->options->listen).text, hub->budget.max_clients,
-		 hub->topology->node_count, catalog->server, catalog->version);
+		 show_endpoint(&shared->options->listen).text, shared->budget.max_clients,
+		 shared->topology->node_count, catalog->server, catalog->version);
 	sd_notify(false, "READY=1");
 }
 
@@ -252,7 +252,7 @@ static void on_catalog(struct catalog *catalog, const GError *error, void *data)
 	struct gateway *gateway = data;
 
 	if (is_serving(gateway))
-		publish(&gateway->hub, NULL, catalog);
+		publish(&gateway->shared, NULL, catalog);
 	else if (catalog)
 		start_serving(gateway, catalog);
 	else if (error->code == EACCES)
@@ -263,7 +263,7 @@ static void on_catalog(struct catalog *catalog, const GError *error, void *data)
 
 static bool follow_cluster(struct gateway *gateway, GError **error)
 {
-	const struct gateway_options *options = gateway->hub.options;
+	const struct gateway_options *options = gateway->shared.options;
 
 	gateway->fetcher =
 		catalog_fetcher_new(gateway->base, &options->credentials, on_catalog, gateway);
@@ -277,17 +277,17 @@ static bool follow_cluster(struct gateway *gateway, GError **error)
 	return gateway->follower;
 }
 
-static bool make_workers(struct hub *hub, GError **error)
+static bool make_workers(struct shared_state *shared, GError **error)
 {
-	hub->doorbell = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
-	if (hub->doorbell < 0)
+	shared->wakeup_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+	if (shared->wakeup_fd < 0)
 		return fail(error, "cannot make an eventfd: %m");
-	while (hub->workers->len < hub->options->threads) {
-		struct worker *worker = worker_new(hub, error);
+	while (shared->workers->len < shared->options->threads) {
+		struct worker *worker = worker_new(shared, error);
 
 		if (!worker)
 			return false;
-		g_ptr_array_add(hub->workers, worker);
+		g_ptr_array_add(shared->workers, worker);
 	}
 	return true;
 }
@@ -306,7 +306,7 @@ static bool run_loop(struct gateway *gateway, GError **error)
 {
 	watch(gateway, SIGTERM, EV_SIGNAL, on_signal, NULL);
 	watch(gateway, SIGINT, EV_SIGNAL, on_signal, NULL);
-	watch(gateway, gateway->hub.doorbell, EV_READ, on_doorbell, NULL);
+	watch(gateway, gateway->shared.wakeup_fd, EV_READ, on_wakeup, NULL);
 	watch(gateway, -1, 0, on_second, &(struct timeval){ .tv_sec = 1 });
 	event_base_dispatch(gateway->base);
 	if (gateway->error)
@@ -320,32 +320,32 @@ static struct gateway *gateway_new(const struct gateway_options *options)
 	g_autofree char *seed = g_uuid_string_random();
 	g_autofree char *id = g_compute_checksum_for_string(G_CHECKSUM_SHA1, seed, -1);
 
-	gateway->hub.options = options;
-	gateway->hub.workers = g_ptr_array_new_with_free_func(worker_free);
-	gateway->hub.doorbell = -1;
-	g_mutex_init(&gateway->hub.lock);
-	g_strlcpy(gateway->hub.id, id, sizeof(gateway->hub.id));
-	gateway->page.hub = &gateway->hub;
+	gateway->shared.options = options;
+	gateway->shared.workers = g_ptr_array_new_with_free_func(worker_free);
+	gateway->shared.wakeup_fd = -1;
+	g_mutex_init(&gateway->shared.lock);
+	g_strlcpy(gateway->shared.id, id, sizeof(gateway->shared.id));
+	gateway->page.shared = &gateway->shared;
 	gateway->base = event_base_new();
 	gateway->events = g_ptr_array_new_with_free_func((GDestroyNotify)event_free);
-	gateway->hub.scripts = script_cache_new();
+	gateway->shared.scripts = script_cache_new();
 	return gateway;
 }
 
 static void gateway_free(struct gateway *gateway)
 {
 	catalog_fetcher_free(gateway->fetcher);
-	g_ptr_array_unref(gateway->hub.workers);
-	script_cache_free(gateway->hub.scripts);
+	g_ptr_array_unref(gateway->shared.workers);
+	script_cache_free(gateway->shared.scripts);
 	g_ptr_array_unref(gateway->events);
 	g_clear_pointer(&gateway->listener, evconnlistener_free);
 	metrics_server_free(gateway->metrics);
 	follower_free(gateway->follower);
 	event_base_free(gateway->base);
-	topology_unref(gateway->hub.topology);
-	catalog_unref(gateway->hub.catalog);
-	close(gateway->hub.doorbell);
-	g_mutex_clear(&gateway->hub.lock);
+	topology_unref(gateway->shared.topology);
+	catalog_unref(gateway->shared.catalog);
+	close(gateway->shared.wakeup_fd);
+	g_mutex_clear(&gateway->shared.lock);
 	g_free(gateway);
 }
 
@@ -357,10 +357,10 @@ bool gateway_run(const struct gateway_options *options, GError **error)
 	signal(SIGHUP, SIG_IGN);
 	mallopt(M_MMAP_THRESHOLD, OWN_MAPPING);
 
-	bool done =
-		budget_init(&gateway->hub.budget, options->max_clients, options->threads, error) &&
-		make_workers(&gateway->hub, error) && try_ports(gateway, error) &&
-		follow_cluster(gateway, error) && run_loop(gateway, error);
+	bool done = budget_init(&gateway->shared.budget, options->max_clients, options->threads,
+				error) &&
+		    make_workers(&gateway->shared, error) && try_ports(gateway, error) &&
+		    follow_cluster(gateway, error) && run_loop(gateway, error);
 
 	gateway_free(gateway);
 	return done;

@@ -225,20 +225,20 @@ static char *human_bytes(double bytes)
 static char *own_value(const struct info_section *section, const char *name,
 		       const struct client *client)
 {
-	const struct hub *hub = client->worker->hub;
+	const struct shared_state *shared = client->worker->shared;
 
 	if (!strcmp(name, "redis_mode") || !strcmp(name, "server_mode"))
-		return g_strdup(server_mode(hub->options));
+		return g_strdup(server_mode(shared->options));
 	if (!strcmp(name, "cluster_enabled"))
-		return g_strdup_printf("%d", hub->options->cluster_mode);
+		return g_strdup_printf("%d", shared->options->cluster_mode);
 	if (!strcmp(name, "run_id"))
-		return g_strdup(hub->id);
+		return g_strdup(shared->id);
 	if (!strcmp(name, "tcp_port"))
 		return g_strdup_printf("%u", stream_endpoint(&client->stream, false).port);
 	if (!strcmp(name, "connected_clients"))
-		return g_strdup_printf("%u", (unsigned)hub->clients);
+		return g_strdup_printf("%u", (unsigned)shared->clients);
 	if (!strcmp(name, "maxclients"))
-		return g_strdup_printf("%u", hub->budget.max_clients);
+		return g_strdup_printf("%u", shared->budget.max_clients);
 	if (!g_str_has_suffix(name, "_human"))
 		return NULL;
 

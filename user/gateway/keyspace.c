@@ -11,7 +11,7 @@ struct keyspace_feed {
 	enum node_role role; /* at the last HELLO */
 };
 
-static void subscribe_to_all(struct link *link, GHashTable *names, enum family family)
+static void subscribe_to_all(struct upstream *upstream, GHashTable *names, enum family family)
 {
 	struct buffer arguments = { 0 }, command = { 0 };
 	GHashTableIter each;
@@ -29,32 +29,32 @@ static void subscribe_to_all(struct link *link, GHashTable *names, enum family f
 	put_string(&command, family_words[family].subscribe);
 	buffer_move(&command, &arguments);
 	put_raw(&command, HELLO_3);
-	request_send_detached(link, &command);
+	request_send_detached(upstream, &command);
 }
 
-struct link *keyspace_link(struct client *client, uint16_t node)
+struct upstream *keyspace_upstream(struct client *client, uint16_t node)
 {
-	struct link *link = subscriptions_link(client, node);
+	struct upstream *upstream = subscriptions_upstream(client, node);
 
-	if (link->feed)
-		return link;
-	link->feed = g_new0(struct keyspace_feed, 1);
+	if (upstream->feed)
+		return upstream;
+	upstream->feed = g_new0(struct keyspace_feed, 1);
 	for (enum family family = CHANNELS; client->subscriptions && family <= PATTERNS; family++)
-		subscribe_to_all(link, client->subscriptions->names[family], family);
-	return link;
+		subscribe_to_all(upstream, client->subscriptions->names[family], family);
+	return upstream;
 }
 
-bool keyspace_needs(const struct node *node)
+bool keyspace_needs(const struct node_state *node)
 {
 	return node->member && node->known.slot_count && !node->known.failed;
 }
 
-/* Every part on the link ends with a HELLO, so one that is already waiting will do. */
-void keyspace_hold(struct link *link, struct frame *message)
+/* Every part on the upstream ends with a HELLO, so one that is already waiting will do. */
+void keyspace_hold(struct upstream *upstream, struct io_frame *message)
 {
-	buffer_append(&link->feed->held, message->data, message->size);
-	if (!link->first)
-		link_send(link, LITERAL(HELLO_3), 1);
+	buffer_append(&upstream->feed->held, message->data, message->size);
+	if (!upstream->first)
+		upstream_send(upstream, LITERAL(HELLO_3), 1);
 }
 
 /* A replica never raises these: it is sent a deletion instead. */
@@ -73,40 +73,41 @@ static bool is_raised_only_by_primaries(const struct push *push)
 	return false;
 }
 
-static void release_held(struct link *link, enum node_role before)
+static void release_held(struct upstream *upstream, enum node_role before)
 {
-	struct keyspace_feed *feed = link->feed;
+	struct keyspace_feed *feed = upstream->feed;
 	struct text rest = buffer_text(&feed->held);
 
 	for (struct reply_scan scan = { 0 }; reply_scan(&scan, rest.data, rest.size) == SCAN_WHOLE;
 	     scan = (struct reply_scan){ 0 }) {
-		struct frame message = { rest.data, scan.offset };
+		struct io_frame message = { rest.data, scan.offset };
 		struct push push = read_push(frame_text(&message));
-		struct link *carrier;
+		struct upstream *carrier;
 
 		if ((feed->role == ROLE_PRIMARY ||
 		     (before == ROLE_PRIMARY && is_raised_only_by_primaries(&push))) &&
-		    subscriptions_find(client_of(link), push.family, push.name, &carrier))
-			subscriptions_deliver(link, &message);
+		    subscriptions_find(client_of(upstream), push.family, push.name, &carrier))
+			subscriptions_deliver(upstream, &message);
 		rest = (struct text){ rest.data + scan.offset, rest.size - scan.offset };
 	}
 	buffer_clear(&feed->held);
 }
 
-void keyspace_note_role(struct link *link, struct text hello)
+void keyspace_note_role(struct upstream *upstream, struct text hello)
 {
 	static const char replica[] = "$4\r\nrole\r\n$7\r\nreplica\r\n";
-	const struct worker *worker = link->worker;
-	enum node_role before = link->feed->role;
+	const struct worker *worker = upstream->worker;
+	enum node_role before = upstream->feed->role;
 
-	link->feed->role = memmem(hello.data, hello.size, replica, strlen(replica)) ? ROLE_REPLICA
-										    : ROLE_PRIMARY;
+	upstream->feed->role = memmem(hello.data, hello.size, replica, strlen(replica))
+				       ? ROLE_REPLICA
+				       : ROLE_PRIMARY;
 	/* For a client that has fallen behind, the batch may reach far back before the change. */
-	if (before != ROLE_UNKNOWN && before != link->feed->role && link->resumed_at &&
-	    worker->loop.now - link->resumed_at < worker->options->timeout)
-		client_drop(client_of(link));
+	if (before != ROLE_UNKNOWN && before != upstream->feed->role && upstream->resumed_at &&
+	    worker->loop.now - upstream->resumed_at < worker->options->timeout)
+		client_drop(client_of(upstream));
 	else
-		release_held(link, before);
+		release_held(upstream, before);
 }
 
 static bool wants_events(const struct client *client)
@@ -114,19 +115,20 @@ static bool wants_events(const struct client *client)
 	return client->subscriptions && client->subscriptions->keyspace_names;
 }
 
-bool keyspace_end_feed(struct link *link)
+bool keyspace_end_feed(struct upstream *upstream)
 {
-	const struct redis_node *node = &link_node(link)->known;
-	bool was_primary = link->feed->role == ROLE_PRIMARY;
+	const struct redis_node *node = &upstream_node(upstream)->known;
+	bool was_primary = upstream->feed->role == ROLE_PRIMARY;
 
-	buffer_clear(&link->feed->held);
-	g_clear_pointer(&link->feed, g_free);
-	return wants_events(client_of(link)) && (node->slot_count || (was_primary && node->failed));
+	buffer_clear(&upstream->feed->held);
+	g_clear_pointer(&upstream->feed, g_free);
+	return wants_events(client_of(upstream)) &&
+	       (node->slot_count || (was_primary && node->failed));
 }
 
-size_t keyspace_size(const struct link *link)
+size_t keyspace_size(const struct upstream *upstream)
 {
-	return link->feed ? link->feed->held.capacity : 0;
+	return upstream->feed ? upstream->feed->held.capacity : 0;
 }
 
 void keyspace_review(struct client *client)
@@ -134,7 +136,7 @@ void keyspace_review(struct client *client)
 	const struct worker *worker = client->worker;
 	const struct routes *routes = &worker->routes;
 	int64_t now = worker->loop.now;
-	const struct link *link;
+	const struct upstream *upstream;
 
 	if (!wants_events(client) || client->quitting)
 		return;
@@ -142,10 +144,10 @@ void keyspace_review(struct client *client)
 	g_autofree bool *fed = g_new0(bool, routes->node_count);
 	bool retry = now - client->subscriptions->reconnected_at >= RECONNECT_EVERY;
 
-	LIST_FOREACH(link, &client->owned.links, among_private)
-		fed[link->node] |= !!link->feed;
+	LIST_FOREACH(upstream, &client->owned.upstreams, among_private)
+		fed[upstream->node] |= !!upstream->feed;
 	for (uint32_t i = 0; i < routes->node_count; i++) {
-		const struct node *node = &routes->nodes[i];
+		const struct node_state *node = &routes->nodes[i];
 
 		if (fed[i] || !node->member || node->known.failed)
 			continue;
@@ -153,7 +155,7 @@ void keyspace_review(struct client *client)
 		if (keyspace_needs(node))
 			client_drop(client);
 		else if (retry || !node_is_suspect(node, now))
-			keyspace_link(client, i);
+			keyspace_upstream(client, i);
 	}
 	if (retry)
 		client->subscriptions->reconnected_at = now;

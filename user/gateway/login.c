@@ -5,7 +5,7 @@ static void login_free(void *data)
 	struct login *login = data;
 
 	g_bytes_unref(login->greeting);
-	g_ptr_array_unref(login->shared);
+	g_ptr_array_unref(login->upstreams);
 	g_free(login);
 }
 
@@ -40,7 +40,7 @@ struct login *login_get(struct worker *worker, struct text auth, bool resp3)
 	if (!login) {
 		login = g_new(struct login, 1);
 		*login = (struct login){ g_bytes_ref(greeting), auth.size, resp3,
-					 .refused_by = NO_NODE, .shared = g_ptr_array_new() };
+					 .refused_by = NO_NODE, .upstreams = g_ptr_array_new() };
 		g_hash_table_insert(worker->logins, login->greeting, login);
 	}
 	return login_hold(login);

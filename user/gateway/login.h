@@ -13,14 +13,14 @@ struct login {
 	bool resp3;
 	bool may_transact; /* a node has accepted MULTI */
 	enum echo_right echo;
-	bool cut_off;	     /* a node has closed one of its links */
+	bool cut_off;	     /* a node has closed one of its upstreams */
 	bool revoked;	     /* the cluster no longer accepts it, so its clients are to be closed */
 	bool reported;	     /* a refusal has been logged */
 	uint16_t refused_by; /* the last node to refuse it, or NO_NODE */
-	uint32_t users;	     /* clients, requests and links */
-	uint32_t link_count;
-	GPtrArray *shared;	 /* links, by node number and then by lane */
-	LIST_HEAD(, link) spare; /* private links that nobody holds */
+	uint32_t users;	     /* clients, requests and upstreams */
+	uint32_t upstream_count;
+	GPtrArray *upstreams;	     /* upstreams, by node number and then by lane */
+	LIST_HEAD(, upstream) spare; /* private upstreams that nobody holds */
 	uint32_t spare_count;
 };
 
@@ -33,7 +33,7 @@ struct text login_auth(const struct login *login);
 
 /* Whether a node's reply says that the connection's credentials, or lack of them, will not do. */
 bool is_login_refusal(struct text reply);
-/* What a node said to the greeting of a new link. */
+/* What a node said to the greeting of a new upstream. */
 void login_note_refusal(struct login *login, uint16_t node, uint32_t primaries);
 void login_note_acceptance(struct login *login, uint16_t node);
 

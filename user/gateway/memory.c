@@ -19,10 +19,10 @@ static struct client *find_largest(struct worker *worker, size_t *most)
 	return largest;
 }
 
-static bool is_largest_anywhere(const struct hub *hub, size_t held)
+static bool is_largest_anywhere(const struct shared_state *shared, size_t held)
 {
-	for (guint i = 0; i < hub->workers->len; i++)
-		if (((struct worker *)hub->workers->pdata[i])->largest_client > held)
+	for (guint i = 0; i < shared->workers->len; i++)
+		if (((struct worker *)shared->workers->pdata[i])->largest_client > held)
 			return false;
 	return true;
 }
@@ -38,24 +38,24 @@ static bool cut_largest(struct worker *worker, size_t limit)
 	if (!largest || (pool_total() <= limit && !client_is_stuck(largest)))
 		return false;
 	/* If nobody holds much, it is closed clients' requests that do, and they will time out. */
-	if (held < limit / 2 / MAX(worker->hub->clients, 1) ||
-	    !is_largest_anywhere(worker->hub, held))
+	if (held < limit / 2 / MAX(worker->shared->clients, 1) ||
+	    !is_largest_anywhere(worker->shared, held))
 		return false;
 	client_cut(largest, "--max-memory");
 	pool_trim(true);
 	return true;
 }
 
-void memory_police(struct worker *worker)
+void memory_enforce_limit(struct worker *worker)
 {
 	size_t limit = worker->options->total_memory, tight = limit / 4 * 3;
 
 	if (pool_total() > tight) {
 		pool_trim(true);
-		while (worker->loop.now != worker->weighed_at && pool_total() > tight &&
+		while (worker->loop.now != worker->memory_checked_at && pool_total() > tight &&
 		       cut_largest(worker, limit))
 			continue;
-		worker->weighed_at = worker->loop.now;
+		worker->memory_checked_at = worker->loop.now;
 	}
 	worker->short_of_memory = pool_total() > tight;
 	if (!worker->short_of_memory && worker->largest_client)

@@ -4,4 +4,4 @@
 
 #include "gateway/worker.h"
 
-void memory_police(struct worker *worker);
+void memory_enforce_limit(struct worker *worker);

@@ -12,11 +12,11 @@ struct subscribing {
 	uint32_t owed;			/* nodes that have yet to confirm it */
 };
 
-static enum family family_of(const struct verb *verb)
+static enum family family_of(const struct command_spec *spec)
 {
-	if (*verb->name == 'p')
+	if (*spec->name == 'p')
 		return PATTERNS;
-	return verb->keys.start ? SHARD_CHANNELS : CHANNELS;
+	return spec->keys.start ? SHARD_CHANNELS : CHANNELS;
 }
 
 static void confirm(struct client *client, enum family family, const char *word,
@@ -36,21 +36,21 @@ static void confirm(struct client *client, enum family family, const char *word,
 						      subscriptions_count(client, PATTERNS));
 }
 
-/* Plain channels all go on one link, or a name subscribed twice would be delivered twice. */
-static struct link *plain_link(const struct client *client)
+/* Plain channels all go on one upstream, or a name subscribed twice would be delivered twice. */
+static struct upstream *plain_upstream(const struct client *client)
 {
 	GHashTableIter names;
-	void *link = NULL;
+	void *upstream = NULL;
 
 	for (int family = CHANNELS; client->subscriptions && family <= PATTERNS; family++) {
 		g_hash_table_iter_init(&names, client->subscriptions->names[family]);
-		if (g_hash_table_iter_next(&names, NULL, &link))
+		if (g_hash_table_iter_next(&names, NULL, &upstream))
 			break;
 	}
-	return link;
+	return upstream;
 }
 
-static uint16_t channel_node(struct request *request)
+static uint16_t channel_node(struct redis_request *request)
 {
 	const struct worker *worker = request->client->worker;
 	uint16_t node = routes_channel_node(&worker->routes, worker->loop.now);
@@ -58,26 +58,27 @@ static uint16_t channel_node(struct request *request)
 	return node == NO_NODE ? request_node(request) : node;
 }
 
-static void send_subscription(struct request *request)
+static void send_subscription(struct redis_request *request)
 {
-	struct link *link = request->slot == NO_SLOT ? plain_link(request->client) : NULL;
+	struct upstream *upstream =
+		request->slot == NO_SLOT ? plain_upstream(request->client) : NULL;
 	uint16_t node = request->slot != NO_SLOT ? request_node(request)
-			: link			 ? link->node
+			: upstream		 ? upstream->node
 						 : channel_node(request);
 
 	if (node != NO_NODE)
-		request_send_on(request, subscriptions_link(request->client, node));
+		request_send_on(request, subscriptions_upstream(request->client, node));
 }
 
-static void send_copy(struct link *link, struct text command)
+static void send_copy(struct upstream *upstream, struct text command)
 {
 	struct buffer copy = { 0 };
 
 	buffer_append(&copy, command.data, command.size);
-	request_send_detached(link, &copy);
+	request_send_detached(upstream, &copy);
 }
 
-static void send_to_every_node(struct request *request)
+static void send_to_every_node(struct redis_request *request)
 {
 	struct subscribing *state = request->state;
 	const struct routes *routes = &request->client->worker->routes;
@@ -85,19 +86,19 @@ static void send_to_every_node(struct request *request)
 
 	state->owed = 0;
 	for (uint32_t i = 0; i < routes->node_count; i++) {
-		const struct node *node = &routes->nodes[i];
+		const struct node_state *node = &routes->nodes[i];
 
 		if (keyspace_needs(node)) {
-			request_send(request, keyspace_link(request->client, i), command, 1);
+			request_send(request, keyspace_upstream(request->client, i), command, 1);
 			state->owed++;
 		} else if (node->member && !node->known.failed) {
-			send_copy(keyspace_link(request->client, i), command);
+			send_copy(keyspace_upstream(request->client, i), command);
 		}
 	}
 	request->again = true;
 }
 
-static void subscribe_send(struct request *request)
+static void subscribe_send(struct redis_request *request)
 {
 	struct subscribing *state = request->state;
 
@@ -109,7 +110,7 @@ static void subscribe_send(struct request *request)
 		send_subscription(request);
 }
 
-static void take_error(struct request *request, struct part *part, struct frame *frame)
+static void take_error(struct redis_request *request, struct part *part, struct io_frame *frame)
 {
 	struct text reply = frame_text(frame);
 
@@ -118,7 +119,8 @@ static void take_error(struct request *request, struct part *part, struct frame 
 		request_fail(request, reply);
 }
 
-static void subscribe_reply(struct request *request, struct part *part, struct frame *frame)
+static void subscribe_reply(struct redis_request *request, struct part *part,
+			    struct io_frame *frame)
 {
 	struct subscribing *state = request->state;
 
@@ -126,15 +128,15 @@ static void subscribe_reply(struct request *request, struct part *part, struct f
 	state->owed -= state->owed && !part->replies;
 }
 
-static void subscribe_finish(struct request *request)
+static void subscribe_finish(struct redis_request *request)
 {
 	if (!request->client->subscriptions)
 		subscriptions_end(request->client);
 }
 
-static void resubscribe_finish(struct request *request)
+static void resubscribe_finish(struct redis_request *request)
 {
-	request->client->doomed |= request->failed;
+	request->client->must_close |= request->failed;
 	buffer_clear(&request->reply);
 	client_wake(request->client);
 }
@@ -145,7 +147,8 @@ static const struct request_kind resubscribing = { send_subscription, take_error
 						   resubscribe_finish, RETRY_UNSENT,
 						   .waits = true };
 
-static void put_keyspace_command(struct buffer *out, enum family family, const struct call *call)
+static void put_keyspace_command(struct buffer *out, enum family family,
+				 const struct redis_call *call)
 {
 	uint32_t count = 0;
 
@@ -160,7 +163,8 @@ static void put_keyspace_command(struct buffer *out, enum family family, const s
 	put_raw(out, HELLO_3);
 }
 
-bool handle_subscribe(struct client *client, const struct verb *verb, struct call *call)
+bool handle_subscribe(struct client *client, const struct command_spec *spec,
+		      struct redis_call *call)
 {
 	if (!order_take_turn(client))
 		return false;
@@ -171,11 +175,12 @@ bool handle_subscribe(struct client *client, const struct verb *verb, struct cal
 		return true;
 	}
 
-	struct request *request = request_new(client, &subscribing, sizeof(struct subscribing));
+	struct redis_request *request =
+		request_new(client, &subscribing, sizeof(struct subscribing));
 	struct subscribing *state = request->state;
 
-	put_keyspace_command(&state->keyspace_command, family_of(verb), call);
-	request->slot = verb_keys(verb, call).slot;
+	put_keyspace_command(&state->keyspace_command, family_of(spec), call);
+	request->slot = find_keys(spec, call).slot;
 	frame_keep(&call->frame, &request->command);
 	put_raw(&request->command, HELLO_3);
 	request_launch(request);
@@ -194,16 +199,16 @@ static void put_command(struct buffer *out, const char *word, struct text name)
 static void unsubscribe(struct client *client, enum family family, struct text name)
 {
 	g_auto(Buffer) command = { 0 };
-	struct link *carrier, *link;
+	struct upstream *carrier, *upstream;
 	bool everywhere = subscriptions_find(client, family, name, &carrier) &&
 			  is_keyspace_name(family, name);
 
 	subscriptions_remove(client, family, name);
 	confirm(client, family, family_words[family].unsubscribe, &name);
 	put_command(&command, family_words[family].unsubscribe, name);
-	LIST_FOREACH(link, &client->owned.links, among_private)
-		if (link == carrier || (everywhere && link->feed))
-			send_copy(link, buffer_text(&command));
+	LIST_FOREACH(upstream, &client->owned.upstreams, among_private)
+		if (upstream == carrier || (everywhere && upstream->feed))
+			send_copy(upstream, buffer_text(&command));
 }
 
 static void unsubscribe_all(struct client *client, enum family family)
@@ -217,9 +222,10 @@ static void unsubscribe_all(struct client *client, enum family family)
 	}
 }
 
-bool handle_unsubscribe(struct client *client, const struct verb *verb, struct call *call)
+bool handle_unsubscribe(struct client *client, const struct command_spec *spec,
+			struct redis_call *call)
 {
-	enum family family = family_of(verb);
+	enum family family = family_of(spec);
 
 	if (!order_take_turn(client))
 		return false;
@@ -235,26 +241,26 @@ bool handle_unsubscribe(struct client *client, const struct verb *verb, struct c
 	return true;
 }
 
-static void publish_send(struct request *request)
+static void publish_send(struct redis_request *request)
 {
 	uint16_t node = channel_node(request);
 
 	if (node != NO_NODE)
-		request_send_on(request, request_link(request, node));
+		request_send_on(request, request_upstream(request, node));
 }
 
-bool handle_publish(struct client *client, const struct verb *verb, struct call *call)
+bool handle_publish(struct client *client, const struct command_spec *spec, struct redis_call *call)
 {
 	static const struct request_kind kind = { publish_send, forward_reply,
 						  .retry = RETRY_UNSENT };
 
-	return forward_as(client, verb, call, &kind);
+	return forward_as(client, spec, call, &kind);
 }
 
 /* A node drops a shard channel when its slot leaves. The client is not to notice. */
 static void follow_channel(struct client *client, struct text name)
 {
-	struct request *request = request_new(client, &resubscribing, 0);
+	struct redis_request *request = request_new(client, &resubscribing, 0);
 
 	subscriptions_set(client, SHARD_CHANNELS, name, NULL);
 	request->slot = key_slot(name.data, name.size);
@@ -262,81 +268,81 @@ static void follow_channel(struct client *client, struct text name)
 	request_launch(request);
 }
 
-static void take_message(struct link *link, struct frame *frame, const struct push *push)
+static void take_message(struct upstream *upstream, struct io_frame *frame, const struct push *push)
 {
-	struct link *carrier;
+	struct upstream *carrier;
 
-	if (link->feed && push->family != SHARD_CHANNELS &&
+	if (upstream->feed && push->family != SHARD_CHANNELS &&
 	    is_keyspace_name(CHANNELS, push->channel))
-		keyspace_hold(link, frame);
-	else if (subscriptions_find(client_of(link), push->family, push->name, &carrier) &&
-		 carrier == link)
-		subscriptions_deliver(link, frame);
+		keyspace_hold(upstream, frame);
+	else if (subscriptions_find(client_of(upstream), push->family, push->name, &carrier) &&
+		 carrier == upstream)
+		subscriptions_deliver(upstream, frame);
 }
 
 /* Of the confirmations, only those count that answer a request's own command. */
-static void take_confirmation(struct link *link, const struct push *push)
+static void take_confirmation(struct upstream *upstream, const struct push *push)
 {
-	struct client *client = client_of(link);
-	const struct request *cause = link->first ? link->first->request : NULL;
+	struct client *client = client_of(upstream);
+	const struct redis_request *cause = upstream->first ? upstream->first->request : NULL;
 	bool counts = cause && request_is_wanted(cause) &&
-		      link->first->wire.data == buffer_data(&cause->command);
-	struct link *carrier;
+		      upstream->first->wire.data == buffer_data(&cause->command);
+	struct upstream *carrier;
 
 	for (enum family family = CHANNELS; counts && family < FAMILIES; family++)
 		if (text_is(push->word, family_words[family].subscribe)) {
-			subscriptions_set(client, family, push->name, link);
+			subscriptions_set(client, family, push->name, upstream);
 			if (cause->kind == &subscribing)
 				confirm(client, family, family_words[family].subscribe,
 					&push->name);
 		}
 	if (text_is(push->word, family_words[SHARD_CHANNELS].unsubscribe) &&
-	    subscriptions_find(client, SHARD_CHANNELS, push->name, &carrier) && carrier == link)
+	    subscriptions_find(client, SHARD_CHANNELS, push->name, &carrier) && carrier == upstream)
 		follow_channel(client, push->name);
 	client_wake(client);
 }
 
-void pubsub_overhear(struct link *link, struct frame *frame)
+void pubsub_take_input(struct upstream *upstream, struct io_frame *frame)
 {
-	const struct request *cause = link->first ? link->first->request : NULL;
+	const struct redis_request *cause = upstream->first ? upstream->first->request : NULL;
 
 	if (*frame->data == '>') {
 		struct push push = read_push(frame_text(frame));
 
 		if (push.family < FAMILIES)
-			take_message(link, frame, &push);
+			take_message(upstream, frame, &push);
 		else
-			take_confirmation(link, &push);
-	} else if (link->feed && *frame->data == '%') {
-		keyspace_note_role(link, frame_text(frame));
-	} else if (link->feed && (!cause || !cause->client)) {
+			take_confirmation(upstream, &push);
+	} else if (upstream->feed && *frame->data == '%') {
+		keyspace_note_role(upstream, frame_text(frame));
+	} else if (upstream->feed && (!cause || !cause->client)) {
 		/* An error that no request hears of: the feed lacks a name. */
-		link_release(link);
+		upstream_release(upstream);
 	}
 }
 
-static gboolean forget_link(void *name, void *carrier, void *link)
+static gboolean forget_upstream(void *name, void *carrier, void *upstream)
 {
-	return carrier == link;
+	return carrier == upstream;
 }
 
-void pubsub_link_closed(struct link *link)
+void pubsub_upstream_closed(struct upstream *upstream)
 {
-	struct client *client = client_of(link);
-	bool missed = link->feed && keyspace_end_feed(link);
+	struct client *client = client_of(upstream);
+	bool missed = upstream->feed && keyspace_end_feed(upstream);
 
 	for (int family = 0; client->subscriptions && family < FAMILIES; family++)
 		missed |= !!g_hash_table_foreach_remove(client->subscriptions->names[family],
-							forget_link, link);
+							forget_upstream, upstream);
 	if (missed)
 		client_drop(client);
 }
 
 void pubsub_resume(struct client *client)
 {
-	struct link *link;
+	struct upstream *upstream;
 
-	LIST_FOREACH(link, &client->owned.links, among_private)
-		if (link->paused && buffer_size(&client->output) <= OUTPUT_HIGH_WATER)
-			link_resume(link);
+	LIST_FOREACH(upstream, &client->owned.upstreams, among_private)
+		if (upstream->paused && buffer_size(&client->output) <= OUTPUT_HIGH_WATER)
+			upstream_resume(upstream);
 }

@@ -1,5 +1,5 @@
-/* The commands of publish and subscribe. A subscriber has private links: one for plain channels and
- * patterns, one for each node that has its shard channels, and those of keyspace.h. */
+/* The commands of publish and subscribe. A subscriber has private upstreams: one for plain channels
+ * and patterns, one for each node that has its shard channels, and those of keyspace.h. */
 #pragma once
 
 #include "gateway/catalog.h"
@@ -9,9 +9,9 @@ handler handle_subscribe, handle_unsubscribe;
 /* PUBLISH and PUBSUB, which go to the node that has the subscribers. */
 handler handle_publish;
 
-/* For the worker's link_listener. */
-void pubsub_overhear(struct link *link, struct frame *frame);
+/* For the worker's upstream_listener. */
+void pubsub_take_input(struct upstream *upstream, struct io_frame *frame);
 /* If its owner may have missed messages, it learns so by being closed. */
-void pubsub_link_closed(struct link *link);
+void pubsub_upstream_closed(struct upstream *upstream);
 /* Reads on, if the client has caught up. */
 void pubsub_resume(struct client *client);

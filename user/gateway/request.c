@@ -10,7 +10,7 @@ enum { PROBE_WAIT = 50 };
 /* Seconds that a slot counts as a job queue's after a client has blocked on it. */
 enum { QUEUE_MEMORY = 300 };
 
-static void enqueue(struct client *client, struct request *request)
+static void enqueue(struct client *client, struct redis_request *request)
 {
 	if (client->first) {
 		client->last->next = request;
@@ -23,7 +23,7 @@ static void enqueue(struct client *client, struct request *request)
 	client->queued++;
 }
 
-static void note_reply(struct client *client, const struct request *request)
+static void note_reply(struct client *client, const struct redis_request *request)
 {
 	size_t size = buffer_size(&request->reply) + buffer_size(&request->command);
 
@@ -33,12 +33,12 @@ static void note_reply(struct client *client, const struct request *request)
 		client_wake(client);
 }
 
-static const struct request blank = { .replies = 1, .slot = NO_SLOT, .asked = NO_NODE };
+static const struct redis_request blank = { .replies = 1, .slot = NO_SLOT, .asked = NO_NODE };
 
-struct request *request_new(struct client *client, const struct request_kind *kind,
-			    size_t state_size)
+struct redis_request *request_new(struct client *client, const struct request_kind *kind,
+				  size_t state_size)
 {
-	struct request *request = pool_take(sizeof(*request) + state_size);
+	struct redis_request *request = pool_take(sizeof(*request) + state_size);
 
 	*request = blank;
 	request->kind = kind;
@@ -52,14 +52,14 @@ struct request *request_new(struct client *client, const struct request_kind *ki
 	return request;
 }
 
-void request_send_detached(struct link *link, struct buffer *command)
+void request_send_detached(struct upstream *upstream, struct buffer *command)
 {
-	struct request *request = pool_take(sizeof(*request));
+	struct redis_request *request = pool_take(sizeof(*request));
 
 	*request = blank;
-	request->login = login_hold(link->login);
+	request->login = login_hold(upstream->login);
 	buffer_move(&request->command, command);
-	request_send(request, link, buffer_text(&request->command), 1);
+	request_send(request, upstream, buffer_text(&request->command), 1);
 }
 
 struct buffer *client_reply(struct client *client)
@@ -67,13 +67,13 @@ struct buffer *client_reply(struct client *client)
 	if (!client->first)
 		return &client->output;
 
-	struct request *request = request_new(client, NULL, 0);
+	struct redis_request *request = request_new(client, NULL, 0);
 
 	request->done = true;
 	return &request->reply;
 }
 
-size_t request_memory(const struct request *request)
+size_t request_memory(const struct redis_request *request)
 {
 	const struct buffer *buffers = request->state;
 	size_t size = request->command.capacity + request->reply.capacity;
@@ -83,7 +83,7 @@ size_t request_memory(const struct request *request)
 	return size;
 }
 
-static void request_free(struct request *request)
+static void request_free(struct redis_request *request)
 {
 	struct buffer *buffers = request->state;
 
@@ -94,7 +94,7 @@ static void request_free(struct request *request)
 	pool_give(request, sizeof(*request) + request->state_size);
 }
 
-void request_abandon(struct request *request)
+void request_abandon(struct redis_request *request)
 {
 	request->client = NULL;
 	buffer_clear(&request->reply);
@@ -102,7 +102,7 @@ void request_abandon(struct request *request)
 		request_free(request);
 }
 
-void request_finish(struct request *request)
+void request_finish(struct redis_request *request)
 {
 	request->done = true;
 	request->again = false;
@@ -111,7 +111,7 @@ void request_finish(struct request *request)
 	note_reply(request->client, request);
 }
 
-void request_fail(struct request *request, struct text error)
+void request_fail(struct redis_request *request, struct text error)
 {
 	if (request->failed)
 		return;
@@ -120,17 +120,17 @@ void request_fail(struct request *request, struct text error)
 	buffer_append(&request->reply, error.data, error.size);
 }
 
-static void give_up(struct request *request, struct buffer *error)
+static void give_up(struct redis_request *request, struct buffer *error)
 {
 	count(&request->client->worker->stats.failed_requests, !request->failed);
 	request_fail(request, buffer_text(error));
 	buffer_clear(error);
 }
 
-void request_note_queue(const struct request *request)
+void request_note_queue(const struct redis_request *request)
 {
 	const struct worker *worker = request->client->worker;
-	atomic_uint *slots = worker->hub->queue_until;
+	atomic_uint *slots = worker->shared->queue_until;
 	unsigned until = worker->loop.now / 1000 + QUEUE_MEMORY;
 
 	atomic_store_explicit(&slots[MIN(request->slot, SLOT_COUNT)], until, memory_order_relaxed);
@@ -140,23 +140,24 @@ void request_note_queue(const struct request *request)
 /* Job workers and subscribers take an error as fatal, and a closed connection as the cue to try
  * again. A worker that reconnects looks like any other client, so it is known by its queue's slot;
  * or, if no node at all answers, by there being a queue. */
-static bool expects_hang_up(const struct request *request)
+static bool expects_hang_up(const struct redis_request *request)
 {
 	const struct worker *worker = request->client->worker;
 
 	if (request->kind->waits)
 		return true;
 	return (request->slot != NO_SLOT || request->kind->retry == RETRY_ALWAYS) &&
-	       worker->loop.now / 1000 < worker->hub->queue_until[MIN(request->slot, SLOT_COUNT)];
+	       worker->loop.now / 1000 <
+		       worker->shared->queue_until[MIN(request->slot, SLOT_COUNT)];
 }
 
 /* The client gets the replies before this one, and then its connection closes. */
-static void hang_up(struct request *request)
+static void hang_up(struct redis_request *request)
 {
 	struct client *client = request->client;
 
 	while (request->next) {
-		struct request *later = request->next;
+		struct redis_request *later = request->next;
 
 		request->next = later->next;
 		client->queued--;
@@ -169,7 +170,7 @@ static void hang_up(struct request *request)
 	buffer_clear(&request->reply);
 }
 
-static void hang_up_for_node(struct request *request)
+static void hang_up_for_node(struct redis_request *request)
 {
 	if (request->blocking || !request->kind->waits)
 		request_note_queue(request);
@@ -177,8 +178,8 @@ static void hang_up_for_node(struct request *request)
 	hang_up(request);
 }
 
-/* With one Redis it would stay logged in. Here new links need the password again. */
-static bool hang_up_for_login(struct request *request, const struct part *part)
+/* With one Redis it would stay logged in. Here new upstreams need the password again. */
+static bool hang_up_for_login(struct redis_request *request, const struct part *part)
 {
 	const struct client *client = request->client;
 
@@ -189,7 +190,7 @@ static bool hang_up_for_login(struct request *request, const struct part *part)
 			    "has a password changed, or does this node lack their user?",
 			    show_node(&client->worker->routes.nodes[part->node].known).text);
 	request->login->reported = true;
-	/* A subscriber's link has another login, with the same credentials. */
+	/* A subscriber's upstream has another login, with the same credentials. */
 	if (client->login->auth_size)
 		login_note_refusal(client->login, part->node, client->worker->routes.primary_count);
 	hang_up(request);
@@ -197,8 +198,8 @@ static bool hang_up_for_login(struct request *request, const struct part *part)
 }
 
 /* Whether the error has ended the client's connection. */
-G_GNUC_NO_INLINE static bool take_fatal_error(struct request *request, const struct part *part,
-					      struct text error)
+G_GNUC_NO_INLINE static bool take_fatal_error(struct redis_request *request,
+					      const struct part *part, struct text error)
 {
 	if (text_starts(error, "-NOAUTH Authentication required.\r\n"))
 		return hang_up_for_login(request, part);
@@ -208,7 +209,7 @@ G_GNUC_NO_INLINE static bool take_fatal_error(struct request *request, const str
 	return true;
 }
 
-static void settle(struct request *request)
+static void settle(struct redis_request *request)
 {
 	struct client *client = request->client;
 
@@ -218,26 +219,26 @@ static void settle(struct request *request)
 	}
 	request->attempts += request->attempts < UINT16_MAX;
 	request->retry_at = client->worker->loop.now;
-	if (!request->hurried || request->attempts > PROMPT_ATTEMPTS)
+	if (!request->retry_now || request->attempts > PROMPT_ATTEMPTS)
 		request->retry_at += MIN(request->attempts * PAUSE_STEP, LONGEST_PAUSE);
 	client_wake(client);
 }
 
-void request_launch(struct request *request)
+void request_launch(struct redis_request *request)
 {
 	request->again = false;
-	request->hurried = true;
+	request->retry_now = true;
 	request->kind->send(request);
 	if (!request->parts && !request->done)
 		settle(request);
 }
 
-void request_take_reply(struct part *part, struct frame *frame)
+void request_take_reply(struct part *part, struct io_frame *frame)
 {
-	struct request *request = part->request;
+	struct redis_request *request = part->request;
 
 	if (part->next)
-		request_prefetch((char *)part->next - offsetof(struct request, part));
+		request_prefetch((char *)part->next - offsetof(struct redis_request, part));
 	if (request_is_wanted(request) &&
 	    (*frame->data != '-' || !take_fatal_error(request, part, frame_text(frame))))
 		request->kind->reply(request, part, frame);
@@ -245,7 +246,7 @@ void request_take_reply(struct part *part, struct frame *frame)
 
 void request_part_done(struct part *part)
 {
-	struct request *request = part->request;
+	struct redis_request *request = part->request;
 
 	if (part != &request->part)
 		pool_give(part, sizeof(*part));
@@ -257,7 +258,7 @@ void request_part_done(struct part *part)
 		settle(request);
 }
 
-uint16_t request_node(struct request *request)
+uint16_t request_node(struct redis_request *request)
 {
 	const struct worker *worker = request->client->worker;
 	uint16_t node = request->asked;
@@ -272,41 +273,41 @@ uint16_t request_node(struct request *request)
 	return node;
 }
 
-struct link *request_link(struct request *request, uint16_t node)
+struct upstream *request_upstream(struct redis_request *request, uint16_t node)
 {
 	struct client *client = request->client;
-	struct link *link;
+	struct upstream *upstream;
 
 	if (client->lane == LANE_PLAIN && !request->alone)
-		return link_shared(client->worker, request->login, node, LANE_PLAIN);
+		return upstream_shared(client->worker, request->login, node, LANE_PLAIN);
 	if (client->lane == LANE_DEDICATED)
-		link = client_keep_link(client, request->login, LINK_DEDICATED, node);
+		upstream = client_keep_upstream(client, request->login, UPSTREAM_DEDICATED, node);
 	else if (request->alone)
-		link = link_private(client->worker, &client->owned, request->login, node,
-				    LINK_BORROWED);
+		upstream = upstream_private(client->worker, &client->owned, request->login, node,
+					    UPSTREAM_BORROWED);
 	else
-		link = link_shared(client->worker, request->login, node, client->lane);
-	link->patient = request->blocking;
-	fence_catch_up(link);
-	return link;
+		upstream = upstream_shared(client->worker, request->login, node, client->lane);
+	upstream->blocking = request->blocking;
+	fence_catch_up(upstream);
+	return upstream;
 }
 
-struct part *request_send_on(struct request *request, struct link *link)
+struct part *request_send_on(struct redis_request *request, struct upstream *upstream)
 {
-	if (request->asked != NO_NODE && link->use != LINK_SUBSCRIBED)
-		link_send(link, LITERAL(ASKING), 1);
+	if (request->asked != NO_NODE && upstream->use != UPSTREAM_SUBSCRIBED)
+		upstream_send(upstream, LITERAL(ASKING), 1);
 	request->asked = NO_NODE;
-	return request_send(request, link, buffer_text(&request->command), request->replies);
+	return request_send(request, upstream, buffer_text(&request->command), request->replies);
 }
 
-bool request_try_again(struct request *request, bool hurried)
+bool request_try_again(struct redis_request *request, bool retry_now)
 {
 	const struct worker *worker = request->client->worker;
 
 	if (!request->deadline)
 		request->deadline = worker->loop.now + worker->options->timeout;
 	request->again = true;
-	request->hurried &= hurried;
+	request->retry_now &= retry_now;
 	request->client->held = true;
 	return worker->loop.now < request->deadline;
 }
@@ -342,8 +343,8 @@ static enum redirect_kind classify(struct text reply, uint16_t *slot, struct tex
 	return REDIRECT_NONE;
 }
 
-struct redirect request_redirect(struct request *request, const struct part *part, uint16_t slot,
-				 struct text reply)
+struct redirect request_redirect(struct redis_request *request, const struct part *part,
+				 uint16_t slot, struct text reply)
 {
 	struct worker *worker = request->client->worker;
 	struct text target = { 0 };
@@ -355,7 +356,7 @@ struct redirect request_redirect(struct request *request, const struct part *par
 		return (struct redirect){ kind, NO_NODE };
 	count(&worker->stats.redirects, 1);
 	if (kind == REDIRECT_MOVED || node == NO_NODE)
-		hub_doubt(worker->hub, &worker->hub->topology_doubted);
+		request_refresh(worker->shared, &worker->shared->topology_stale);
 	if (kind == REDIRECT_ASK && node == NO_NODE)
 		node = worker->routes.importers[slot];
 	if (kind == REDIRECT_MOVED && node != NO_NODE)
@@ -373,7 +374,7 @@ struct redirect request_redirect(struct request *request, const struct part *par
 }
 
 /* Requests wait out a short failure. Once a node has been down for --timeout, they fail at once. */
-static bool may_retry(struct request *request, const struct node *node, bool sent)
+static bool may_retry(struct redis_request *request, const struct node_state *node, bool sent)
 {
 	const struct worker *worker = request->client->worker;
 	int64_t now = worker->loop.now;
@@ -389,13 +390,13 @@ static bool may_retry(struct request *request, const struct node *node, bool sen
 
 void request_lose(const struct part *part, bool sent, const char *reason, struct text refusal)
 {
-	struct request *request = part->request;
+	struct redis_request *request = part->request;
 
 	if (!request_is_wanted(request) || part->optional ||
 	    (is_login_refusal(refusal) && hang_up_for_login(request, part)))
 		return;
 
-	const struct node *node = &request->client->worker->routes.nodes[part->node];
+	const struct node_state *node = &request->client->worker->routes.nodes[part->node];
 	struct buffer error = { 0 };
 
 	if (refusal.size) {

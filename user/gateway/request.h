@@ -14,18 +14,19 @@ enum retry {
 
 struct request_kind {
 	/* Sends whatever has no answer yet. */
-	void (*send)(struct request *request);
-	/* Takes one reply to a part, which has part->replies more to come. It closes no link. */
-	void (*reply)(struct request *request, struct part *part, struct frame *frame);
+	void (*send)(struct redis_request *request);
+	/* Takes one reply to a part, which has part->replies more to come. It closes no upstream.
+	 */
+	void (*reply)(struct redis_request *request, struct part *part, struct io_frame *frame);
 	/* Optional. Runs once as the request is done, even if it failed. */
-	void (*finish)(struct request *request);
+	void (*finish)(struct redis_request *request);
 	enum retry retry;
 	uint8_t buffers; /* how many `struct buffer` its state starts with; they go with it */
 	bool waits;	 /* it blocks or subscribes */
 };
 
-struct request {
-	struct request *next;
+struct redis_request {
+	struct redis_request *next;
 	const struct request_kind *kind;
 	struct client *client; /* NULL once it no longer waits */
 	struct login *login;
@@ -39,67 +40,67 @@ struct request {
 	uint16_t asked;	  /* the node that ASK named, or NO_NODE */
 	uint16_t attempts;
 	bool done, failed, again;
-	bool alone;    /* it goes on private links */
-	bool blocking; /* it may wait for ever */
-	bool hurried;  /* it was told where to go, so need not pause first */
-	bool followed; /* the next request was dispatched along with it */
+	bool alone;	/* it goes on private upstreams */
+	bool blocking;	/* it may wait for ever */
+	bool retry_now; /* it was told where to go, so need not pause first */
+	bool followed;	/* the next request was dispatched along with it */
 	int64_t deadline, retry_at;
 };
 
 /* Joins the end of the client's queue. */
-struct request *request_new(struct client *client, const struct request_kind *kind,
-			    size_t state_size);
-void request_launch(struct request *request);
+struct redis_request *request_new(struct client *client, const struct request_kind *kind,
+				  size_t state_size);
+void request_launch(struct redis_request *request);
 /* Sends one command that no client waits for. It empties `command`. */
-void request_send_detached(struct link *link, struct buffer *command);
+void request_send_detached(struct upstream *upstream, struct buffer *command);
 /* Its client is finished with it. It is freed when its last part is. */
-void request_abandon(struct request *request);
+void request_abandon(struct redis_request *request);
 
 /* Where to write a reply that the gateway makes itself, so that it leaves in its turn. */
 struct buffer *client_reply(struct client *client);
 
-size_t request_memory(const struct request *request);
+size_t request_memory(const struct redis_request *request);
 
 /* Requests wait long enough to leave the cache. Whoever walks a queue of them asks for the next one
  * ahead, along with the start of its state. The address need not be valid. */
 static inline void request_prefetch(const void *request)
 {
-	for (size_t at = 0; at < sizeof(struct request) + 2 * CACHE_LINE; at += CACHE_LINE)
+	for (size_t at = 0; at < sizeof(struct redis_request) + 2 * CACHE_LINE; at += CACHE_LINE)
 		__builtin_prefetch((const char *)request + at, true);
 }
 
-static inline bool request_is_wanted(const struct request *request)
+static inline bool request_is_wanted(const struct redis_request *request)
 {
 	return request->client && !request->done;
 }
 
 /* The node for request->slot. Fails the request and returns NO_NODE if there is none. */
-uint16_t request_node(struct request *request);
-struct link *request_link(struct request *request, uint16_t node);
+uint16_t request_node(struct redis_request *request);
+struct upstream *request_upstream(struct redis_request *request, uint16_t node);
 
 /* Sends bytes that the request owns, which get that many replies. */
-static inline struct part *request_send(struct request *request, struct link *link,
+static inline struct part *request_send(struct redis_request *request, struct upstream *upstream,
 					struct text wire, uint32_t replies)
 {
 	struct part *part = request->parts++ ? pool_take(sizeof(*part)) : &request->part;
 
-	*part = (struct part){ NULL, request, wire, replies, .node = link->node };
-	link_enqueue(link, part);
+	*part = (struct part){ NULL, request, wire, replies, .node = upstream->node };
+	upstream_enqueue(upstream, part);
 	return part;
 }
 
 /* Sends request->command, after ASKING if it was asked there. */
-struct part *request_send_on(struct request *request, struct link *link);
+struct part *request_send_on(struct redis_request *request, struct upstream *upstream);
 
 /* The first error is the one that the client gets. */
-void request_fail(struct request *request, struct text error);
-void request_finish(struct request *request);
+void request_fail(struct redis_request *request, struct text error);
+void request_finish(struct redis_request *request);
 /* Parks it, to be sent again before any later command. False once --timeout has passed since the
- * first setback. `hurried`: it need not pause first. */
-bool request_try_again(struct request *request, bool hurried);
+ * first setback. `retry_now`: it need not pause first. */
+bool request_try_again(struct redis_request *request, bool retry_now);
 /* Notes that a job queue lives in its slot. When the node is lost, clients that use the slot are
  * closed rather than sent an error. */
-void request_note_queue(const struct request *request);
+void request_note_queue(const struct redis_request *request);
 
 enum redirect_kind { REDIRECT_NONE, REDIRECT_MOVED, REDIRECT_ASK, REDIRECT_LATER };
 
@@ -109,11 +110,11 @@ struct redirect {
 };
 
 /* If the reply turns a command for `slot` away, notes what it teaches and parks the request. */
-struct redirect request_redirect(struct request *request, const struct part *part, uint16_t slot,
-				 struct text reply);
+struct redirect request_redirect(struct redis_request *request, const struct part *part,
+				 uint16_t slot, struct text reply);
 
-/* For the worker's link_listener. */
-void request_take_reply(struct part *part, struct frame *frame);
+/* For the worker's upstream_listener. */
+void request_take_reply(struct part *part, struct io_frame *frame);
 void request_part_done(struct part *part);
 void request_lose(const struct part *part, bool sent, const char *reason, struct text refusal);
 

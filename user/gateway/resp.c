@@ -46,13 +46,13 @@ INLINE enum scan_result read_length(const char **cursor, const char *end, uint64
 	return read_any_length(cursor, end, length);
 }
 
-static enum scan_result refuse(struct request_reader *reader, const char *problem)
+static enum scan_result refuse(struct request_parser *reader, const char *problem)
 {
 	reader->problem = problem;
 	return SCAN_INVALID;
 }
 
-static enum scan_result scan_count(struct request_reader *reader, struct request_scan *scan,
+static enum scan_result scan_count(struct request_parser *reader, struct request_scan *scan,
 				   struct text input, bool guarded)
 {
 	bool negative = input.size > 1 && input.data[1] == '-';
@@ -72,7 +72,7 @@ static enum scan_result scan_count(struct request_reader *reader, struct request
 }
 
 /* Notes the arguments that it passes. Memory follows the bytes at hand, never the stated count. */
-static enum scan_result scan_arguments(struct request_reader *reader, struct request_scan *scan,
+static enum scan_result scan_arguments(struct request_parser *reader, struct request_scan *scan,
 				       struct text input, bool guarded)
 {
 	const char *at = input.data + scan->offset, *end = input.data + input.size;
@@ -108,7 +108,7 @@ static enum scan_result scan_arguments(struct request_reader *reader, struct req
 	return SCAN_WHOLE;
 }
 
-static enum scan_result scan_multibulk(struct request_reader *reader, struct request_scan *scan,
+static enum scan_result scan_multibulk(struct request_parser *reader, struct request_scan *scan,
 				       struct text input, bool guarded)
 {
 	struct request_scan local = *scan; /* so that it can stay in registers */
@@ -121,8 +121,8 @@ static enum scan_result scan_multibulk(struct request_reader *reader, struct req
 	return result;
 }
 
-static enum scan_result read_multibulk(struct request_reader *reader, struct request_scan *scan,
-				       struct buffer *input, bool guarded, struct call *call)
+static enum scan_result read_multibulk(struct request_parser *reader, struct request_scan *scan,
+				       struct buffer *input, bool guarded, struct redis_call *call)
 {
 	bool resumed = scan->seen;
 	enum scan_result result = scan_multibulk(reader, scan, buffer_text(input), guarded);
@@ -132,9 +132,9 @@ static enum scan_result read_multibulk(struct request_reader *reader, struct req
 		*scan = (struct request_scan){ 0 };
 		result = scan_multibulk(reader, scan, buffer_text(input), guarded);
 	}
-	*call = (struct call){ { buffer_data(input), scan->offset, input },
-			       scan->count,
-			       (const struct argument *)reader->arguments.block };
+	*call = (struct redis_call){ { buffer_data(input), scan->offset, input },
+				     scan->count,
+				     (const struct argument *)reader->arguments.block };
 	return result;
 }
 
@@ -154,8 +154,8 @@ static bool rewrite_line(struct buffer *out, struct text line)
 	return true;
 }
 
-static enum scan_result read_inline(struct request_reader *reader, struct request_scan *scan,
-				    struct buffer *input, struct call *call)
+static enum scan_result read_inline(struct request_parser *reader, struct request_scan *scan,
+				    struct buffer *input, struct redis_call *call)
 {
 	const char *line = buffer_data(input);
 	size_t size = MIN(buffer_size(input), MAX_INLINE + 1);
@@ -170,8 +170,8 @@ static enum scan_result read_inline(struct request_reader *reader, struct reques
 	return read_multibulk(reader, &(struct request_scan){ 0 }, &reader->rewritten, false, call);
 }
 
-enum scan_result request_read(struct request_reader *reader, struct request_scan *scan,
-			      struct buffer *input, bool guarded, struct call *call)
+enum scan_result request_read(struct request_parser *reader, struct request_scan *scan,
+			      struct buffer *input, bool guarded, struct redis_call *call)
 {
 	if (!buffer_size(input))
 		return SCAN_PARTIAL;
@@ -186,7 +186,7 @@ enum scan_result request_read(struct request_reader *reader, struct request_scan
 	return result;
 }
 
-void request_consume(struct request_reader *reader, struct buffer *input, struct call *call)
+void request_consume(struct request_parser *reader, struct buffer *input, struct redis_call *call)
 {
 	if (reader->inline_size)
 		buffer_consume(input, reader->inline_size);
@@ -194,7 +194,7 @@ void request_consume(struct request_reader *reader, struct buffer *input, struct
 		frame_finish(&call->frame);
 }
 
-void request_reader_clear(struct request_reader *reader)
+void request_parser_clear(struct request_parser *reader)
 {
 	buffer_clear(&reader->arguments);
 	buffer_clear(&reader->rewritten);

@@ -25,8 +25,8 @@ struct argument {
 };
 
 /* A request in canonical form, which a node is sure to read as the gateway did. */
-struct call {
-	struct frame frame;
+struct redis_call {
+	struct io_frame frame;
 	uint32_t count; /* 0 for a request that gets no reply */
 	const struct argument *arguments;
 };
@@ -39,19 +39,19 @@ struct request_scan {
 };
 
 /* Scratch space, which the call points into until the next request is read. */
-struct request_reader {
+struct request_parser {
 	struct buffer arguments, rewritten;
 	size_t inline_size; /* of the line that `rewritten` stands for */
 	const char *problem;
 };
 
-enum scan_result request_read(struct request_reader *reader, struct request_scan *scan,
-			      struct buffer *input, bool guarded, struct call *call);
+enum scan_result request_read(struct request_parser *reader, struct request_scan *scan,
+			      struct buffer *input, bool guarded, struct redis_call *call);
 /* Takes the request that was just read out of the input. */
-void request_consume(struct request_reader *reader, struct buffer *input, struct call *call);
-void request_reader_clear(struct request_reader *reader);
+void request_consume(struct request_parser *reader, struct buffer *input, struct redis_call *call);
+void request_parser_clear(struct request_parser *reader);
 
-static inline struct text call_argument(const struct call *call, uint32_t index)
+static inline struct text call_argument(const struct redis_call *call, uint32_t index)
 {
 	return (struct text){ call->frame.data + call->arguments[index].offset,
 			      call->arguments[index].size };
@@ -84,7 +84,7 @@ struct token token_next(struct text *rest);
 /* The size on the wire of the string or null that comes first. */
 size_t value_size(struct text values);
 
-static inline struct text frame_text(const struct frame *frame)
+static inline struct text frame_text(const struct io_frame *frame)
 {
 	return (struct text){ frame->data, frame->size };
 }

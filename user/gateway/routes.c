@@ -8,7 +8,7 @@ static uint16_t find_address(const struct routes *routes, const struct endpoint 
 	return NO_NODE;
 }
 
-/* Links to a node are closed when it leaves, so its number is free by the next topology. */
+/* Upstreams to a node are closed when it leaves, so its number is free by the next topology. */
 static uint16_t number_for(struct routes *routes, const struct endpoint *at)
 {
 	uint16_t number = find_address(routes, at);
@@ -18,8 +18,8 @@ static uint16_t number_for(struct routes *routes, const struct endpoint *at)
 	for (number = 0; number < routes->node_count && routes->nodes[number].member;)
 		number++;
 	if (number == routes->node_count)
-		routes->nodes = g_renew(struct node, routes->nodes, ++routes->node_count);
-	routes->nodes[number] = (struct node){ .known.at = *at };
+		routes->nodes = g_renew(struct node_state, routes->nodes, ++routes->node_count);
+	routes->nodes[number] = (struct node_state){ .known.at = *at };
 	return number;
 }
 
@@ -39,7 +39,7 @@ static void list_primaries(struct routes *routes)
 	}
 	/* One without slots holds keys while it imports its first. */
 	for (uint32_t i = 0; i < routes->node_count; i++) {
-		const struct node *node = &routes->nodes[i];
+		const struct node_state *node = &routes->nodes[i];
 
 		if (!listed[i] && node->member && node->known.primary && !node->known.failed)
 			routes->primaries[routes->primary_count++] = i;
@@ -66,7 +66,7 @@ void routes_adopt(struct routes *routes, const struct topology *topology)
 	for (uint32_t i = 0; i < routes->node_count; i++)
 		routes->nodes[i].member = false;
 	for (uint32_t i = 0; i < topology->node_count; i++) {
-		struct node *node = &routes->nodes[numbers[i]];
+		struct node_state *node = &routes->nodes[numbers[i]];
 
 		/* A dead node may still be listed at the address of its successor. */
 		if (!node->member || node->known.failed)
@@ -127,7 +127,7 @@ uint16_t routes_find(const struct routes *routes, struct text name, uint16_t sen
 	return matches == 1 ? found : NO_NODE;
 }
 
-bool node_is_suspect(const struct node *node, int64_t now)
+bool node_is_suspect(const struct node_state *node, int64_t now)
 {
 	return node->known.failed || node->hung || now < node->suspect_until;
 }

@@ -7,19 +7,19 @@
 enum { NO_NODE = NO_OWNER, NO_SLOT = UINT16_MAX };
 
 /* A node keeps its number for as long as its address is in the cluster. */
-struct node {
+struct node_state {
 	struct redis_node known;
 	bool member;
 	bool hung; /* it was silent for --timeout, so only probes go to it until it answers */
-	uint32_t private_links;
-	int64_t heard_at, quick_probe_at, grace_until; /* see link_pool.c */
+	uint32_t private_upstreams;
+	int64_t heard_at, quick_probe_at, grace_until; /* see upstream_pool.c */
 	int64_t down_since, suspect_until;	       /* 0 once it answers */
 	uint32_t first_group, last_group;	       /* scratch for splitting; 0 between uses */
 };
 
 struct routes {
 	uint64_t version; /* goes up whenever a slot changes hands */
-	struct node *nodes;
+	struct node_state *nodes;
 	uint16_t *primaries; /* in the order of their first slots, which a failover keeps */
 	uint32_t node_count, primary_count;
 	uint16_t channel_node; /* see routes_channel_node() */
@@ -35,7 +35,7 @@ void routes_move(struct routes *routes, uint16_t slot, uint16_t node);
 uint16_t routes_find(const struct routes *routes, struct text name, uint16_t sender);
 
 /* It failed lately, so requests that any node could serve avoid it. */
-bool node_is_suspect(const struct node *node, int64_t now);
+bool node_is_suspect(const struct node_state *node, int64_t now);
 /* The first primary other than `except` that is not suspect, or failing that any other. */
 uint16_t routes_pick(const struct routes *routes, uint16_t except, int64_t now);
 /* Where plain channels are subscribed and published. PUBLISH reaches every node, but counts only

@@ -12,29 +12,29 @@
 #include "gateway/transaction.h"
 #include "gateway/unknown.h"
 
-enum { ANY_TIME = VERB_BEFORE_AUTH | VERB_IMMEDIATE | VERB_SUBSCRIBED };
-enum { SCRIPT = VERB_QUEUES | VERB_FENCED };
+enum { ANY_TIME = COMMAND_BEFORE_AUTH | COMMAND_IMMEDIATE | COMMAND_SUBSCRIBED };
+enum { SCRIPT = COMMAND_QUEUES | COMMAND_FENCED };
 
-static const struct rule {
+static const struct command_rule {
 	const char *name;
 	handler *handle;
 	uint32_t flags;
 	enum merge merge;
 } rules[] = {
 	/* Named here because the tips are wrong: Redis 7.0 offers to split MSETNX too. */
-	{ "mget", handle_split, VERB_QUEUES, MERGE_LIST },
-	{ "mset", handle_split, VERB_QUEUES, MERGE_ALL_SUCCEEDED },
-	{ "del", handle_split, VERB_QUEUES, MERGE_SUM },
-	{ "unlink", handle_split, VERB_QUEUES, MERGE_SUM },
-	{ "exists", handle_split, VERB_QUEUES, MERGE_SUM },
-	{ "touch", handle_split, VERB_QUEUES, MERGE_SUM },
+	{ "mget", handle_split, COMMAND_QUEUES, MERGE_LIST },
+	{ "mset", handle_split, COMMAND_QUEUES, MERGE_ALL_SUCCEEDED },
+	{ "del", handle_split, COMMAND_QUEUES, MERGE_SUM },
+	{ "unlink", handle_split, COMMAND_QUEUES, MERGE_SUM },
+	{ "exists", handle_split, COMMAND_QUEUES, MERGE_SUM },
+	{ "touch", handle_split, COMMAND_QUEUES, MERGE_SUM },
 
-	{ "auth", handle_auth, VERB_BEFORE_AUTH },
-	{ "hello", handle_hello, VERB_BEFORE_AUTH },
+	{ "auth", handle_auth, COMMAND_BEFORE_AUTH },
+	{ "hello", handle_hello, COMMAND_BEFORE_AUTH },
 	{ "quit", handle_quit, ANY_TIME },
 	{ "reset", handle_reset, ANY_TIME },
-	{ "ping", handle_ping, VERB_SUBSCRIBED | VERB_QUEUES },
-	{ "echo", handle_echo, VERB_QUEUES },
+	{ "ping", handle_ping, COMMAND_SUBSCRIBED | COMMAND_QUEUES },
+	{ "echo", handle_echo, COMMAND_QUEUES },
 	{ "select", handle_select },
 	{ "client", handle_unsupported },
 	{ "client|id", handle_client_id },
@@ -55,50 +55,50 @@ static const struct rule {
 	{ "cluster|shards", handle_cluster_shards },
 	{ "cluster|slots", handle_cluster_slots },
 
-	{ "multi", handle_multi, VERB_IMMEDIATE },
-	{ "exec", handle_exec, VERB_IMMEDIATE },
-	{ "discard", handle_discard, VERB_IMMEDIATE },
-	{ "watch", handle_watch, VERB_IMMEDIATE },
-	{ "unwatch", handle_unwatch, VERB_QUEUES },
+	{ "multi", handle_multi, COMMAND_IMMEDIATE },
+	{ "exec", handle_exec, COMMAND_IMMEDIATE },
+	{ "discard", handle_discard, COMMAND_IMMEDIATE },
+	{ "watch", handle_watch, COMMAND_IMMEDIATE },
+	{ "unwatch", handle_unwatch, COMMAND_QUEUES },
 
-	{ "subscribe", handle_subscribe, VERB_SUBSCRIBED },
-	{ "psubscribe", handle_subscribe, VERB_SUBSCRIBED },
-	{ "ssubscribe", handle_subscribe, VERB_SUBSCRIBED },
-	{ "unsubscribe", handle_unsubscribe, VERB_SUBSCRIBED },
-	{ "punsubscribe", handle_unsubscribe, VERB_SUBSCRIBED },
-	{ "sunsubscribe", handle_unsubscribe, VERB_SUBSCRIBED },
-	{ "publish", handle_publish, VERB_QUEUES },
-	{ "pubsub|channels", handle_publish, VERB_QUEUES },
-	{ "pubsub|numpat", handle_publish, VERB_QUEUES },
-	{ "pubsub|numsub", handle_publish, VERB_QUEUES },
+	{ "subscribe", handle_subscribe, COMMAND_SUBSCRIBED },
+	{ "psubscribe", handle_subscribe, COMMAND_SUBSCRIBED },
+	{ "ssubscribe", handle_subscribe, COMMAND_SUBSCRIBED },
+	{ "unsubscribe", handle_unsubscribe, COMMAND_SUBSCRIBED },
+	{ "punsubscribe", handle_unsubscribe, COMMAND_SUBSCRIBED },
+	{ "sunsubscribe", handle_unsubscribe, COMMAND_SUBSCRIBED },
+	{ "publish", handle_publish, COMMAND_QUEUES },
+	{ "pubsub|channels", handle_publish, COMMAND_QUEUES },
+	{ "pubsub|numpat", handle_publish, COMMAND_QUEUES },
+	{ "pubsub|numsub", handle_publish, COMMAND_QUEUES },
 	{ "pubsub|shardchannels", handle_fanout, 0, MERGE_LIST },
 	{ "pubsub|shardnumsub", handle_fanout, 0, MERGE_SUM },
 
-	{ "eval", handle_script, SCRIPT | VERB_SENDS_SCRIPT },
-	{ "eval_ro", handle_script, SCRIPT | VERB_SENDS_SCRIPT },
-	{ "evalsha", handle_script, SCRIPT | VERB_NAMES_SCRIPT },
-	{ "evalsha_ro", handle_script, SCRIPT | VERB_NAMES_SCRIPT },
+	{ "eval", handle_script, SCRIPT | COMMAND_SENDS_SCRIPT },
+	{ "eval_ro", handle_script, SCRIPT | COMMAND_SENDS_SCRIPT },
+	{ "evalsha", handle_script, SCRIPT | COMMAND_NAMES_SCRIPT },
+	{ "evalsha_ro", handle_script, SCRIPT | COMMAND_NAMES_SCRIPT },
 	{ "fcall", handle_script, SCRIPT },
 	{ "fcall_ro", handle_script, SCRIPT },
-	{ "script|load", handle_script_load, VERB_ALL_NODES | VERB_BEST_EFFORT | VERB_FENCED,
-	  MERGE_ONE_SUCCEEDED },
-	{ "script|exists", handle_script_exists, VERB_BEST_EFFORT, MERGE_MIN },
-	{ "script|flush", handle_script_flush, VERB_ALL_NODES, MERGE_ALL_SUCCEEDED },
-	{ "function|load", handle_fanout, VERB_FENCED, MERGE_ALL_SUCCEEDED },
-	{ "function|restore", handle_fanout, VERB_FENCED, MERGE_ALL_SUCCEEDED },
+	{ "script|load", handle_script_load,
+	  COMMAND_ALL_NODES | COMMAND_BEST_EFFORT | COMMAND_FENCED, MERGE_ONE_SUCCEEDED },
+	{ "script|exists", handle_script_exists, COMMAND_BEST_EFFORT, MERGE_MIN },
+	{ "script|flush", handle_script_flush, COMMAND_ALL_NODES, MERGE_ALL_SUCCEEDED },
+	{ "function|load", handle_fanout, COMMAND_FENCED, MERGE_ALL_SUCCEEDED },
+	{ "function|restore", handle_fanout, COMMAND_FENCED, MERGE_ALL_SUCCEEDED },
 
 	{ "scan", handle_scan },
 	{ "randomkey", handle_fanout, 0, MERGE_RANDOM },
-	{ "info", handle_fanout, VERB_BEST_EFFORT, MERGE_INFO },
-	{ "acl|setuser", handle_fanout, VERB_ALL_NODES, MERGE_ALL_SUCCEEDED },
-	{ "acl|deluser", handle_fanout, VERB_ALL_NODES, MERGE_MAX },
+	{ "info", handle_fanout, COMMAND_BEST_EFFORT, MERGE_INFO },
+	{ "acl|setuser", handle_fanout, COMMAND_ALL_NODES, MERGE_ALL_SUCCEEDED },
+	{ "acl|deluser", handle_fanout, COMMAND_ALL_NODES, MERGE_MAX },
 	{ "acl|getuser", handle_any_node },
 	{ "acl|list", handle_any_node },
 	{ "acl|users", handle_any_node },
 	{ "config|get", handle_any_node },
-	{ "config|resetstat", handle_fanout, VERB_ALL_NODES, MERGE_ALL_SUCCEEDED },
+	{ "config|resetstat", handle_fanout, COMMAND_ALL_NODES, MERGE_ALL_SUCCEEDED },
 	{ "command", handle_any_node },
-	{ "time", handle_any_node, VERB_QUEUES },
+	{ "time", handle_any_node, COMMAND_QUEUES },
 
 	/* WAIT counts the writes of one connection, and the client's went over shared ones. */
 	{ "wait", handle_unsupported },
@@ -129,43 +129,43 @@ static enum merge merge_for(const char *policy)
 	return policy ? MERGE_IMPOSSIBLE : MERGE_LIST;
 }
 
-static handler *handler_for(struct verb *verb, const struct traits *traits)
+static handler *handler_for(struct command_spec *spec, const struct traits *traits)
 {
 	const char *policy = traits->request_policy;
 	bool all_nodes = !g_strcmp0(policy, "all_nodes");
 
-	if (g_str_has_prefix(verb->name, "client|") || g_str_has_prefix(verb->name, "cluster|") ||
+	if (g_str_has_prefix(spec->name, "client|") || g_str_has_prefix(spec->name, "cluster|") ||
 	    !g_strcmp0(policy, "special"))
 		return handle_unsupported;
-	if (g_str_has_prefix(verb->name, "command|"))
+	if (g_str_has_prefix(spec->name, "command|"))
 		return handle_any_node;
-	if (verb->flags & VERB_SUBCOMMANDS)
+	if (spec->flags & COMMAND_SUBCOMMANDS)
 		return handle_unknown;
-	if (!is_stateless(verb->name))
-		verb->flags |= VERB_STATEFUL;
-	if (!verb->keys.start && (all_nodes || !g_strcmp0(policy, "all_shards"))) {
-		verb->flags |= all_nodes ? VERB_ALL_NODES : 0;
-		verb->merge = merge_for(traits->response_policy);
-		return verb->merge == MERGE_IMPOSSIBLE || verb->flags & VERB_BLOCKS
+	if (!is_stateless(spec->name))
+		spec->flags |= COMMAND_STATEFUL;
+	if (!spec->keys.start && (all_nodes || !g_strcmp0(policy, "all_shards"))) {
+		spec->flags |= all_nodes ? COMMAND_ALL_NODES : 0;
+		spec->merge = merge_for(traits->response_policy);
+		return spec->merge == MERGE_IMPOSSIBLE || spec->flags & COMMAND_BLOCKS
 			       ? handle_unsupported
 			       : handle_fanout;
 	}
-	if (!verb->keys.start && traits->private)
+	if (!spec->keys.start && traits->private)
 		return handle_unsupported;
-	verb->flags |= VERB_QUEUES;
-	if (verb->flags & VERB_STATEFUL)
+	spec->flags |= COMMAND_QUEUES;
+	if (spec->flags & COMMAND_STATEFUL)
 		return handle_stateful;
-	return verb->flags & VERB_BLOCKS ? handle_blocking : handle_forward;
+	return spec->flags & COMMAND_BLOCKS ? handle_blocking : handle_forward;
 }
 
-void rules_apply(struct verb *verb, const struct traits *traits)
+void rules_apply(struct command_spec *spec, const struct traits *traits)
 {
 	for (size_t i = 0; i < G_N_ELEMENTS(rules); i++)
-		if (!strcmp(verb->name, rules[i].name)) {
-			verb->handle = rules[i].handle;
-			verb->flags |= rules[i].flags;
-			verb->merge = rules[i].merge;
+		if (!strcmp(spec->name, rules[i].name)) {
+			spec->handle = rules[i].handle;
+			spec->flags |= rules[i].flags;
+			spec->merge = rules[i].merge;
 			return;
 		}
-	verb->handle = handler_for(verb, traits);
+	spec->handle = handler_for(spec, traits);
 }

@@ -13,18 +13,18 @@ static void put_cursor(struct buffer *out, uint64_t cursor)
 	put_string(out, digits);
 }
 
-static void scan_send(struct request *request)
+static void scan_send(struct redis_request *request)
 {
 	const struct routes *routes = &request->client->worker->routes;
 	uint32_t primary = *(uint32_t *)request->state;
 
 	if (primary < routes->primary_count)
-		request_send_on(request, request_link(request, routes->primaries[primary]));
+		request_send_on(request, request_upstream(request, routes->primaries[primary]));
 	else
 		put_raw(&request->reply, "*2\r\n$1\r\n0\r\n*0\r\n");
 }
 
-static void scan_reply(struct request *request, struct part *part, struct frame *frame)
+static void scan_reply(struct redis_request *request, struct part *part, struct io_frame *frame)
 {
 	uint32_t primaries = request->client->worker->routes.primary_count;
 	uint32_t primary = *(uint32_t *)request->state;
@@ -44,7 +44,7 @@ static void scan_reply(struct request *request, struct part *part, struct frame 
 	}
 }
 
-bool handle_scan(struct client *client, const struct verb *verb, struct call *call)
+bool handle_scan(struct client *client, const struct command_spec *spec, struct redis_call *call)
 {
 	static const struct request_kind kind = { scan_send, scan_reply, .retry = RETRY_UNSENT };
 	uint64_t cursor;
@@ -56,7 +56,7 @@ bool handle_scan(struct client *client, const struct verb *verb, struct call *ca
 	if (!order_take_turn(client))
 		return false;
 
-	struct request *request = request_new(client, &kind, sizeof(uint32_t));
+	struct redis_request *request = request_new(client, &kind, sizeof(uint32_t));
 
 	*(uint32_t *)request->state = cursor & PRIMARY_MASK;
 	request->alone = call->frame.size > LARGEST_SHARED_REQUEST;

@@ -5,7 +5,7 @@
 #include "gateway/forward.h"
 
 enum { STALLED_AFTER = 100 }; /* milliseconds */
-enum { MAX_SCRIPTS_PER_LINK = 4096 };
+enum { MAX_SCRIPTS_PER_UPSTREAM = 4096 };
 
 #define NOSCRIPT "-NOSCRIPT No matching script"
 
@@ -40,23 +40,23 @@ static bool is_evalsha(struct text name)
 	return text_is(name, "evalsha") || text_is(name, "evalsha_ro");
 }
 
-static struct script_cache *cache_of(const struct request *request)
+static struct script_cache *cache_of(const struct redis_request *request)
 {
-	return request->client->worker->hub->scripts;
+	return request->client->worker->shared->scripts;
 }
 
 /* An idle lane, or else the one that is least likely to be stuck behind a long script. */
 static enum lane quietest_lane(const struct login *login, uint16_t node)
 {
-	const struct link *best = NULL;
+	const struct upstream *best = NULL;
 
 	for (enum lane lane = LANE_FIRST_SCRIPT; lane <= LANE_LAST_SCRIPT; lane++) {
-		const struct link *link = link_if_open(login, node, lane);
+		const struct upstream *upstream = upstream_if_open(login, node, lane);
 
-		if (!link || !link->first)
+		if (!upstream || !upstream->first)
 			return lane;
-		if (!best || link->active_at >= best->active_at)
-			best = link;
+		if (!best || upstream->active_at >= best->active_at)
+			best = upstream;
 	}
 	return best->lane;
 }
@@ -71,20 +71,23 @@ bool script_take_lane(struct client *client, uint16_t slot, uint32_t flags)
 		client->lane = quietest_lane(client->login, node);
 		client->sent_script = false;
 	} else if (client->lane != LANE_DEDICATED) {
-		const struct link *link = link_if_open(client->login, node, client->lane);
+		const struct upstream *upstream =
+			upstream_if_open(client->login, node, client->lane);
 
 		if (client->lane == LANE_PLAIN ||
-		    (link && link->first && worker->loop.now - link->active_at > STALLED_AFTER))
+		    (upstream && upstream->first &&
+		     worker->loop.now - upstream->active_at > STALLED_AFTER))
 			return false;
 	}
 	/* The script that it names may be in flight, and is remembered only with its reply. */
-	if (client->sent_script && flags & VERB_NAMES_SCRIPT)
+	if (client->sent_script && flags & COMMAND_NAMES_SCRIPT)
 		return false;
-	client->sent_script |= !!(flags & VERB_SENDS_SCRIPT);
+	client->sent_script |= !!(flags & COMMAND_SENDS_SCRIPT);
 	return true;
 }
 
-/* A link's set of scripts holds the start of each digest, offset so that a flush outdates it. */
+/* An upstream's set of scripts holds the start of each digest, offset so that a flush outdates it.
+ */
 static void *mark_for(const struct script_cache *cache, struct text digest)
 {
 	size_t mark = 0;
@@ -95,12 +98,12 @@ static void *mark_for(const struct script_cache *cache, struct text digest)
 }
 
 /* Waiting for NOSCRIPT would be too late: by then, the commands behind the EVALSHA have run. */
-static void preload(struct link *link, struct text digest)
+static void preload(struct upstream *upstream, struct text digest)
 {
-	struct script_cache *cache = link->worker->hub->scripts;
+	struct script_cache *cache = upstream->worker->shared->scripts;
 	void *mark = mark_for(cache, digest);
 
-	if (link->scripts && g_hash_table_contains(link->scripts, mark))
+	if (upstream->scripts && g_hash_table_contains(upstream->scripts, mark))
 		return;
 
 	g_autoptr(GBytes) script = script_cache_find(cache, digest);
@@ -108,32 +111,32 @@ static void preload(struct link *link, struct text digest)
 
 	if (!script)
 		return;
-	if (!link->scripts)
-		link->scripts = g_hash_table_new(NULL, NULL);
-	if (g_hash_table_size(link->scripts) == MAX_SCRIPTS_PER_LINK)
-		g_hash_table_remove_all(link->scripts);
-	g_hash_table_add(link->scripts, mark);
+	if (!upstream->scripts)
+		upstream->scripts = g_hash_table_new(NULL, NULL);
+	if (g_hash_table_size(upstream->scripts) == MAX_SCRIPTS_PER_UPSTREAM)
+		g_hash_table_remove_all(upstream->scripts);
+	g_hash_table_add(upstream->scripts, mark);
 	put_raw(&command, "*3\r\n$6\r\nSCRIPT\r\n$4\r\nLOAD\r\n");
 	put_bulk(&command, bytes_text(script));
-	request_send_detached(link, &command);
-	fence_add(link);
+	request_send_detached(upstream, &command);
+	fence_add(upstream);
 }
 
-void script_send_on(struct request *request, struct link *link)
+void script_send_on(struct redis_request *request, struct upstream *upstream)
 {
 	struct text wire = buffer_text(&request->command);
 
 	for (struct command_head head; next_command(&wire, &head);)
 		if (is_evalsha(head.name))
-			preload(link, head.first_argument);
-	request_send_on(request, link);
+			preload(upstream, head.first_argument);
+	request_send_on(request, upstream);
 	if (request->replies == 1)
-		fence_defer(link);
+		fence_defer(upstream);
 	else
-		fence_add(link);
+		fence_add(upstream);
 }
 
-void script_remember(const struct request *request)
+void script_remember(const struct redis_request *request)
 {
 	struct text wire = buffer_text(&request->command), reply = buffer_text(&request->reply);
 
@@ -145,16 +148,16 @@ void script_remember(const struct request *request)
 			script_cache_add(cache_of(request), head.first_argument, false);
 }
 
-static void script_send(struct request *request)
+static void script_send(struct redis_request *request)
 {
 	uint16_t node = request_node(request);
 
 	if (node != NO_NODE)
-		script_send_on(request, request_link(request, node));
+		script_send_on(request, request_upstream(request, node));
 }
 
 /* The client asked for EVALSHA, so it is not told that it may not EVAL. */
-static void resent_reply(struct request *request, struct part *part, struct frame *frame)
+static void resent_reply(struct redis_request *request, struct part *part, struct io_frame *frame)
 {
 	if (text_starts(frame_text(frame), "-NOPERM"))
 		request_fail(request, LITERAL(NOSCRIPT ". Please use EVAL.\r\n"));
@@ -164,19 +167,20 @@ static void resent_reply(struct request *request, struct part *part, struct fram
 
 /* The node has dropped the script, or the user may not load it. The EVALSHA becomes an EVAL, unless
  * a later command of the client has overtaken it. */
-static bool resend_in_full(struct request *request, const struct part *part)
+static bool resend_in_full(struct redis_request *request, const struct part *part)
 {
 	static const struct request_kind resent = { script_send, resent_reply,
 						    .retry = RETRY_UNSENT };
-	struct link *link = link_if_open(request->login, part->node, request->client->lane);
+	struct upstream *upstream =
+		upstream_if_open(request->login, part->node, request->client->lane);
 	struct text wire = buffer_text(&request->command);
 	struct buffer command = { 0 };
 	struct command_head head;
 
 	if (!next_command(&wire, &head) || !is_evalsha(head.name))
 		return false;
-	if (link && link->scripts)
-		g_hash_table_remove(link->scripts,
+	if (upstream && upstream->scripts)
+		g_hash_table_remove(upstream->scripts,
 				    mark_for(cache_of(request), head.first_argument));
 
 	g_autoptr(GBytes) script = script_cache_find(cache_of(request), head.first_argument);
@@ -194,29 +198,29 @@ static bool resend_in_full(struct request *request, const struct part *part)
 	return true;
 }
 
-static void script_reply(struct request *request, struct part *part, struct frame *frame)
+static void script_reply(struct redis_request *request, struct part *part, struct io_frame *frame)
 {
 	if (!text_starts(frame_text(frame), NOSCRIPT) || !resend_in_full(request, part))
 		forward_reply(request, part, frame);
 }
 
-static void script_finish(struct request *request)
+static void script_finish(struct redis_request *request)
 {
 	if (request->client->sent_script)
 		script_remember(request);
 }
 
-bool handle_script(struct client *client, const struct verb *verb, struct call *call)
+bool handle_script(struct client *client, const struct command_spec *spec, struct redis_call *call)
 {
 	static const struct request_kind kind = { script_send, script_reply, script_finish,
 						  RETRY_UNSENT };
 
-	return script_take_lane(client, verb_keys(verb, call).slot, verb->flags) &&
-	       forward_as(client, verb, call, &kind);
+	return script_take_lane(client, find_keys(spec, call).slot, spec->flags) &&
+	       forward_as(client, spec, call, &kind);
 }
 
 /* The arguments of a SCRIPT subcommand, on the wire. */
-static struct text arguments_of(const struct request *request)
+static struct text arguments_of(const struct redis_request *request)
 {
 	struct text wire = buffer_text(&request->command);
 	struct command_head head;
@@ -225,7 +229,7 @@ static struct text arguments_of(const struct request *request)
 	return head.rest;
 }
 
-static void load_finish(struct request *request)
+static void load_finish(struct redis_request *request)
 {
 	struct text arguments = arguments_of(request);
 
@@ -234,7 +238,7 @@ static void load_finish(struct request *request)
 		script_cache_add(cache_of(request), token_next(&arguments).text, true);
 }
 
-static void exists_finish(struct request *request)
+static void exists_finish(struct redis_request *request)
 {
 	struct text digests = arguments_of(request);
 
@@ -253,30 +257,33 @@ static void exists_finish(struct request *request)
 	}
 }
 
-static void flush_finish(struct request *request)
+static void flush_finish(struct redis_request *request)
 {
 	if (fanout_was_answered(request))
 		script_cache_flush(cache_of(request));
 	fanout_finish(request);
 }
 
-bool handle_script_load(struct client *client, const struct verb *verb, struct call *call)
+bool handle_script_load(struct client *client, const struct command_spec *spec,
+			struct redis_call *call)
 {
 	static const struct request_kind kind = FANOUT_KIND(load_finish);
 
-	return fanout_as(client, verb, call, &kind);
+	return fanout_as(client, spec, call, &kind);
 }
 
-bool handle_script_exists(struct client *client, const struct verb *verb, struct call *call)
+bool handle_script_exists(struct client *client, const struct command_spec *spec,
+			  struct redis_call *call)
 {
 	static const struct request_kind kind = FANOUT_KIND(exists_finish);
 
-	return fanout_as(client, verb, call, &kind);
+	return fanout_as(client, spec, call, &kind);
 }
 
-bool handle_script_flush(struct client *client, const struct verb *verb, struct call *call)
+bool handle_script_flush(struct client *client, const struct command_spec *spec,
+			 struct redis_call *call)
 {
 	static const struct request_kind kind = FANOUT_KIND(flush_finish);
 
-	return fanout_as(client, verb, call, &kind);
+	return fanout_as(client, spec, call, &kind);
 }

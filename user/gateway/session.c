@@ -10,7 +10,8 @@
 
 enum { MAX_CLIENT_NAME = 1024 };
 
-static void admission_reply(struct request *request, struct part *part, struct frame *frame)
+static void admission_reply(struct redis_request *request, struct part *part,
+			    struct io_frame *frame)
 {
 	if (part->replies)
 		return;
@@ -19,15 +20,15 @@ static void admission_reply(struct request *request, struct part *part, struct f
 	request_finish(request);
 }
 
-static void admission_finish(struct request *request)
+static void admission_finish(struct redis_request *request)
 {
 	if (request->failed)
 		request->client->admission = ADMISSION_UNREACHABLE;
 	buffer_clear(&request->reply);
 }
 
-/* A shared link may date from before the cluster had a password. RESET makes the node judge it as
- * it would a new connection. */
+/* A shared upstream may date from before the cluster had a password. RESET makes the node judge it
+ * as it would a new connection. */
 bool session_ask_admission(struct client *client)
 {
 	static const struct request_kind kind = { any_node_send, admission_reply, admission_finish,
@@ -36,7 +37,7 @@ bool session_ask_admission(struct client *client)
 	if (!order_take_turn(client))
 		return false;
 
-	struct request *request = request_new(client, &kind, 0);
+	struct redis_request *request = request_new(client, &kind, 0);
 
 	put_raw(&request->command, "*1\r\n$5\r\nRESET\r\n*1\r\n$4\r\nPING\r\n");
 	request->replies = 2;
@@ -79,12 +80,12 @@ static void put_hello(struct buffer *out, const struct client *client)
 	put_header(out, '*', 0);
 }
 
-/* A WATCH, or other state on a link, was made under the old login and cannot follow. */
+/* A WATCH, or other state on an upstream, was made under the old login and cannot follow. */
 static void change_login(struct client *client, struct login *login)
 {
 	if (login != client->login) {
 		transaction_break_watch(client);
-		client_release_links(client, LINK_DEDICATED);
+		client_release_upstreams(client, UPSTREAM_DEDICATED);
 	}
 	client_set_login(client, login);
 }
@@ -94,7 +95,7 @@ struct attempt {
 	bool hello, renames;
 };
 
-static void attempt_finish(struct request *request)
+static void attempt_finish(struct redis_request *request)
 {
 	const struct attempt *attempt = request->state;
 	struct client *client = request->client;
@@ -111,10 +112,10 @@ static void attempt_finish(struct request *request)
 	}
 }
 
-/* A node checks every AUTH, on a link that already has those very credentials, so that neither
+/* A node checks every AUTH, on an upstream that already has those very credentials, so that neither
  * outcome changes anything for the clients who share it. NULL if the client has had its answer. */
-static struct request *new_attempt(struct client *client, const struct call *call, uint32_t first,
-				   uint32_t words, bool resp3)
+static struct redis_request *new_attempt(struct client *client, const struct redis_call *call,
+					 uint32_t first, uint32_t words, bool resp3)
 {
 	static const struct request_kind kind = { any_node_send, any_node_reply, attempt_finish,
 						  RETRY_ALWAYS, .buffers = 1 };
@@ -126,7 +127,7 @@ static struct request *new_attempt(struct client *client, const struct call *cal
 		return NULL;
 	}
 
-	struct request *request = request_new(client, &kind, sizeof(struct attempt));
+	struct redis_request *request = request_new(client, &kind, sizeof(struct attempt));
 
 	put_header(&request->command, '*', 1 + words);
 	put_string(&request->command, "AUTH");
@@ -137,7 +138,7 @@ static struct request *new_attempt(struct client *client, const struct call *cal
 	return request;
 }
 
-bool handle_auth(struct client *client, const struct verb *verb, struct call *call)
+bool handle_auth(struct client *client, const struct command_spec *spec, struct redis_call *call)
 {
 	if (call->count > 3) {
 		put_error(client_reply(client), "ERR syntax error");
@@ -146,7 +147,7 @@ bool handle_auth(struct client *client, const struct verb *verb, struct call *ca
 	if (!order_take_turn(client))
 		return false;
 
-	struct request *request =
+	struct redis_request *request =
 		new_attempt(client, call, 1, call->count - 1, client->login->resp3);
 
 	if (request)
@@ -159,7 +160,7 @@ struct hello_options {
 	uint32_t auth, name, unknown;
 };
 
-static struct hello_options parse_hello(const struct call *call)
+static struct hello_options parse_hello(const struct redis_call *call)
 {
 	struct hello_options options = { 0 };
 
@@ -176,12 +177,12 @@ static struct hello_options parse_hello(const struct call *call)
 	return options;
 }
 
-bool hello_has_auth(const struct call *call)
+bool hello_has_auth(const struct redis_call *call)
 {
 	return parse_hello(call).auth;
 }
 
-static bool check_hello(struct client *client, const struct call *call,
+static bool check_hello(struct client *client, const struct redis_call *call,
 			const struct hello_options *options, uint64_t *version)
 {
 	struct text unknown = call_argument(call, options->unknown);
@@ -199,7 +200,7 @@ static bool check_hello(struct client *client, const struct call *call,
 	return false;
 }
 
-bool handle_hello(struct client *client, const struct verb *verb, struct call *call)
+bool handle_hello(struct client *client, const struct command_spec *spec, struct redis_call *call)
 {
 	struct hello_options options = parse_hello(call);
 	struct text name = call_argument(call, options.name);
@@ -218,7 +219,7 @@ bool handle_hello(struct client *client, const struct verb *verb, struct call *c
 		return true;
 	}
 
-	struct request *request = new_attempt(client, call, options.auth, 2, version == 3);
+	struct redis_request *request = new_attempt(client, call, options.auth, 2, version == 3);
 
 	if (request) {
 		struct attempt *attempt = request->state;
@@ -230,25 +231,25 @@ bool handle_hello(struct client *client, const struct verb *verb, struct call *c
 	return true;
 }
 
-bool handle_ok(struct client *client, const struct verb *verb, struct call *call)
+bool handle_ok(struct client *client, const struct command_spec *spec, struct redis_call *call)
 {
 	put_raw(client_reply(client), "+OK\r\n");
 	return true;
 }
 
-bool handle_quit(struct client *client, const struct verb *verb, struct call *call)
+bool handle_quit(struct client *client, const struct command_spec *spec, struct redis_call *call)
 {
 	client->quitting = true;
-	return handle_ok(client, verb, call);
+	return handle_ok(client, spec, call);
 }
 
-bool handle_reset(struct client *client, const struct verb *verb, struct call *call)
+bool handle_reset(struct client *client, const struct command_spec *spec, struct redis_call *call)
 {
 	if (!order_take_turn(client))
 		return false;
 	transaction_end(client);
 	subscriptions_end(client);
-	client_release_links(client, LINK_DEDICATED);
+	client_release_upstreams(client, UPSTREAM_DEDICATED);
 	set_name(client, NO_TEXT);
 	client_set_login(client, login_get(client->worker, NO_TEXT, false));
 	client->admission = ADMISSION_UNKNOWN;
@@ -256,7 +257,7 @@ bool handle_reset(struct client *client, const struct verb *verb, struct call *c
 	return true;
 }
 
-bool handle_ping(struct client *client, const struct verb *verb, struct call *call)
+bool handle_ping(struct client *client, const struct command_spec *spec, struct redis_call *call)
 {
 	struct buffer *out = client_reply(client);
 	bool as_message = client->subscriptions && !client->login->resp3;
@@ -274,27 +275,29 @@ bool handle_ping(struct client *client, const struct verb *verb, struct call *ca
 	return true;
 }
 
-bool handle_echo(struct client *client, const struct verb *verb, struct call *call)
+bool handle_echo(struct client *client, const struct command_spec *spec, struct redis_call *call)
 {
 	put_bulk(client_reply(client), call_argument(call, 1));
 	return true;
 }
 
-bool handle_select(struct client *client, const struct verb *verb, struct call *call)
+bool handle_select(struct client *client, const struct command_spec *spec, struct redis_call *call)
 {
 	if (text_is(call_argument(call, 1), "0"))
-		return handle_ok(client, verb, call);
+		return handle_ok(client, spec, call);
 	put_error(client_reply(client), "ERR DB index is out of range; the gateway has only 0");
 	return true;
 }
 
-bool handle_client_id(struct client *client, const struct verb *verb, struct call *call)
+bool handle_client_id(struct client *client, const struct command_spec *spec,
+		      struct redis_call *call)
 {
 	put_header(client_reply(client), ':', client->id);
 	return true;
 }
 
-bool handle_client_info(struct client *client, const struct verb *verb, struct call *call)
+bool handle_client_info(struct client *client, const struct command_spec *spec,
+			struct redis_call *call)
 {
 	struct endpoint peer = stream_endpoint(&client->stream, true);
 	struct endpoint local = stream_endpoint(&client->stream, false);
@@ -311,7 +314,8 @@ bool handle_client_info(struct client *client, const struct verb *verb, struct c
 	return true;
 }
 
-bool handle_client_getname(struct client *client, const struct verb *verb, struct call *call)
+bool handle_client_getname(struct client *client, const struct command_spec *spec,
+			   struct redis_call *call)
 {
 	if (client->name)
 		put_string(client_reply(client), client->name);
@@ -320,10 +324,11 @@ bool handle_client_getname(struct client *client, const struct verb *verb, struc
 	return true;
 }
 
-bool handle_client_setname(struct client *client, const struct verb *verb, struct call *call)
+bool handle_client_setname(struct client *client, const struct command_spec *spec,
+			   struct redis_call *call)
 {
 	if (!check_name(client, call_argument(call, 2)))
 		return true;
 	set_name(client, call_argument(call, 2));
-	return handle_ok(client, verb, call);
+	return handle_ok(client, spec, call);
 }

@@ -5,7 +5,7 @@
 #include "redis/key.h"
 
 /* Keys and groups are numbered from 1, so that 0 ends a list. */
-struct key {
+struct split_key {
 	uint32_t offset, size; /* of its arguments in the command, as they are on the wire */
 	uint32_t next;	       /* in its group */
 	uint16_t slot, asked;
@@ -16,7 +16,7 @@ struct key {
 };
 
 /* One command to a node. With no keys it is an ASKING. */
-struct group {
+struct split_group {
 	uint32_t first, last, count;
 	uint32_t next; /* for its node */
 	uint16_t slot;
@@ -44,29 +44,29 @@ static inline char *copy(char *to, const char *from, size_t size)
 	return to + size;
 }
 
-static struct key *keys_of(const struct split *split)
+static struct split_key *keys_of(const struct split *split)
 {
-	return (struct key *)split->keys.block;
+	return (struct split_key *)split->keys.block;
 }
 
-static struct group *groups_of(const struct split *split)
+static struct split_group *groups_of(const struct split *split)
 {
-	return (struct group *)split->groups.block;
+	return (struct split_group *)split->groups.block;
 }
 
-struct plan {
-	struct group *groups;
+struct split_plan {
+	struct split_group *groups;
 	uint32_t group_count, node_count;
 	uint16_t *nodes;
 	struct routes *routes;
 };
 
-static uint32_t add_group(struct plan *plan, uint16_t number, uint16_t slot)
+static uint32_t add_group(struct split_plan *plan, uint16_t number, uint16_t slot)
 {
-	struct node *node = &plan->routes->nodes[number];
+	struct node_state *node = &plan->routes->nodes[number];
 	uint32_t index = ++plan->group_count;
 
-	plan->groups[index] = (struct group){ .slot = slot };
+	plan->groups[index] = (struct split_group){ .slot = slot };
 	if (node->first_group) {
 		plan->groups[node->last_group].next = index;
 	} else {
@@ -77,8 +77,8 @@ static uint32_t add_group(struct plan *plan, uint16_t number, uint16_t slot)
 }
 
 /* group_of_slot is never cleared: an entry counts only if that group is for that slot. */
-static uint32_t group_for(struct plan *plan, struct worker *worker, const struct key *key,
-			  uint16_t spare_node)
+static uint32_t group_for(struct split_plan *plan, struct worker *worker,
+			  const struct split_key *key, uint16_t spare_node)
 {
 	uint32_t *known = &worker->group_of_slot[key->slot];
 	uint16_t node = plan->routes->owners[key->slot];
@@ -96,31 +96,32 @@ static uint32_t group_for(struct plan *plan, struct worker *worker, const struct
 	return *known;
 }
 
-static void group_keys(struct request *request, struct plan *plan, uint16_t spare_node)
+static void group_keys(struct redis_request *request, struct split_plan *plan, uint16_t spare_node)
 {
 	struct split *split = request->state;
-	struct key *keys = keys_of(split);
+	struct split_key *keys = keys_of(split);
 
 	for (uint32_t i = 1; i <= split->key_count; i++) {
 		if (keys[i].answered)
 			continue;
 
-		struct group *group = &plan->groups[group_for(plan, request->client->worker,
-							      &keys[i], spare_node)];
+		struct split_group *group = &plan->groups[group_for(plan, request->client->worker,
+								    &keys[i], spare_node)];
 
 		*(group->count++ ? &keys[group->last].next : &group->first) = i;
 		group->last = i;
 		keys[i].next = 0;
 		keys[i].asked = NO_NODE;
 		if (group->count == 2)
-			order_note_fragile(request->client, group->slot, split->writes);
+			order_note_multi_key(request->client, group->slot, split->writes);
 	}
 }
 
-static char *write_group(const struct request *request, const struct group *group, char *at)
+static char *write_group(const struct redis_request *request, const struct split_group *group,
+			 char *at)
 {
 	const struct split *split = request->state;
-	const struct key *keys = keys_of(split);
+	const struct split_key *keys = keys_of(split);
 	const char *command = buffer_data(&request->command);
 
 	if (!group->count)
@@ -132,7 +133,7 @@ static char *write_group(const struct request *request, const struct group *grou
 	return at;
 }
 
-static void send_groups(struct request *request, const struct plan *plan)
+static void send_groups(struct redis_request *request, const struct split_plan *plan)
 {
 	struct split *split = request->state;
 	size_t most = buffer_size(&request->command) + SHORT_COPY +
@@ -140,20 +141,20 @@ static void send_groups(struct request *request, const struct plan *plan)
 	char *at = buffer_reserve(&split->wire, most);
 
 	for (uint32_t i = 0; i < plan->node_count; i++) {
-		struct node *node = &plan->routes->nodes[plan->nodes[i]];
+		struct node_state *node = &plan->routes->nodes[plan->nodes[i]];
 		const char *start = at;
 		uint32_t replies = 0;
 
 		for (uint32_t g = node->first_group; g; g = plan->groups[g].next, replies++)
 			at = write_group(request, &plan->groups[g], at);
-		request_send(request, request_link(request, plan->nodes[i]),
+		request_send(request, request_upstream(request, plan->nodes[i]),
 			     (struct text){ start, at - start }, replies)
 			->cursor = node->first_group;
 		node->first_group = 0;
 	}
 }
 
-static void split_send(struct request *request)
+static void split_send(struct redis_request *request)
 {
 	struct split *split = request->state;
 	struct worker *worker = request->client->worker;
@@ -163,9 +164,9 @@ static void split_send(struct request *request)
 	request->slot = NO_SLOT;
 
 	uint16_t spare_node = request_node(request);
-	struct plan plan = {
-		.groups =
-			(void *)buffer_reserve(&split->groups, most_groups * sizeof(struct group)),
+	struct split_plan plan = {
+		.groups = (void *)buffer_reserve(&split->groups,
+						 most_groups * sizeof(struct split_group)),
 		.nodes = (void *)buffer_reserve(&nodes,
 						worker->routes.node_count * sizeof(uint16_t)),
 		.routes = &worker->routes,
@@ -181,10 +182,10 @@ static void split_send(struct request *request)
 	}
 }
 
-static void take_error(struct request *request, const struct part *part, const struct group *group,
-		       struct text error)
+static void take_error(struct redis_request *request, const struct part *part,
+		       const struct split_group *group, struct text error)
 {
-	struct key *keys = keys_of(request->state);
+	struct split_key *keys = keys_of(request->state);
 	struct redirect redirect = request_redirect(request, part, keys[group->first].slot, error);
 
 	if (redirect.kind == REDIRECT_NONE)
@@ -195,9 +196,9 @@ static void take_error(struct request *request, const struct part *part, const s
 	}
 }
 
-static bool take_values(struct split *split, const struct group *group, struct text reply)
+static bool take_values(struct split *split, const struct split_group *group, struct text reply)
 {
-	struct key *keys = keys_of(split);
+	struct split_key *keys = keys_of(split);
 	size_t offset = buffer_size(&split->values);
 
 	/* Most groups have one key, whose value is the rest of the reply. */
@@ -223,10 +224,10 @@ static bool take_values(struct split *split, const struct group *group, struct t
 	return true;
 }
 
-static void split_reply(struct request *request, struct part *part, struct frame *frame)
+static void split_reply(struct redis_request *request, struct part *part, struct io_frame *frame)
 {
 	struct split *split = request->state;
-	const struct group *group = &groups_of(split)[part->cursor];
+	const struct split_group *group = &groups_of(split)[part->cursor];
 	struct text reply = frame_text(frame);
 
 	part->cursor = group->next;
@@ -246,7 +247,7 @@ static void split_reply(struct request *request, struct part *part, struct frame
 
 static void put_values(struct split *split, struct buffer *out)
 {
-	const struct key *keys = keys_of(split);
+	const struct split_key *keys = keys_of(split);
 	char *at = buffer_reserve(out, MAX_HEADER + buffer_size(&split->values) + SHORT_COPY);
 
 	buffer_reserve(&split->values, SHORT_COPY);
@@ -256,7 +257,7 @@ static void put_values(struct split *split, struct buffer *out)
 	out->end = at - out->block;
 }
 
-static void split_finish(struct request *request)
+static void split_finish(struct redis_request *request)
 {
 	struct split *split = request->state;
 
@@ -271,23 +272,26 @@ static void split_finish(struct request *request)
 	buffer_clear(&split->values);
 }
 
-static uint32_t end_of(const struct call *call, uint32_t argument)
+static uint32_t end_of(const struct redis_call *call, uint32_t argument)
 {
 	return call->arguments[argument].offset + call->arguments[argument].size + 2;
 }
 
 /* False if some key has to wait. */
-static bool list_keys(struct client *client, const struct call *call, struct split *split)
+static bool list_keys(struct client *client, const struct redis_call *call, struct split *split)
 {
-	struct key *keys = buffer_extend(&split->keys, (split->key_count + 1) * sizeof(*keys));
+	struct split_key *keys =
+		buffer_extend(&split->keys, (split->key_count + 1) * sizeof(*keys));
 	bool conflicts = false;
 
 	for (uint32_t i = 1, argument = 1; i <= split->key_count; i++, argument += split->stride) {
 		struct text name = call_argument(call, argument);
 		uint32_t offset = end_of(call, argument - 1);
 
-		keys[i] = (struct key){ offset, end_of(call, argument + split->stride - 1) - offset,
-					.slot = key_slot(name.data, name.size), .asked = NO_NODE };
+		keys[i] = (struct split_key){ offset,
+					      end_of(call, argument + split->stride - 1) - offset,
+					      .slot = key_slot(name.data, name.size),
+					      .asked = NO_NODE };
 		conflicts |= order_conflicts(client, keys[i].slot, split->writes);
 	}
 	for (uint32_t i = 1; i <= split->key_count && !conflicts; i++)
@@ -295,33 +299,33 @@ static bool list_keys(struct client *client, const struct call *call, struct spl
 	return !conflicts;
 }
 
-bool handle_split(struct client *client, const struct verb *verb, struct call *call)
+bool handle_split(struct client *client, const struct command_spec *spec, struct redis_call *call)
 {
 	static const struct request_kind kind = { split_send, split_reply, split_finish,
 						  RETRY_UNSENT, .buffers = 4 };
-	uint32_t stride = verb->merge == MERGE_ALL_SUCCEEDED ? 2 : 1;
+	uint32_t stride = spec->merge == MERGE_ALL_SUCCEEDED ? 2 : 1;
 	bool alone = call->frame.size > LARGEST_SHARED_REQUEST;
 	const char *name = memchr(call->frame.data, '$', call->frame.size);
 	struct split split = { .key_count = (call->count - 1) / stride,
 			       .stride = stride,
 			       .name_offset = name - call->frame.data,
 			       .name_size = call->frame.data + end_of(call, 0) - name,
-			       .merge = verb->merge,
-			       .writes = !(verb->flags & VERB_READS) };
+			       .merge = spec->merge,
+			       .writes = !(spec->flags & COMMAND_READS) };
 
 	if ((call->count - 1) % stride) {
 		put_error(client_reply(client), "ERR wrong number of arguments for '%s' command",
-			  verb->name);
+			  spec->name);
 		return true;
 	}
 	if (split.key_count == 1)
-		return handle_forward(client, verb, call);
+		return handle_forward(client, spec, call);
 	if ((alone && !order_take_turn(client)) || !list_keys(client, call, &split)) {
 		buffer_clear(&split.keys);
 		return false;
 	}
 
-	struct request *request = request_new(client, &kind, sizeof(split));
+	struct redis_request *request = request_new(client, &kind, sizeof(split));
 
 	*(struct split *)request->state = split;
 	request->alone = alone;

@@ -17,7 +17,7 @@ size_t subscriptions_size(const struct client *client)
 }
 
 bool subscriptions_find(const struct client *client, enum family family, struct text name,
-			struct link **carrier)
+			struct upstream **carrier)
 {
 	g_autoptr(GBytes) key = g_bytes_new_static(name.data, name.size);
 
@@ -39,7 +39,7 @@ static void account(struct subscriptions *subscriptions, enum family family, str
 }
 
 void subscriptions_set(struct client *client, enum family family, struct text name,
-		       struct link *carrier)
+		       struct upstream *carrier)
 {
 	if (!client->subscriptions) {
 		client->subscriptions = g_new0(struct subscriptions, 1);
@@ -69,7 +69,7 @@ void subscriptions_end(struct client *client)
 	for (int family = 0; subscriptions && family < FAMILIES; family++)
 		g_hash_table_unref(subscriptions->names[family]);
 	g_free(subscriptions);
-	client_release_links(client, LINK_SUBSCRIBED);
+	client_release_upstreams(client, UPSTREAM_SUBSCRIBED);
 }
 
 /* A pattern may match if its text, up to the first special character, fits the prefix. */
@@ -97,22 +97,22 @@ bool is_keyspace_name(enum family family, struct text name)
 	return false;
 }
 
-struct link *subscriptions_link(struct client *client, uint16_t node)
+struct upstream *subscriptions_upstream(struct client *client, uint16_t node)
 {
 	struct login *login = login_get(client->worker, login_auth(client->login), true);
-	struct link *link = client_keep_link(client, login, LINK_SUBSCRIBED, node);
+	struct upstream *upstream = client_keep_upstream(client, login, UPSTREAM_SUBSCRIBED, node);
 
 	login_release(login);
-	return link;
+	return upstream;
 }
 
-void subscriptions_deliver(struct link *link, struct frame *message)
+void subscriptions_deliver(struct upstream *upstream, struct io_frame *message)
 {
-	struct client *client = client_of(link);
+	struct client *client = client_of(upstream);
 
 	*(char *)message->data = client->login->resp3 ? '>' : '*';
 	frame_keep(message, &client->output);
-	link->paused = buffer_size(&client->output) > OUTPUT_HIGH_WATER;
+	upstream->paused = buffer_size(&client->output) > OUTPUT_HIGH_WATER;
 	client_wake(client);
 }
 

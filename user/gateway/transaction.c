@@ -10,10 +10,10 @@
 struct transaction {
 	struct buffer commands;
 	uint32_t count;
-	uint32_t flags; /* of all its verbs */
+	uint32_t flags; /* of all its specs */
 	uint16_t slot;
-	bool open, spoiled;
-	bool watching;	  /* even if its link has gone */
+	bool open, invalid;
+	bool watching;	  /* even if its upstream has gone */
 	bool watch_asked; /* the watched keys are on the node that imports their slot */
 };
 
@@ -32,9 +32,9 @@ static struct transaction *transaction_of(struct client *client)
 	return client->transaction;
 }
 
-static struct link *watch_link(const struct client *client)
+static struct upstream *watch_upstream(const struct client *client)
 {
-	return client_find_link(client, LINK_WATCHING, NO_NODE);
+	return client_find_upstream(client, UPSTREAM_WATCHING, NO_NODE);
 }
 
 bool transaction_is_open(const struct client *client)
@@ -47,16 +47,16 @@ size_t transaction_size(const struct client *client)
 	return client->transaction ? client->transaction->commands.capacity : 0;
 }
 
-void transaction_spoil(struct client *client)
+void transaction_mark_invalid(struct client *client)
 {
 	if (transaction_is_open(client))
-		client->transaction->spoiled = true;
+		client->transaction->invalid = true;
 }
 
 void transaction_break_watch(struct client *client)
 {
-	if (watch_link(client))
-		link_release(watch_link(client));
+	if (watch_upstream(client))
+		upstream_release(watch_upstream(client));
 }
 
 void transaction_end(struct client *client)
@@ -81,7 +81,7 @@ static void open_transaction(struct client *client, struct buffer *out)
 	put_raw(out, "+OK\r\n");
 }
 
-static void trial_finish(struct request *request)
+static void multi_check_finish(struct redis_request *request)
 {
 	if (request->failed)
 		return;
@@ -92,10 +92,10 @@ static void trial_finish(struct request *request)
 
 /* If a node refused MULTI, it would run the commands behind it one by one. So a login's first MULTI
  * is tried out with nothing in it. */
-bool handle_multi(struct client *client, const struct verb *verb, struct call *call)
+bool handle_multi(struct client *client, const struct command_spec *spec, struct redis_call *call)
 {
-	static const struct request_kind trial = { any_node_send, any_node_reply, trial_finish,
-						   RETRY_ALWAYS };
+	static const struct request_kind multi_check = { any_node_send, any_node_reply,
+							 multi_check_finish, RETRY_ALWAYS };
 
 	if (transaction_is_open(client))
 		return answer(client, "-ERR MULTI calls can not be nested\r\n");
@@ -106,7 +106,7 @@ bool handle_multi(struct client *client, const struct verb *verb, struct call *c
 	if (!order_take_turn(client))
 		return false;
 
-	struct request *request = request_new(client, &trial, 0);
+	struct redis_request *request = request_new(client, &multi_check, 0);
 
 	put_raw(&request->command, MULTI EXEC);
 	request->replies = 2;
@@ -121,39 +121,41 @@ static bool join_slot(struct transaction *transaction, struct keys_found keys)
 	return !keys.scattered && (keys.slot == NO_SLOT || keys.slot == transaction->slot);
 }
 
-bool transaction_queue(struct client *client, const struct verb *verb, struct call *call)
+bool transaction_queue(struct client *client, const struct command_spec *spec,
+		       struct redis_call *call)
 {
 	struct transaction *transaction = client->transaction;
 
-	if (!(verb->flags & VERB_QUEUES)) {
+	if (!(spec->flags & COMMAND_QUEUES)) {
 		put_error(client_reply(client),
-			  "ERR the gateway does not support '%s' inside a transaction", verb->name);
-	} else if (!join_slot(transaction, verb_keys(verb, call))) {
+			  "ERR the gateway does not support '%s' inside a transaction", spec->name);
+	} else if (!join_slot(transaction, find_keys(spec, call))) {
 		put_error(client_reply(client), CROSSSLOT);
 	} else if (buffer_size(&transaction->commands) + call->frame.size > MAX_REQUEST) {
 		put_error(client_reply(client), "ERR a transaction may have 1 GiB at most");
 	} else {
 		frame_keep(&call->frame, &transaction->commands);
 		transaction->count++;
-		transaction->flags |= verb->flags;
+		transaction->flags |= spec->flags;
 		return answer(client, "+QUEUED\r\n");
 	}
-	transaction->spoiled = true;
+	transaction->invalid = true;
 	return true;
 }
 
 /* A command that is turned away as it queues aborts the transaction, so all can be sent again. */
-static void exec_reply(struct request *request, struct part *part, struct frame *frame)
+static void exec_reply(struct redis_request *request, struct part *part, struct io_frame *frame)
 {
 	struct text reply = frame_text(frame);
 
 	if (request->again || request->failed)
 		return;
 	if (is_error(reply) && part->replies == request->replies - 1) {
-		struct link *link = client_find_link(request->client, LINK_BORROWED, part->node);
+		struct upstream *upstream =
+			client_find_upstream(request->client, UPSTREAM_BORROWED, part->node);
 
-		if (link)
-			link->tainted = true;
+		if (upstream)
+			upstream->tainted = true;
 		request->login->may_transact = false;
 		request_fail(request,
 			     LITERAL("-ERR the node refused MULTI, so the commands may have "
@@ -173,43 +175,44 @@ static void exec_reply(struct request *request, struct part *part, struct frame 
 	}
 }
 
-static void exec_send_on(struct request *request, struct link *link)
+static void exec_send_on(struct redis_request *request, struct upstream *upstream)
 {
 	const struct execution *execution = request->state;
 
-	link->tainted |= !!(execution->flags & VERB_STATEFUL);
-	if (execution->flags & VERB_FENCED)
-		script_send_on(request, link);
+	upstream->tainted |= !!(execution->flags & COMMAND_STATEFUL);
+	if (execution->flags & COMMAND_FENCED)
+		script_send_on(request, upstream);
 	else
-		request_send_on(request, link);
+		request_send_on(request, upstream);
 }
 
-static void exec_send(struct request *request)
+static void exec_send(struct redis_request *request)
 {
 	uint16_t node = request_node(request);
 
 	if (node != NO_NODE)
-		exec_send_on(request, request_link(request, node));
+		exec_send_on(request, request_upstream(request, node));
 }
 
-static void exec_finish(struct request *request)
+static void exec_finish(struct redis_request *request)
 {
-	if (((const struct execution *)request->state)->flags & VERB_SENDS_SCRIPT)
+	if (((const struct execution *)request->state)->flags & COMMAND_SENDS_SCRIPT)
 		script_remember(request);
 }
 
-static void watched_exec_send(struct request *request)
+static void watched_exec_send(struct redis_request *request)
 {
-	struct link *link = watch_link(request->client);
+	struct upstream *upstream = watch_upstream(request->client);
 
-	if (!link) {
+	if (!upstream) {
 		put_raw(&request->reply, request->login->resp3 ? "_\r\n" : "*-1\r\n");
 		return;
 	}
-	/* EXEC clears the watch, after which the link is as good as new. */
-	link->use = LINK_BORROWED;
-	request->asked = ((struct execution *)request->state)->watch_asked ? link->node : NO_NODE;
-	exec_send_on(request, link);
+	/* EXEC clears the watch, after which the upstream is as good as new. */
+	upstream->use = UPSTREAM_BORROWED;
+	request->asked =
+		((struct execution *)request->state)->watch_asked ? upstream->node : NO_NODE;
+	exec_send_on(request, upstream);
 }
 
 static void start_exec(struct client *client, bool alone)
@@ -219,8 +222,8 @@ static void start_exec(struct client *client, bool alone)
 	static const struct request_kind watched = { watched_exec_send, exec_reply, exec_finish,
 						     RETRY_UNSENT };
 	struct transaction *transaction = client->transaction;
-	struct request *request = request_new(client, transaction->watching ? &watched : &plain,
-					      sizeof(struct execution));
+	struct redis_request *request = request_new(
+		client, transaction->watching ? &watched : &plain, sizeof(struct execution));
 
 	*(struct execution *)request->state =
 		(struct execution){ transaction->flags, transaction->watch_asked };
@@ -232,13 +235,13 @@ static void start_exec(struct client *client, bool alone)
 	request_launch(request);
 }
 
-bool handle_exec(struct client *client, const struct verb *verb, struct call *call)
+bool handle_exec(struct client *client, const struct command_spec *spec, struct redis_call *call)
 {
 	struct transaction *transaction = client->transaction;
 
 	if (!transaction_is_open(client))
 		return answer(client, "-ERR EXEC without MULTI\r\n");
-	if (transaction->spoiled) {
+	if (transaction->invalid) {
 		transaction_end(client);
 		return answer(client,
 			      "-EXECABORT Transaction discarded because of previous errors.\r\n");
@@ -248,14 +251,14 @@ bool handle_exec(struct client *client, const struct verb *verb, struct call *ca
 		     buffer_size(&transaction->commands) > LARGEST_SHARED_REQUEST;
 
 	if ((alone && !order_take_turn(client)) ||
-	    (transaction->flags & VERB_FENCED &&
+	    (transaction->flags & COMMAND_FENCED &&
 	     !script_take_lane(client, transaction->slot, transaction->flags)) ||
-	    (transaction->flags & VERB_STATEFUL && !order_take_lane(client, LANE_DEDICATED)))
+	    (transaction->flags & COMMAND_STATEFUL && !order_take_lane(client, LANE_DEDICATED)))
 		return false;
 	if (transaction->slot != NO_SLOT) {
 		if (order_conflicts(client, transaction->slot, true))
 			return false;
-		order_note_fragile(client, transaction->slot, true);
+		order_note_multi_key(client, transaction->slot, true);
 		count(&client->worker->stats.slot_keys[transaction->slot], transaction->count);
 	}
 	start_exec(client, alone);
@@ -263,21 +266,22 @@ bool handle_exec(struct client *client, const struct verb *verb, struct call *ca
 	return true;
 }
 
-bool handle_discard(struct client *client, const struct verb *verb, struct call *call)
+bool handle_discard(struct client *client, const struct command_spec *spec, struct redis_call *call)
 {
 	if (!transaction_is_open(client))
 		return answer(client, "-ERR DISCARD without MULTI\r\n");
-	return handle_unwatch(client, verb, call);
+	return handle_unwatch(client, spec, call);
 }
 
-bool handle_unwatch(struct client *client, const struct verb *verb, struct call *call)
+bool handle_unwatch(struct client *client, const struct command_spec *spec, struct redis_call *call)
 {
 	transaction_end(client);
 	return answer(client, "+OK\r\n");
 }
 
-/* The first WATCH may follow redirects. A later one must share its link, or the watch is broken. */
-static void watch_send(struct request *request)
+/* The first WATCH may follow redirects. A later one must share its upstream, or the watch is
+ * broken. */
+static void watch_send(struct redis_request *request)
 {
 	struct client *client = request->client;
 	struct transaction *transaction = transaction_of(client);
@@ -285,7 +289,7 @@ static void watch_send(struct request *request)
 	if (request->attempts)
 		transaction_break_watch(client);
 
-	struct link *link = watch_link(client);
+	struct upstream *upstream = watch_upstream(client);
 
 	if (!transaction->watching) {
 		uint16_t node = request_node(request);
@@ -293,18 +297,18 @@ static void watch_send(struct request *request)
 		if (node == NO_NODE)
 			return;
 		transaction->watch_asked = request->asked != NO_NODE;
-		link = link_private(client->worker, &client->owned, request->login, node,
-				    LINK_WATCHING);
+		upstream = upstream_private(client->worker, &client->owned, request->login, node,
+					    UPSTREAM_WATCHING);
 	}
-	if (link) {
-		request->asked = transaction->watch_asked ? link->node : NO_NODE;
-		request_send_on(request, link);
+	if (upstream) {
+		request->asked = transaction->watch_asked ? upstream->node : NO_NODE;
+		request_send_on(request, upstream);
 	} else {
 		put_raw(&request->reply, "+OK\r\n");
 	}
 }
 
-static void watch_finish(struct request *request)
+static void watch_finish(struct redis_request *request)
 {
 	struct transaction *transaction = transaction_of(request->client);
 
@@ -316,11 +320,11 @@ static void watch_finish(struct request *request)
 	}
 }
 
-bool handle_watch(struct client *client, const struct verb *verb, struct call *call)
+bool handle_watch(struct client *client, const struct command_spec *spec, struct redis_call *call)
 {
 	static const struct request_kind kind = { watch_send, forward_reply, watch_finish,
 						  RETRY_UNSENT };
-	struct keys_found keys = verb_keys(verb, call);
+	struct keys_found keys = find_keys(spec, call);
 
 	if (transaction_is_open(client))
 		return answer(client, "-ERR WATCH inside MULTI is not allowed\r\n");
@@ -329,7 +333,7 @@ bool handle_watch(struct client *client, const struct verb *verb, struct call *c
 	if (!order_take_turn(client))
 		return false;
 
-	struct request *request = request_new(client, &kind, 0);
+	struct redis_request *request = request_new(client, &kind, 0);
 
 	request->slot = keys.slot;
 	frame_keep(&call->frame, &request->command);

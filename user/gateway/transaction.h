@@ -1,8 +1,8 @@
 /* MULTI, EXEC and WATCH within one slot.
  *
  * Commands queue in the gateway, and EXEC sends the whole transaction as one part, so it can share
- * a link. Only WATCH takes a private one. If that link is lost or the slot moves, EXEC answers as
- * though a watched key had changed. */
+ * an upstream. Only WATCH takes a private one. If that upstream is lost or the slot moves, EXEC
+ * answers as though a watched key had changed. */
 #pragma once
 
 #include "gateway/catalog.h"
@@ -14,7 +14,7 @@ handler transaction_queue;
 bool transaction_is_open(const struct client *client);
 size_t transaction_size(const struct client *client);
 /* A command was refused, so EXEC will be. */
-void transaction_spoil(struct client *client);
+void transaction_mark_invalid(struct client *client);
 void transaction_break_watch(struct client *client);
 /* Forgets the queue and the watched keys. */
 void transaction_end(struct client *client);

@@ -20,7 +20,7 @@ static char *name_in_lower_case(struct text name)
 	return g_ascii_strdown(name.data, (gssize)name.size);
 }
 
-const struct verb *renamed_verb(const struct client *client, const struct call *call)
+const struct command_spec *renamed_spec(const struct client *client, const struct redis_call *call)
 {
 	g_autofree char *name = name_in_lower_case(call_argument(call, 0));
 	const char *usual = name ? g_hash_table_lookup(client->worker->renamed, name) : NULL;
@@ -31,7 +31,7 @@ const struct verb *renamed_verb(const struct client *client, const struct call *
 }
 
 /* The reply is a list of one command, whose usual name comes first. */
-static void lookup_reply(struct request *request, struct part *part, struct frame *frame)
+static void lookup_reply(struct redis_request *request, struct part *part, struct io_frame *frame)
 {
 	struct worker *worker = request->client->worker;
 	struct name_lookup *lookup = request->state;
@@ -44,14 +44,14 @@ static void lookup_reply(struct request *request, struct part *part, struct fram
 		g_hash_table_insert(worker->renamed, name_in_lower_case(buffer_text(&lookup->name)),
 				    g_strndup(usual.data, usual.size));
 	} else if (listed || is_error(frame_text(frame))) {
-		hub_doubt(worker->hub, &worker->hub->catalog_doubted);
+		request_refresh(worker->shared, &worker->shared->catalog_stale);
 		if (listed && request_try_again(request, false))
 			return;
 	}
 	request_finish(request);
 }
 
-static void lookup_finish(struct request *request)
+static void lookup_finish(struct redis_request *request)
 {
 	request->client->found_unknown = !((struct name_lookup *)request->state)->found;
 	buffer_clear(&request->reply);
@@ -61,7 +61,7 @@ static void look_up(struct client *client, struct text name)
 {
 	static const struct request_kind kind = { any_node_send, lookup_reply, lookup_finish,
 						  RETRY_ALWAYS, .buffers = 1 };
-	struct request *request = request_new(client, &kind, sizeof(struct name_lookup));
+	struct redis_request *request = request_new(client, &kind, sizeof(struct name_lookup));
 	struct name_lookup *lookup = request->state;
 
 	buffer_append(&lookup->name, name.data, name.size);
@@ -70,7 +70,7 @@ static void look_up(struct client *client, struct text name)
 	request_launch(request);
 }
 
-static void put_unknown_command(struct buffer *out, const struct call *call)
+static void put_unknown_command(struct buffer *out, const struct redis_call *call)
 {
 	g_autoptr(GString) arguments = g_string_new(NULL);
 	struct text name = call_argument(call, 0);
@@ -86,15 +86,15 @@ static void put_unknown_command(struct buffer *out, const struct call *call)
 		  (int)MIN(name.size, MAX_QUOTED), name.data, arguments->str);
 }
 
-bool handle_unknown(struct client *client, const struct verb *verb, struct call *call)
+bool handle_unknown(struct client *client, const struct command_spec *spec, struct redis_call *call)
 {
-	struct hub *hub = client->worker->hub;
+	struct shared_state *shared = client->worker->shared;
 
-	if (verb) {
-		g_autofree char *name = g_ascii_strup(verb->name, -1);
+	if (spec) {
+		g_autofree char *name = g_ascii_strup(spec->name, -1);
 		struct text word = call_argument(call, call->count > 1);
 
-		hub_doubt(hub, &hub->catalog_doubted);
+		request_refresh(shared, &shared->catalog_stale);
 		put_error(client_reply(client), "ERR unknown subcommand '%.*s'. Try %s HELP.",
 			  (int)MIN(word.size, MAX_QUOTED), word.data, name);
 		return true;
@@ -108,7 +108,7 @@ bool handle_unknown(struct client *client, const struct verb *verb, struct call 
 		return false;
 	}
 	client->found_unknown = false;
-	transaction_spoil(client);
+	transaction_mark_invalid(client);
 	put_unknown_command(client_reply(client), call);
 	return true;
 }

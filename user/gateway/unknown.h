@@ -5,7 +5,7 @@
 
 #include "gateway/catalog.h"
 
-/* The verb of a command that is known to be renamed, or NULL. */
-const struct verb *renamed_verb(const struct client *client, const struct call *call);
-/* The verb is NULL, or a command that lacks this subcommand. */
+/* The spec of a command that is known to be renamed, or NULL. */
+const struct command_spec *renamed_spec(const struct client *client, const struct redis_call *call);
+/* The spec is NULL, or a command that lacks this subcommand. */
 handler handle_unknown;

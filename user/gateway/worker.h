@@ -4,16 +4,16 @@
 
 #include <sys/queue.h>
 
-#include "gateway/hub.h"
 #include "gateway/io/loop.h"
 #include "gateway/resp.h"
 #include "gateway/routes.h"
+#include "gateway/shared_state.h"
 #include "gateway/stats.h"
 
 enum { GATHER_SIZE = 64 << 10, FENCE_SECRET_SIZE = 20 };
 
 struct worker {
-	struct hub *hub;
+	struct shared_state *shared;
 	const struct gateway_options *options;
 	GThread *thread;
 	struct loop loop;
@@ -22,18 +22,18 @@ struct worker {
 	atomic_uint client_count;
 	atomic_size_t largest_client; /* in bytes, while memory is short */
 
-	int64_t ticked_at, trimmed_at, weighed_at, drain_until; /* milliseconds */
+	int64_t ticked_at, trimmed_at, memory_checked_at, drain_until; /* milliseconds */
 	bool short_of_memory;
-	unsigned edition;
+	unsigned generation;
 	struct catalog *catalog;
-	struct request_reader reader;
+	struct request_parser reader;
 	GHashTable *logins;
 	GHashTable *renamed; /* commands' usual names, by the names that rename-command gave */
-	LIST_HEAD(, client) clients, napping;
+	LIST_HEAD(, client) clients, delayed;
 	TAILQ_HEAD(, client) ready;
-	LIST_HEAD(, link) links, closed_links;
-	struct link *links_to_flush;
-	const struct link_listener *listener;
+	LIST_HEAD(, upstream) upstreams, closed_upstreams;
+	struct upstream *upstreams_to_flush;
+	const struct upstream_listener *listener;
 	char fence_secret[FENCE_SECRET_SIZE];
 	uint64_t fence_serial;
 

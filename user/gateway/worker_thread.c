@@ -8,17 +8,17 @@
 #include "base/log.h"
 #include "gateway/catalog.h"
 #include "gateway/client_loop.h"
-#include "gateway/link_io.h"
 #include "gateway/memory.h"
 #include "gateway/pubsub.h"
 #include "gateway/request.h"
+#include "gateway/upstream_io.h"
 
-enum { TICK = 100, NAP = 5, TRIM_EVERY = 1000 }; /* milliseconds */
+enum { TICK = 100, RETRY_POLL = 5, TRIM_EVERY = 1000 }; /* milliseconds */
 enum { FDS_PER_READ = 256, JUST_WAKE = -1 };
 
-static const struct link_listener listener = { request_take_reply, request_part_done,
-					       request_lose,	   request_is_wanted,
-					       pubsub_overhear,	   client_link_closing };
+static const struct upstream_listener listener = { request_take_reply, request_part_done,
+						   request_lose,       request_is_wanted,
+						   pubsub_take_input,  client_upstream_closing };
 
 bool worker_give_client(struct worker *worker, int fd)
 {
@@ -44,29 +44,29 @@ static void on_inbox(struct stream *inbox)
 
 static void catch_up(struct worker *worker)
 {
-	struct hub *hub = worker->hub;
+	struct shared_state *shared = worker->shared;
 
-	g_mutex_lock(&hub->lock);
-	g_autoptr(Topology) topology = topology_ref(hub->topology);
+	g_mutex_lock(&shared->lock);
+	g_autoptr(Topology) topology = topology_ref(shared->topology);
 
 	catalog_unref(worker->catalog);
-	worker->catalog = catalog_ref(hub->catalog);
-	worker->edition = hub->edition;
-	g_mutex_unlock(&hub->lock);
+	worker->catalog = catalog_ref(shared->catalog);
+	worker->generation = shared->generation;
+	g_mutex_unlock(&shared->lock);
 
 	routes_adopt(&worker->routes, topology);
-	links_review(worker);
+	upstreams_review(worker);
 }
 
 static void tick(struct worker *worker)
 {
 	worker->ticked_at = worker->loop.now;
 	count_noted_slots(&worker->stats);
-	links_review(worker);
+	upstreams_review(worker);
 	loop_note_load(&worker->loop, clients_review(worker));
 	logins_review(worker);
 	if (worker->loop.now - worker->trimmed_at >= TRIM_EVERY) {
-		request_reader_clear(&worker->reader);
+		request_parser_clear(&worker->reader);
 		pool_trim(false);
 		worker->trimmed_at = worker->loop.now;
 	}
@@ -74,19 +74,19 @@ static void tick(struct worker *worker)
 
 static void wait_for_events(struct worker *worker)
 {
-	bool idle = TAILQ_EMPTY(&worker->ready) && !worker->links_to_flush;
-	int patience = LIST_EMPTY(&worker->napping) ? TICK : NAP;
+	bool idle = TAILQ_EMPTY(&worker->ready) && !worker->upstreams_to_flush;
+	int patience = LIST_EMPTY(&worker->delayed) ? TICK : RETRY_POLL;
 
 	loop_wait(&worker->loop, idle ? patience : 0);
 }
 
-/* Clients are freed only after the events have been handed out, and links at the very end. */
+/* Clients are freed only after the events have been handed out, and upstreams at the very end. */
 static void turn(struct worker *worker)
 {
 	wait_for_events(worker);
-	if (worker->edition != worker->hub->edition)
+	if (worker->generation != worker->shared->generation)
 		catch_up(worker);
-	if (worker->hub->draining && !worker->drain_until) {
+	if (worker->shared->draining && !worker->drain_until) {
 		worker->drain_until = worker->loop.now + worker->options->timeout + 2 * TICK;
 		on_inbox(&worker->inbox);
 		tick(worker);
@@ -94,8 +94,8 @@ static void turn(struct worker *worker)
 	if (worker->loop.now - worker->ticked_at >= TICK)
 		tick(worker);
 	clients_advance(worker);
-	memory_police(worker);
-	links_flush(worker);
+	memory_enforce_limit(worker);
+	upstreams_flush(worker);
 }
 
 static void *work(void *data)
@@ -103,18 +103,18 @@ static void *work(void *data)
 	struct worker *worker = data;
 
 	if (!loop_enter(&worker->loop, worker->options->io_uring) &&
-	    worker == worker->hub->workers->pdata[0])
+	    worker == worker->shared->workers->pdata[0])
 		log_info("doing without io_uring: %m");
 	catch_up(worker);
 	while (!worker->drain_until || !LIST_EMPTY(&worker->clients))
 		turn(worker);
-	links_close_all(worker);
+	upstreams_close_all(worker);
 	loop_leave(&worker->loop);
 	g_hash_table_remove_all(worker->logins);
-	request_reader_clear(&worker->reader);
+	request_parser_clear(&worker->reader);
 	pool_trim(true);
-	worker->hub->running--;
-	eventfd_write(worker->hub->doorbell, 1);
+	worker->shared->running--;
+	eventfd_write(worker->shared->wakeup_fd, 1);
 	return NULL;
 }
 
@@ -129,13 +129,13 @@ static bool make_fence_secret(struct worker *worker)
 	return true;
 }
 
-struct worker *worker_new(struct hub *hub, GError **error)
+struct worker *worker_new(struct shared_state *shared, GError **error)
 {
 	struct worker *worker = g_new0(struct worker, 1);
 	int ends[2] = { -1, -1 };
 
-	worker->hub = hub;
-	worker->options = hub->options;
+	worker->shared = shared;
+	worker->options = shared->options;
 	worker->listener = &listener;
 	worker->logins = logins_new();
 	worker->renamed = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
@@ -155,7 +155,7 @@ struct worker *worker_new(struct hub *hub, GError **error)
 
 void worker_start(struct worker *worker)
 {
-	worker->hub->running++;
+	worker->shared->running++;
 	worker->thread = g_thread_new("gateway", work, worker);
 }
 

@@ -4,7 +4,7 @@
 
 #include "gateway/worker.h"
 
-struct worker *worker_new(struct hub *hub, GError **error);
+struct worker *worker_new(struct shared_state *shared, GError **error);
 void worker_start(struct worker *worker);
 /* Waits for the thread, if it was started, to drain. */
 void worker_free(void *worker);

@@ -13,16 +13,16 @@ enum { MAX_SPARE = 0 }; /* a spare block would hide a use after free */
 enum { MAX_SPARE = 128 << 20 };
 #endif
 
-struct spare {
-	struct spare *next;
+struct free_block {
+	struct free_block *next;
 };
 
-struct shelf {
-	struct spare *first;
+struct free_list {
+	struct free_block *first;
 	size_t count, fewest; /* `fewest` since the last trim */
 };
 
-static _Thread_local struct shelf shelves[LARGEST_SHIFT + 1];
+static _Thread_local struct free_list free_lists[LARGEST_SHIFT + 1];
 static _Thread_local size_t spare_bytes;
 static atomic_size_t total;
 
@@ -36,17 +36,17 @@ static size_t rounded(size_t size)
 	return size > LARGEST ? size : (size_t)1 << shift_for(size);
 }
 
-static void *unshelve(unsigned shift)
+static void *pop_free(unsigned shift)
 {
-	struct shelf *shelf = &shelves[shift];
-	struct spare *block = shelf->first;
+	struct free_list *list = &free_lists[shift];
+	struct free_block *block = list->first;
 
-	shelf->first = block->next;
-	for (size_t at = 0; shelf->first && at < MIN((size_t)1 << shift, PREFETCHED);
+	list->first = block->next;
+	for (size_t at = 0; list->first && at < MIN((size_t)1 << shift, PREFETCHED);
 	     at += CACHE_LINE)
-		__builtin_prefetch((char *)shelf->first + at, true);
-	shelf->count--;
-	shelf->fewest = MIN(shelf->fewest, shelf->count);
+		__builtin_prefetch((char *)list->first + at, true);
+	list->count--;
+	list->fewest = MIN(list->fewest, list->count);
 	spare_bytes -= (size_t)1 << shift;
 	return block;
 }
@@ -59,8 +59,8 @@ static void release(void *block, size_t size)
 
 void *pool_take(size_t size)
 {
-	if (size <= LARGEST && shelves[shift_for(size)].first)
-		return unshelve(shift_for(size));
+	if (size <= LARGEST && free_lists[shift_for(size)].first)
+		return pop_free(shift_for(size));
 	total += rounded(size);
 	return g_malloc(rounded(size));
 }
@@ -72,12 +72,12 @@ void pool_give(void *block, size_t size)
 		return;
 	}
 
-	struct shelf *shelf = &shelves[shift_for(size)];
-	struct spare *spare = block;
+	struct free_list *list = &free_lists[shift_for(size)];
+	struct free_block *spare = block;
 
-	spare->next = shelf->first;
-	shelf->first = spare;
-	shelf->count++;
+	spare->next = list->first;
+	list->first = spare;
+	list->count++;
 	spare_bytes += rounded(size);
 }
 
@@ -86,11 +86,11 @@ void pool_trim(bool all)
 	size_t before = spare_bytes;
 
 	for (unsigned shift = SMALLEST_SHIFT; shift <= LARGEST_SHIFT; shift++) {
-		struct shelf *shelf = &shelves[shift];
+		struct free_list *list = &free_lists[shift];
 
-		for (size_t unused = all ? shelf->count : shelf->fewest; unused; unused--)
-			release(unshelve(shift), (size_t)1 << shift);
-		shelf->fewest = shelf->count;
+		for (size_t unused = all ? list->count : list->fewest; unused; unused--)
+			release(pop_free(shift), (size_t)1 << shift);
+		list->fewest = list->count;
 	}
 	if (before - spare_bytes >= LARGEST)
 		malloc_trim(0);
@@ -149,7 +149,7 @@ void buffer_move(struct buffer *to, struct buffer *from)
 	}
 }
 
-bool frame_hand_over(struct frame *frame, struct buffer *to)
+bool frame_hand_over(struct io_frame *frame, struct buffer *to)
 {
 	struct buffer *source = frame->source;
 

@@ -83,7 +83,7 @@ void buffer_shrink(struct buffer *buffer, size_t needed);
 void buffer_move(struct buffer *to, struct buffer *from);
 
 /* One whole message at the front of a buffer. */
-struct frame {
+struct io_frame {
 	const char *data;
 	size_t size;
 	struct buffer *source; /* NULL once the message has left it */
@@ -91,17 +91,17 @@ struct frame {
 
 enum { WORTH_HANDING_OVER = 32 << 10 };
 
-bool frame_hand_over(struct frame *frame, struct buffer *to);
+bool frame_hand_over(struct io_frame *frame, struct buffer *to);
 
 /* Appends the message to `to`. A large one takes its block along rather than being copied; either
  * way frame->data stays valid. */
-static inline void frame_keep(struct frame *frame, struct buffer *to)
+static inline void frame_keep(struct io_frame *frame, struct buffer *to)
 {
 	if (frame->size < WORTH_HANDING_OVER || !frame_hand_over(frame, to))
 		buffer_append(to, frame->data, frame->size);
 }
 
-static inline void frame_finish(struct frame *frame)
+static inline void frame_finish(struct io_frame *frame)
 {
 	if (frame->source)
 		buffer_consume(frame->source, frame->size);

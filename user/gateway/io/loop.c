@@ -34,12 +34,12 @@ void loop_close(struct loop *loop)
 bool loop_enter(struct loop *loop, bool io_uring)
 {
 	prctl(PR_SET_TIMERSLACK, TIMER_SLACK_NANOSECONDS);
-	return !io_uring || courier_open(&loop->courier);
+	return !io_uring || io_batch_open(&loop->batch);
 }
 
 void loop_leave(struct loop *loop)
 {
-	courier_close(&loop->courier);
+	io_batch_close(&loop->batch);
 }
 
 void loop_wait(struct loop *loop, int milliseconds)

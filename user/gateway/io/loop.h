@@ -6,7 +6,7 @@
 struct loop {
 	int epoll;
 	int64_t now; /* milliseconds, as of the last wait */
-	struct courier courier;
+	struct io_batch batch;
 	uint32_t events, last_events; /* since loop_note_load(), and in the last wait */
 	bool crowded;
 };

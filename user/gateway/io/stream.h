@@ -5,8 +5,8 @@
 #include <sys/types.h>
 
 #include "base/endpoint.h"
+#include "gateway/io/batch.h"
 #include "gateway/io/buffer.h"
-#include "gateway/io/courier.h"
 
 struct stream {
 	int fd;
@@ -34,7 +34,7 @@ enum { STREAM_FAILED = -1, STREAM_ENDED = -2 };
 ssize_t stream_read(struct stream *stream, struct buffer *input, size_t needed);
 ssize_t stream_write(struct stream *stream, const char *data, size_t size);
 
-/* The same in two halves, for a courier to run the transfer in between. */
+/* The same in two halves, for a batch to run the transfer in between. */
 struct transfer stream_begin_read(const struct stream *stream, struct buffer *input, size_t needed);
 ssize_t stream_end_read(struct stream *stream, struct buffer *input, const struct transfer *read);
 struct transfer stream_begin_write(const struct stream *stream, const char *data, size_t size);

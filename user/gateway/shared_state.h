@@ -8,15 +8,15 @@
 #include "gateway/script_cache.h"
 #include "redis/topology.h"
 
-struct hub {
+struct shared_state {
 	const struct gateway_options *options;
 	GPtrArray *workers;
 	GMutex lock; /* for the next two */
 	struct topology *topology;
 	struct catalog *catalog;
-	atomic_uint edition; /* goes up when either changes */
-	atomic_bool topology_doubted, catalog_doubted, draining;
-	int doorbell; /* an eventfd that wakes the main thread */
+	atomic_uint generation; /* goes up when either changes */
+	atomic_bool topology_stale, catalog_stale, draining;
+	int wakeup_fd; /* an eventfd that wakes the main thread */
 	atomic_uint clients, running;
 	struct budget budget;
 	struct script_cache *scripts;
@@ -27,4 +27,4 @@ struct hub {
 };
 
 /* Raises one of the flags above, so that the main thread asks the cluster again. */
-void hub_doubt(struct hub *hub, atomic_bool *doubt);
+void request_refresh(struct shared_state *shared, atomic_bool *stale);

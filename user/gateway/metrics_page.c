@@ -1,34 +1,34 @@
-#include "gateway/page.h"
+#include "gateway/metrics_page.h"
 
 #include "base/metrics.h"
 
 #define PREFIX "ringlb_gateway_"
-#define TOTAL(hub, field) total(hub, offsetof(struct stats, field))
+#define TOTAL(shared, field) total(shared, offsetof(struct stats, field))
 
 enum { HOT_SLOTS = 10 };
 
-static uint64_t total(const struct hub *hub, size_t offset)
+static uint64_t total(const struct shared_state *shared, size_t offset)
 {
 	uint64_t sum = 0;
 
-	for (guint i = 0; i < hub->workers->len; i++) {
-		struct worker *worker = hub->workers->pdata[i];
+	for (guint i = 0; i < shared->workers->len; i++) {
+		struct worker *worker = shared->workers->pdata[i];
 
 		sum += *(counter *)((char *)&worker->stats + offset);
 	}
 	return sum;
 }
 
-static uint64_t keys_in(const struct hub *hub, uint32_t slot)
+static uint64_t keys_in(const struct shared_state *shared, uint32_t slot)
 {
-	return total(hub, offsetof(struct stats, slot_keys) + slot * sizeof(counter));
+	return total(shared, offsetof(struct stats, slot_keys) + slot * sizeof(counter));
 }
 
-void page_turn_window(struct page *page)
+void metrics_page_turn_window(struct metrics_page *page)
 {
 	for (uint32_t slot = 0; slot < SLOT_COUNT; slot++) {
 		page->older[slot] = page->newer[slot];
-		page->newer[slot] = keys_in(page->hub, slot);
+		page->newer[slot] = keys_in(page->shared, slot);
 	}
 }
 
@@ -39,7 +39,7 @@ static void write_one(GString *text, const char *name, const char *type, const c
 	metric_sample(text, name, (double)value, NULL);
 }
 
-static void write_histogram(GString *text, const struct hub *hub, const char *name,
+static void write_histogram(GString *text, const struct shared_state *shared, const char *name,
 			    const char *help, size_t offset)
 {
 	g_autofree char *bucket = g_strconcat(name, "_bucket", NULL);
@@ -51,22 +51,22 @@ static void write_histogram(GString *text, const struct hub *hub, const char *na
 	for (int i = 0; i < HISTOGRAM_BUCKETS; i++) {
 		g_autofree char *bound = g_strdup_printf("%d", 1 << i);
 
-		seen += (double)total(hub, offset + i * sizeof(counter));
+		seen += (double)total(shared, offset + i * sizeof(counter));
 		metric_sample(text, bucket, seen, "le", bound, NULL);
 	}
 	metric_sample(text, bucket, seen, "le", "+Inf", NULL);
-	metric_sample(text, sum, (double)total(hub, offset + offsetof(struct histogram, sum)),
+	metric_sample(text, sum, (double)total(shared, offset + offsetof(struct histogram, sum)),
 		      NULL);
 	metric_sample(text, number, seen, NULL);
 }
 
-static void write_hot_slots(GString *text, const struct page *page)
+static void write_hot_slots(GString *text, const struct metrics_page *page)
 {
 	g_autofree uint64_t *recent = g_new(uint64_t, SLOT_COUNT);
 	uint64_t all = 0;
 
 	for (uint32_t slot = 0; slot < SLOT_COUNT; slot++)
-		all += recent[slot] = keys_in(page->hub, slot) - page->older[slot];
+		all += recent[slot] = keys_in(page->shared, slot) - page->older[slot];
 	metric_family(
 		text, PREFIX "hot_slot_share", "gauge",
 		"The busiest slots' shares of the keys asked for in the last 30 to 60 seconds");
@@ -78,7 +78,7 @@ static void write_hot_slots(GString *text, const struct page *page)
 		if (!recent[hottest])
 			break;
 
-		const struct redis_node *owner = topology_owner(page->hub->topology, hottest);
+		const struct redis_node *owner = topology_owner(page->shared->topology, hottest);
 		g_autofree char *slot = g_strdup_printf("%u", hottest);
 
 		metric_sample(text, PREFIX "hot_slot_share", (double)recent[hottest] / (double)all,
@@ -101,26 +101,29 @@ static void write_nodes(GString *text, const struct topology *topology)
 	}
 }
 
-/* It runs on the main thread, which alone replaces the hub's topology. */
-void page_write(GString *text, void *data)
+/* It runs on the main thread, which alone replaces the shared topology. */
+void metrics_page_write(GString *text, void *data)
 {
-	const struct page *page = data;
-	const struct hub *hub = page->hub;
+	const struct metrics_page *page = data;
+	const struct shared_state *shared = page->shared;
 
-#define WRITE(name, help) write_one(text, PREFIX #name "_total", "counter", help, TOTAL(hub, name));
+#define WRITE(name, help)                                                                          \
+	write_one(text, PREFIX #name "_total", "counter", help, TOTAL(shared, name));
 	GATEWAY_COUNTERS(WRITE)
 #undef WRITE
 	write_one(text, PREFIX "refused_clients_total", "counter",
 		  "Clients turned away at --max-clients", page->refused_clients);
-	write_one(text, PREFIX "clients", "gauge", "Clients connected", hub->clients);
+	write_one(text, PREFIX "clients", "gauge", "Clients connected", shared->clients);
 	write_one(text, PREFIX "node_connections", "gauge", "Connections to nodes",
-		  TOTAL(hub, node_connections));
+		  TOTAL(shared, node_connections));
 	write_one(text, PREFIX "buffer_bytes", "gauge", "Memory that counts towards --max-memory",
 		  pool_total());
-	write_histogram(text, hub, PREFIX "batch_slots", "Slots in each command that can be split",
+	write_histogram(text, shared, PREFIX "batch_slots",
+			"Slots in each command that can be split",
 			offsetof(struct stats, batch_slots));
-	write_histogram(text, hub, PREFIX "batch_nodes", "Nodes in each command that can be split",
+	write_histogram(text, shared, PREFIX "batch_nodes",
+			"Nodes in each command that can be split",
 			offsetof(struct stats, batch_nodes));
 	write_hot_slots(text, page);
-	write_nodes(text, hub->topology);
+	write_nodes(text, shared->topology);
 }

@@ -1,4 +1,4 @@
-#include "gateway/io/courier.h"
+#include "gateway/io/batch.h"
 
 #include <errno.h>
 #include <glib.h>
@@ -9,20 +9,20 @@ enum { RING_FLAGS = IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN };
 /* io_uring would otherwise wait for a socket, even one that is set not to block. */
 enum { READ_FLAGS = MSG_DONTWAIT, WRITE_FLAGS = MSG_DONTWAIT | MSG_NOSIGNAL };
 
-bool courier_open(struct courier *courier)
+bool io_batch_open(struct io_batch *batch)
 {
 	struct io_uring ring;
 
 	errno = -io_uring_queue_init(MAX_TRANSFERS, &ring, RING_FLAGS);
-	courier->ring = errno ? NULL : g_memdup2(&ring, sizeof(ring));
-	return courier->ring;
+	batch->ring = errno ? NULL : g_memdup2(&ring, sizeof(ring));
+	return batch->ring;
 }
 
-void courier_close(struct courier *courier)
+void io_batch_close(struct io_batch *batch)
 {
-	if (courier->ring)
-		io_uring_queue_exit(courier->ring);
-	g_clear_pointer(&courier->ring, g_free);
+	if (batch->ring)
+		io_uring_queue_exit(batch->ring);
+	g_clear_pointer(&batch->ring, g_free);
 }
 
 void transfer_run(struct transfer *transfer)
@@ -63,15 +63,15 @@ static unsigned run_together(struct io_uring *ring, struct transfer *transfers, 
 	return MAX(taken, 0);
 }
 
-void courier_run(struct courier *courier, struct transfer *transfers, unsigned count)
+void io_batch_run(struct io_batch *batch, struct transfer *transfers, unsigned count)
 {
 	unsigned done = 0;
 
-	if (courier->ring && count > 1) {
-		done = run_together(courier->ring, transfers, count);
+	if (batch->ring && count > 1) {
+		done = run_together(batch->ring, transfers, count);
 		/* What the kernel left in the ring must never run. */
 		if (done < count)
-			courier_close(courier);
+			io_batch_close(batch);
 	}
 	while (done < count)
 		transfer_run(&transfers[done++]);

@@ -5,12 +5,12 @@
 
 enum { HOT_WINDOW_SECONDS = 30 };
 
-struct page {
-	struct hub *hub;
+struct metrics_page {
+	struct shared_state *shared;
 	uint64_t refused_clients;
 	/* Keys by slot at the last two turns of the window. Slots are ranked against the older. */
 	uint64_t older[SLOT_COUNT], newer[SLOT_COUNT];
 };
 
-void page_turn_window(struct page *page);
-void page_write(GString *text, void *page);
+void metrics_page_turn_window(struct metrics_page *page);
+void metrics_page_write(GString *text, void *page);

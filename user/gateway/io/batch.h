@@ -15,13 +15,13 @@ struct transfer {
 	ssize_t result; /* the bytes moved, or a negative errno */
 };
 
-struct courier {
+struct io_batch {
 	struct io_uring *ring; /* NULL: a call for each transfer */
 };
 
 /* For the calling thread alone. False, with errno set, if it must do without io_uring. */
-bool courier_open(struct courier *courier);
-void courier_close(struct courier *courier);
+bool io_batch_open(struct io_batch *batch);
+void io_batch_close(struct io_batch *batch);
 
-void courier_run(struct courier *courier, struct transfer *transfers, unsigned count);
+void io_batch_run(struct io_batch *batch, struct transfer *transfers, unsigned count);
 void transfer_run(struct transfer *transfer);
