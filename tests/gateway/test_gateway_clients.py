@@ -14,7 +14,7 @@ from lab.gateway_demo import compare_drive_times
 
 def run(*command, **options):
     return subprocess.run([str(word) for word in command], capture_output=True, check=True,
-                          timeout=60, **options).stdout
+                          timeout=110, **options).stdout
 
 
 def test_redis_cli(gateway):

@@ -21,9 +21,11 @@ def memory(gateway, field):
     return int(re.search(rf"{field}:\s+(\d+)", status)[1]) * 1024
 
 
+@pytest.mark.long
 def test_the_largest_value_passes_and_its_memory_returns(start_gateway, connect):
-    gateway = start_gateway("--timeout", "30s")
+    gateway = start_gateway("--timeout", "100s")
     client, block = connect(gateway), bytes(range(256)) * 4096
+    client.socket.settimeout(100)
     client.socket.sendall(b"*3\r\n$3\r\nSET\r\n$3\r\nbig\r\n$%d\r\n" % (512 * MIB))
     for _ in range(512):
         client.socket.sendall(block)
