@@ -35,7 +35,7 @@ INLINE int send_back(struct xdp_md *context, struct cpu *cpu)
 	cpu->events[EVENT_ANSWERED]++;
 	return root && interface_at(root, this_interface)->all_by_tc &&
 			       !interface_at(root, this_interface)->generic
-		       ? send_by_tc(context, interface_exit(this_interface))
+		       ? send_by_tc(context, cpu, interface_exit(this_interface))
 		       : XDP_TX;
 }
 

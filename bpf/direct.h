@@ -252,9 +252,9 @@ INLINE int send_direct(struct xdp_md *context, const struct root *root, struct c
 		return answer_error(context, cpu, DROP_TTL_EXPIRED, 0);
 	sum_for_gue(context, cpu);
 	if (batch)
-		return defer_to_tc(context);
+		return defer_to_tc(context, cpu);
 	outcome = send_through(context, cpu);
-	return by_tc && is_sent(outcome) ? send_by_tc(context, packet->backend) : outcome;
+	return by_tc && is_sent(outcome) ? send_by_tc(context, cpu, packet->backend) : outcome;
 }
 
 /* Serves any packet of a direct-return service. */

@@ -21,14 +21,15 @@ SEPARATE int send_translated_by_tc(struct xdp_md *context, const struct root *ro
 	const struct tunnel *tunnel = &cpu->tunnel;
 
 	if (may_be_batch(root, packet))
-		return defer_to_tc(context);
+		return defer_to_tc(context, cpu);
 	translate(context, root, cpu, &cpu->translated, true);
 	if (!relink(context, packet->l3, hop_to_backend(&tunnel->backend, &tunnel->path), 0,
 		    packet->flow.ipv6))
 		return drop(DROP_NO_HEADROOM);
-	return send_by_tc(context, packet->choice == CHOICE_NAT_REPLY
-					   ? interface_exit(tunnel->path.interface)
-					   : packet->backend);
+	return send_by_tc(context, cpu,
+			  packet->choice == CHOICE_NAT_REPLY
+				  ? interface_exit(tunnel->path.interface)
+				  : packet->backend);
 }
 
 INLINE void note_hop(struct tunnel *tunnel, const struct next_hop *hop, __u32 mtu)

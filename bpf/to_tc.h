@@ -34,12 +34,28 @@ INLINE bool is_mark(union mark mark)
 	return mark.prefix == MARK_PREFIX && mark.check == MARK_CHECK;
 }
 
-/* A frame that arrives with a mark must not get to the tc program, which would obey it. */
+/* Random for each load of the program. Its remainder by INTERFACE_SLOTS is `this_interface`. */
+const volatile __u32 this_load;
+
 INLINE bool arrives_marked(struct xdp_md *context)
 {
+	const union mark *direct = header_at(union mark, frame_of(context), 0);
 	union mark mark = { 0 };
 
+	if (likely(direct))
+		return is_mark(*direct);
 	return !bpf_xdp_load_bytes(context, 0, mark.mac, ETH_ALEN) && is_mark(mark);
+}
+
+/* The tc program would obey a mark from the wire, so that is dropped. But while this program is
+ * being replaced under libxdp's dispatcher, it also sees what the other one has just marked. */
+INLINE int judge_marked(struct cpu *cpu)
+{
+	__u32 difference = cpu->marked_by ^ this_load;
+	bool by_other_load = cpu->marked_by && difference && !(difference % INTERFACE_SLOTS);
+
+	cpu->marked_by = 0;
+	return by_other_load ? XDP_PASS : drop(DROP_MALFORMED);
 }
 
 INLINE bool goes_by_tc(const struct root *root, struct next_hop hop)
@@ -48,7 +64,7 @@ INLINE bool goes_by_tc(const struct root *root, struct next_hop hop)
 			(hop.interface != this_interface && hop.refuses_frames));
 }
 
-INLINE int mark_frame(struct xdp_md *context, __u32 exit, bool batch)
+INLINE int mark_frame(struct xdp_md *context, struct cpu *cpu, __u32 exit, bool batch)
 {
 	struct ethernet *ethernet = header_at(struct ethernet, frame_of(context), 0);
 
@@ -64,13 +80,14 @@ INLINE int mark_frame(struct xdp_md *context, __u32 exit, bool batch)
 	if (!batch)
 		copy_mac(ethernet->source, ethernet->destination);
 	copy_mac(ethernet->destination, mark.mac);
+	cpu->marked_by = this_load;
 	return PASS_TO_TC;
 }
 
 /* For a frame that is ready to leave. Its next hop travels in the place of its source. */
-INLINE int send_by_tc(struct xdp_md *context, __u32 exit)
+INLINE int send_by_tc(struct xdp_md *context, struct cpu *cpu, __u32 exit)
 {
-	return mark_frame(context, exit, false);
+	return mark_frame(context, cpu, exit, false);
 }
 
 /* Generic XDP also gets batches of segments, from GRO or a sender's TSO, and is not told which
@@ -85,7 +102,7 @@ INLINE bool may_be_batch(const struct root *root, const struct packet *packet)
 
 /* Leaves the check of its size, and its new headers, to tc, which knows the segments. In generic
  * mode tc runs next on this CPU, so it finds the packet's fate in struct cpu. */
-INLINE int defer_to_tc(struct xdp_md *context)
+INLINE int defer_to_tc(struct xdp_md *context, struct cpu *cpu)
 {
-	return mark_frame(context, interface_exit(this_interface), true);
+	return mark_frame(context, cpu, interface_exit(this_interface), true);
 }

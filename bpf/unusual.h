@@ -51,6 +51,10 @@ SEPARATE int classify(struct xdp_md *context, const struct root *root, struct cp
 
 	struct packet *packet = &cpu->packet;
 
+	if (arrives_marked(context)) {
+		cpu->captured = false;
+		return judge_marked(cpu);
+	}
 	cpu->captured = cpu->trace_until && capture(context, cpu);
 
 	enum pull_result pulled = pull_headers(context, root, cpu);
@@ -58,10 +62,8 @@ SEPARATE int classify(struct xdp_md *context, const struct root *root, struct cp
 	parse_any(context, cpu);
 	if (pulled == HEADERS_TOO_LONG)
 		return drop(DROP_NO_HEADROOM);
-	if (pulled == HEADERS_OF_HOST || !is_for_host(context, root)) {
+	if (pulled == HEADERS_OF_HOST || !is_for_host(context, root))
 		packet->kind = PACKET_FOREIGN;
-		return arrives_marked(context) ? drop(DROP_MALFORMED) : XDP_PASS;
-	}
 	if (packet->kind == PACKET_FOREIGN)
 		return XDP_PASS;
 	if (packet->kind == PACKET_LATER_FRAGMENT && !packet->damage)

@@ -27,7 +27,8 @@ struct cpu {
 	__u64 events[COUNTER_SLOTS];
 	__u8 scratch[2 * SCRATCH_BYTES]; /* the second half lets a masked offset read on */
 	struct trace_event trace;
-	__u32 last_path, pad;
+	__u32 last_path;
+	__u32 marked_by;			     /* see bpf/to_tc.h */
 	struct traffic services[INLINE_SERVICES][2]; /* by enum direction */
 	struct traffic backends[INLINE_BACKENDS];
 };

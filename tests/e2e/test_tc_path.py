@@ -187,6 +187,13 @@ def test_a_neighbour_cannot_give_the_tc_program_orders(make_site):
     assert not site.balancer.status()["events"]["packets_sent_by_tc"]
 
 
+def test_a_refused_start_leaves_no_pins(site):
+    lb = site.balancer
+    config = lb.write_config(site.config() | {"interfaces": ["absent"]})
+    assert lb.ringlb("run", config, check=False).returncode == 1
+    assert not list(lb.path("/sys/fs/bpf").glob("ringlb*"))
+
+
 def lose(site, count, **expected):
     """Sends so many datagrams, and waits for the counters."""
     with site.client.connect(VIP4, 80, socket.SOCK_DGRAM) as flow:

@@ -47,6 +47,8 @@ void exits_free(struct exits *exits)
 {
 	if (!exits)
 		return;
+	if (!exits->interfaces->dataplane->root) /* the controller failed to start */
+		send_failures_stop(exits->interfaces->dataplane->instance);
 	send_failures_free(exits->counter);
 	g_hash_table_unref(exits->answers);
 	if (exits->program >= 0)

@@ -97,6 +97,7 @@ bool balancer_attach(const struct dataplane *dataplane, int ifindex, uint32_t sl
 	if (!skeleton)
 		return false;
 	skeleton->rodata->this_interface = slot;
+	skeleton->rodata->this_load = g_random_int() * INTERFACE_SLOTS + slot;
 	skeleton->rodata->must_wake_peer = is_veth && !veth_wakes_its_peer();
 
 	g_autoptr(attacher) loaded = attacher_new(skeleton->obj, BALANCER_PROGRAM, error);
