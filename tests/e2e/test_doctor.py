@@ -41,8 +41,10 @@ def cure(site, config, check, words, level="fault"):
 
 
 def host_state(balancer):
+    """Leaves out the empty folder that libxdp makes for its lock whenever it loads a program."""
     shown = balancer.run("sh", "-c", "ip -d link; ip address; ip -4 route show table all; "
-                         "tc qdisc; ethtool -k eth0; sysctl net.ipv4; ls -R /sys/fs/bpf").stdout
+                         "tc qdisc; ethtool -k eth0; sysctl net.ipv4; "
+                         "find /sys/fs/bpf ! -path /sys/fs/bpf/xdp").stdout
     return shown, {path: path.read_bytes() for path in balancer.state_dir.rglob("*")
                    if path.is_file()}
 
