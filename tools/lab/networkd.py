@@ -29,7 +29,7 @@ class Networkd:
 
     def start(self) -> None:
         self.daemon = self.host.spawn("unshare", "--mount", "sh", "-c", START)
-        self.daemon.wait_until(lambda: "Enumeration completed" in self.daemon.output(), "networkd")
+        self.daemon.wait_until(lambda: ": Configuring with" in self.daemon.output(), "networkd")
 
     def configure_a_link(self) -> None:
         """Gives it a new link, and waits until it has cleared away the routes that it dislikes."""
