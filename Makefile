@@ -46,7 +46,7 @@ $(BUILD)/%.o: %.c | packages-build
 	@mkdir -p $(@D)
 	$(COMPILE) -c $< -o $@
 
-$(filter $(BUILD)/user/dataplane/%,$(OBJECTS)): $(SKELETONS)
+$(filter $(BUILD)/user/dataplane/% $(BUILD)/user/receive/%,$(OBJECTS)): $(SKELETONS)
 $(OBJECTS): | $(SKELETONS)
 
 $(BUILD)/%.bpf.o: %.bpf.c | packages-build

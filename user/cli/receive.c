@@ -1,11 +1,11 @@
 #include <stdio.h>
 
 #include "cli/command.h"
-#include "dataplane/receive_program.h"
-#include "dataplane/receive_watch.h"
-#include "dataplane/receiver.h"
 #include "modes.h"
 #include "receive.h"
+#include "receive/program.h"
+#include "receive/receiver.h"
+#include "receive/watch.h"
 
 static struct {
 	char **interfaces, **sources;

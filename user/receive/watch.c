@@ -1,4 +1,4 @@
-#include "dataplane/receive_watch.h"
+#include "receive/watch.h"
 
 #include <errno.h>
 #include <linux/rtnetlink.h>
@@ -8,8 +8,8 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "dataplane/receiver.h"
 #include "net/netlink.h"
+#include "receive/receiver.h"
 
 enum {
 	MERGE_US = 20 * 1000,

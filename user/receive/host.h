@@ -1,8 +1,8 @@
 /* The addresses and sysctls that the recorded requests call for. Interfaces share them. */
 #pragma once
 
-#include "dataplane/receive_record.h"
 #include "net/host.h"
+#include "receive/record.h"
 
 /* Makes the changes that are missing. */
 bool receive_host_claim(receive_record *record, const struct host *host, GError **error);

@@ -1,4 +1,4 @@
-#include "dataplane/receive_record.h"
+#include "receive/record.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,4 +1,4 @@
-#include "dataplane/receive_program.h"
+#include "receive/program.h"
 
 #include <arpa/inet.h>
 #include <bpf/bpf.h>

@@ -1,4 +1,4 @@
-#include "dataplane/receive_host.h"
+#include "receive/host.h"
 
 #include "base/json.h"
 #include "base/log.h"

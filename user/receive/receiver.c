@@ -1,11 +1,11 @@
-#include "dataplane/receiver.h"
+#include "receive/receiver.h"
 
 #include "base/json.h"
 #include "base/log.h"
 #include "dataplane/attach.h"
-#include "dataplane/receive_host.h"
-#include "dataplane/receive_program.h"
 #include "net/loopback.h"
+#include "receive/host.h"
+#include "receive/program.h"
 
 /* A copy of the request, with the devices that are above its link now, and their loopbacks. */
 static json_t *locate(json_t *request, const struct host *host, const struct link *link)

@@ -1,8 +1,8 @@
 /* Loads, attaches and reads bpf/receive.bpf.c. */
 #pragma once
 
-#include "dataplane/receive_record.h"
 #include "net/host.h"
+#include "receive/record.h"
 
 #define RECEIVE_PROGRAM "ringlb_receive"
 
