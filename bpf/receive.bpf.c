@@ -54,7 +54,7 @@ INLINE int counted(__u32 counter, int action)
 	return action;
 }
 
-INLINE bool from_balancer(const struct tunnel *tunnel)
+INLINE bool from_balancer(const struct wrapped *tunnel)
 {
 	struct receive_source key =
 		receive_source_key(tunnel->outer.source, tunnel->outer.ipv6, 128);
@@ -62,7 +62,7 @@ INLINE bool from_balancer(const struct tunnel *tunnel)
 	return bpf_map_lookup_elem(&receive_sources, &key);
 }
 
-INLINE bool to_vip(const struct tunnel *tunnel)
+INLINE bool to_vip(const struct wrapped *tunnel)
 {
 	struct address key = tunnel->inner.destination;
 
@@ -70,7 +70,7 @@ INLINE bool to_vip(const struct tunnel *tunnel)
 }
 
 /* The outer UDP checksum is not checked: the inner packet has its own. */
-INLINE enum receive_counter find_fault(const struct tunnel *tunnel, __u32 frame_size)
+INLINE enum receive_counter find_fault(const struct wrapped *tunnel, __u32 frame_size)
 {
 	const struct layer *outer = &tunnel->outer, *inner = &tunnel->inner;
 
@@ -85,7 +85,7 @@ INLINE enum receive_counter find_fault(const struct tunnel *tunnel, __u32 frame_
 }
 
 /* RFC 6040, section 4.2. False if the packet must be dropped. */
-INLINE bool carry_ecn(const struct tunnel *tunnel)
+INLINE bool carry_ecn(const struct wrapped *tunnel)
 {
 	__u8 outer = tunnel->outer.traffic_class & ECN_MASK;
 	__u8 inner = tunnel->inner.traffic_class & ECN_MASK;
@@ -105,7 +105,7 @@ INLINE bool carry_ecn(const struct tunnel *tunnel)
 }
 
 /* Moves the Ethernet header and its tags up to the inner packet. */
-INLINE bool unwrap(struct xdp_md *context, const struct tunnel *tunnel)
+INLINE bool unwrap(struct xdp_md *context, const struct wrapped *tunnel)
 {
 	__be16 type = tunnel->inner.ipv6 ? bpf_htons(ETH_P_IPV6) : bpf_htons(ETH_P_IP);
 	__u32 link[(2 * ETH_ALEN + MOST_TAGS * VLAN_TAG_SIZE) / 4];
@@ -129,7 +129,7 @@ INLINE bool unwrap(struct xdp_md *context, const struct tunnel *tunnel)
 SEC("xdp.frags")
 int ringlb_receive(struct xdp_md *context)
 {
-	struct tunnel tunnel = { 0 };
+	struct wrapped tunnel = { 0 };
 
 	if (!read_tunnel(&tunnel, (void *)(long)context->data, (void *)(long)context->data_end,
 			 settings.gue_port))
@@ -171,7 +171,7 @@ INLINE bool looks_like_tunnel(struct __sk_buff *skb)
 }
 
 /* The balancer's address where it can be kept, since that is what the other owner accepts. */
-INLINE bool choose_source(const struct tunnel *tunnel, bool ipv6, struct address *source)
+INLINE bool choose_source(const struct wrapped *tunnel, bool ipv6, struct address *source)
 {
 	if (ipv6 == tunnel->outer.ipv6) {
 		*source = tunnel->outer.source;
@@ -186,7 +186,7 @@ INLINE bool choose_source(const struct tunnel *tunnel, bool ipv6, struct address
 	return source->halves[0];
 }
 
-INLINE enum receive_counter readdress(struct __sk_buff *skb, const struct tunnel *tunnel)
+INLINE enum receive_counter readdress(struct __sk_buff *skb, const struct wrapped *tunnel)
 {
 	bool ipv6 = address_is_ipv6(&tunnel->other_owner);
 	struct address source;
@@ -201,7 +201,7 @@ INLINE enum receive_counter readdress(struct __sk_buff *skb, const struct tunnel
 	return bpf_check_mtu(skb, 0, &mtu, 0, 0) ? RECEIVE_TOO_BIG : NO_FAULT;
 }
 
-INLINE int unwrap_skb(struct __sk_buff *skb, const struct tunnel *tunnel)
+INLINE int unwrap_skb(struct __sk_buff *skb, const struct wrapped *tunnel)
 {
 	bool ipv6 = tunnel->inner.ipv6;
 
@@ -216,7 +216,7 @@ INLINE int unwrap_skb(struct __sk_buff *skb, const struct tunnel *tunnel)
 SEC("tc")
 int ringlb_hand_on(struct __sk_buff *skb)
 {
-	struct tunnel tunnel = { 0 };
+	struct wrapped tunnel = { 0 };
 	__u32 size = skb->len;
 
 	if (!looks_like_tunnel(skb) ||

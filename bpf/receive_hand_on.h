@@ -11,7 +11,7 @@ struct bare_gue {
 	struct gue_header gue;
 };
 
-INLINE bool may_take_second_hop(const struct tunnel *tunnel)
+INLINE bool may_take_second_hop(const struct wrapped *tunnel)
 {
 	return tunnel->has_other_owner && tunnel->inner.protocol == IPPROTO_TCP &&
 	       !tunnel->inner.fragment &&
@@ -42,7 +42,7 @@ INLINE long load_bytes(void *context, bool in_tc, __u32 offset, void *to, __u32 
 }
 
 /* Works on copies, which spares the verifier a packet pointer for each length of IPv4 options. */
-INLINE bool belongs_here(void *context, bool in_tc, const struct tunnel *tunnel)
+INLINE bool belongs_here(void *context, bool in_tc, const struct wrapped *tunnel)
 {
 	const struct layer *inner = &tunnel->inner;
 	__u32 start = tunnel->link_size + tunnel->wrap_size;
@@ -82,7 +82,7 @@ INLINE __u32 sum_of_tcp_packet(const struct layer *ip, __be32 first_word)
 	       (__u16)~bpf_htons(IPPROTO_TCP);
 }
 
-INLINE struct bare_gue make_gue(const struct tunnel *tunnel, __be16 port)
+INLINE struct bare_gue make_gue(const struct wrapped *tunnel, __be16 port)
 {
 	return (struct bare_gue){
 		{ tunnel->udp_source, port,
@@ -91,7 +91,7 @@ INLINE struct bare_gue make_gue(const struct tunnel *tunnel, __be16 port)
 	};
 }
 
-INLINE bool write_ipv4(struct __sk_buff *skb, const struct tunnel *tunnel, __be32 source,
+INLINE bool write_ipv4(struct __sk_buff *skb, const struct wrapped *tunnel, __be32 source,
 		       __be16 port)
 {
 	struct {
@@ -114,7 +114,7 @@ INLINE bool write_ipv4(struct __sk_buff *skb, const struct tunnel *tunnel, __be3
 	return !bpf_skb_store_bytes(skb, ETH_HLEN, &headers, sizeof(headers), 0);
 }
 
-INLINE bool write_ipv6(struct __sk_buff *skb, const struct tunnel *tunnel,
+INLINE bool write_ipv6(struct __sk_buff *skb, const struct wrapped *tunnel,
 		       const struct address *source, __be16 port)
 {
 	struct {
@@ -148,7 +148,7 @@ INLINE bool write_ipv6(struct __sk_buff *skb, const struct tunnel *tunnel,
 
 /* Makes it a packet of that family, which resizes its first IP header, and takes `size` bytes from
  * its start. A batch of segments keeps their size. */
-INLINE bool shrink_skb(struct __sk_buff *skb, const struct tunnel *tunnel, bool ipv6, __u32 size)
+INLINE bool shrink_skb(struct __sk_buff *skb, const struct wrapped *tunnel, bool ipv6, __u32 size)
 {
 	__be16 type = ipv6 ? bpf_htons(ETH_P_IPV6) : bpf_htons(ETH_P_IP);
 

@@ -28,7 +28,7 @@ struct layer {
 	bool ipv6, fragment;
 };
 
-struct tunnel {
+struct wrapped {
 	struct layer outer, inner;
 	struct address other_owner;
 	__u32 link_size; /* Ethernet and its tags */
@@ -80,7 +80,7 @@ INLINE bool read_ipv6(struct layer *layer, struct ipv6hdr *ip, void *end)
 }
 
 /* Returns what follows the outer IP header, or NULL. */
-INLINE void *read_outer(struct tunnel *tunnel, void *data, void *end)
+INLINE void *read_outer(struct wrapped *tunnel, void *data, void *end)
 {
 	__be16 *type = data + ETH_HLEN - sizeof(*type);
 
@@ -104,7 +104,7 @@ INLINE void *read_outer(struct tunnel *tunnel, void *data, void *end)
 }
 
 /* Returns the inner packet and sets its protocol, or returns NULL. */
-INLINE void *read_gue(struct tunnel *tunnel, struct udphdr *udp, void *end, __be16 port,
+INLINE void *read_gue(struct wrapped *tunnel, struct udphdr *udp, void *end, __be16 port,
 		      __u8 *protocol)
 {
 	struct gue_header *gue = (void *)(udp + 1);
@@ -127,7 +127,7 @@ INLINE void *read_gue(struct tunnel *tunnel, struct udphdr *udp, void *end, __be
 	return option + sizeof(struct address);
 }
 
-INLINE bool read_tunnel(struct tunnel *tunnel, void *data, void *end, __be16 gue_port)
+INLINE bool read_tunnel(struct wrapped *tunnel, void *data, void *end, __be16 gue_port)
 {
 	void *next = read_outer(tunnel, data, end);
 
