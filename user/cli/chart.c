@@ -1,36 +1,40 @@
 #include "cli/chart.h"
 
-#include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
 
 enum { BAR_WIDTH = 24 };
 
 gboolean chart_all;
 
-void print_bar(double fraction, double mark)
+struct bar draw_bar(double fraction, double mark)
 {
 	static const char *const eighths[] = { " ", "▏", "▎", "▍", "▌", "▋", "▊", "▉", "█" };
 	long left = lround(CLAMP(fraction, 0, 1) * BAR_WIDTH * 8);
 	long tick = mark > 0 ? lround(MIN(mark, 1) * BAR_WIDTH) : -1;
+	struct bar bar = { "" };
+	char *end = bar.text;
 
-	fputs(left || tick >= 0 ? "  " : "", stdout);
 	for (long column = 0; left > 0 || column <= tick; column++, left -= 8) {
-		fputs(column == tick ? "|" : "", stdout);
-		fputs(left > 0 || column < tick ? eighths[CLAMP(left, 0, 8)] : "", stdout);
+		end = g_stpcpy(end, column == tick ? "|" : "");
+		end = g_stpcpy(end, left > 0 || column < tick ? eighths[CLAMP(left, 0, 8)] : "");
 	}
-	putchar('\n');
+	return bar;
 }
 
-bool chart_shows(uint32_t row, uint32_t count)
+bool chart_shows(struct grid *grid, uint32_t row, uint32_t count)
 {
 	if (chart_all || count <= 3 * CHART_EXTREMES || row < CHART_EXTREMES ||
 	    row >= count - CHART_EXTREMES)
 		return true;
 	if (row == CHART_EXTREMES)
-		printf("... %s more in between; --all shows them\n",
-		       show_count(count - 2 * CHART_EXTREMES, NULL).text);
+		grid_note(grid, "... %s more in between; --all shows them",
+			  show_count(count - 2 * CHART_EXTREMES, NULL).text);
 	return false;
+}
+
+struct shown show_seconds(const json_t *object, const char *key)
+{
+	return show_duration((int64_t)json_get_number(object, key) * 1000);
 }
 
 struct shown show_share(double fraction)
@@ -42,20 +46,11 @@ struct shown show_share(double fraction)
 
 struct shown show_count(uint64_t count, const char *noun)
 {
-	struct shown shown;
-	char digits[24], *out = shown.text;
-	int length = snprintf(digits, sizeof(digits), "%" PRIu64, count);
+	const char *plural = count == 1 || !noun ? "" : g_str_has_suffix(noun, "ch") ? "es" : "s";
+	struct shown groups = { "" };
 
-	for (int i = 0; i < length; i++) {
-		if (i && (length - i) % 3 == 0)
-			*out++ = ',';
-		*out++ = digits[i];
-	}
-	*out = '\0';
-	if (noun)
-		snprintf(out, shown.text + sizeof(shown.text) - out, " %s%s", noun,
-			 count == 1			? ""
-			 : g_str_has_suffix(noun, "ch") ? "es"
-							: "s");
-	return shown;
+	for (; count >= 1000; count /= 1000)
+		groups = show(",%03d%s", (int)(count % 1000), groups.text);
+	return show("%d%s%s%s%s", (int)count, groups.text, noun ? " " : "", noun ? noun : "",
+		    plural);
 }

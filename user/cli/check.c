@@ -12,7 +12,6 @@ static const char *plural(unsigned count)
 
 static void report(const char *path, const struct config *config)
 {
-	g_autofree char *name = printable(path, -1);
 	unsigned services = config->services->len, pools = config->pools->len;
 
 	if (common.json) {
@@ -23,9 +22,9 @@ static void report(const char *path, const struct config *config)
 
 		fwrite(g_bytes_get_data(text, NULL), 1, g_bytes_get_size(text), stdout);
 	} else {
-		printf("%s is valid: %u service%s, %u pool%s, %u backend%s\n", name, services,
-		       plural(services), pools, plural(pools), config->backend_count,
-		       plural(config->backend_count));
+		say("%s is valid: %u service%s, %u pool%s, %u backend%s", path, services,
+		    plural(services), pools, plural(pools), config->backend_count,
+		    plural(config->backend_count));
 	}
 }
 
@@ -42,11 +41,9 @@ static int run(char **arguments)
 		report(arguments[0], config);
 		return EXIT_DONE;
 	}
-	if (common.json) {
-		g_autofree char *message = g_utf8_make_valid(error->message, -1);
-
-		print_json(json_pack("{sb ss}", "valid", false, "error", message));
-	}
+	if (common.json)
+		print_json(
+			json_pack("{sb so}", "valid", false, "error", json_text(error->message)));
 	return report_error(error);
 }
 

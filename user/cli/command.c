@@ -35,3 +35,27 @@ void print_json(json_t *value)
 	puts(text);
 	json_decref(value);
 }
+
+void say(const char *format, ...)
+{
+	g_autofree char *line = FORMATTED(format);
+	g_autofree char *text = printable(line, -1);
+
+	puts(text);
+}
+
+void say_each(const json_t *lines, const char *prefix)
+{
+	EACH_JSON(line, lines)
+		say("%s%s", prefix, json_string_value(line));
+}
+
+char *joined(const json_t *list, const char *separator)
+{
+	GString *text = g_string_new(NULL);
+
+	EACH_JSON(item, list)
+		g_string_append_printf(text, "%s%s", text->len ? separator : "",
+				       json_string_value(item));
+	return g_string_free(text, false);
+}

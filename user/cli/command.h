@@ -39,3 +39,9 @@ int report_usage(const char *format, ...) G_GNUC_PRINTF(1, 2);
 
 /* Prints the value and a newline, and releases it. */
 void print_json(json_t *value);
+/* printf, with users' text made safe for a terminal, and a newline. */
+void say(const char *format, ...) G_GNUC_PRINTF(1, 2);
+void say_each(const json_t *lines, const char *prefix);
+
+/* The strings of an array as one text, for the caller to free. */
+char *joined(const json_t *list, const char *separator);

@@ -1,6 +1,6 @@
 #include "doctor/doctor.h"
 
-#include "cli/remote.h"
+#include "cli/command.h"
 
 static void print_finding(const json_t *finding)
 {

@@ -5,8 +5,10 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "cli/command.h"
 #include "cli/names.h"
-#include "cli/remote.h"
+#include "cli/sheet.h"
+#include "config/validate.h"
 
 static struct {
 	const char *client, *backend, *service;
@@ -18,18 +20,12 @@ struct match {
 	uint16_t port; /* 0: any */
 };
 
-/* A listener, and its service's name in the form that is printed. */
-struct named_listener {
-	struct listener at;
-	const struct service *service;
-	const char *label;
-};
-
 struct listing {
 	struct match client, backend;
 	const struct service *service; /* or NULL, for all */
 	const struct root *root;       /* a copy, since a pager can outlast many swaps */
-	GArray *listeners;	       /* sorted */
+	const struct config *config;   /* or NULL */
+	GHashTable *labels;	       /* by service: its name as it is printed */
 	int width;
 	uint64_t count;
 };
@@ -61,73 +57,39 @@ static bool matches(const struct match *match, const struct address *address, ui
 	       ((!match->port || match->port == port) && prefix_contains(&match->prefix, address));
 }
 
-/* Listeners never overlap, so one that overlaps a port is the one that has it. */
-static int compare_listeners(const void *first, const void *second)
+static void label_services(struct listing *listing)
 {
-	const struct listener *a = first, *b = second;
-	int order = address_compare(&a->address, &b->address);
+	EACH_SERVICE(service, listing->config) {
+		g_autoptr(json_t) name = json_text(service->name);
 
-	if (order || a->protocol != b->protocol)
-		return order ? order : a->protocol - b->protocol;
-	return (a->first > b->last) - (a->last < b->first);
-}
-
-static char *label_of(const char *name)
-{
-	g_autoptr(json_t) text = json_text(name);
-
-	return common.json ? json_dumps(text, JSON_ENCODE_ANY) : printable(name, -1);
-}
-
-static void find_listeners(struct listing *listing, const struct config *config, GPtrArray *labels)
-{
-	for (guint i = 0; config && i < config->services->len; i++) {
-		const struct service *service = config->services->pdata[i];
-		struct named_listener listener = { .service = service,
-						   .label = label_of(service->name) };
-
-		g_ptr_array_add(labels, (char *)listener.label);
-		for (uint32_t j = 0; j < service->listener_count; j++) {
-			listener.at = service->listeners[j];
-			g_array_append_val(listing->listeners, listener);
-			if (address_is_ipv6(&listener.at.address))
+		g_hash_table_insert(listing->labels, service,
+				    common.json ? json_dumps(name, JSON_ENCODE_ANY)
+						: printable(service->name, -1));
+		EACH_OF(listener, service->listeners, service->listener_count)
+			if (address_is_ipv6(&listener->address))
 				listing->width = strlen("[2001:db8:1234:5678::1]:65535");
-		}
 	}
-	g_array_sort(listing->listeners, compare_listeners);
-}
-
-static const struct named_listener *listener_of(const struct listing *listing,
-						const struct flow *flow)
-{
-	uint16_t port = ntohs(flow->destination_port);
-	struct listener key = { flow->destination, port, port, flow->protocol };
-	guint index;
-
-	return g_array_binary_search(listing->listeners, &key, compare_listeners, &index)
-		       ? &g_array_index(listing->listeners, struct named_listener, index)
-		       : NULL;
-}
-
-static void print_line(int width, const char *protocol, const char *client, const char *vip,
-		       const char *backend, const char *source, const char *state,
-		       const char *expires, const char *service)
-{
-	printf("%-5s %-*s %-*s %-*s %-*s %-11s %7s %s\n", protocol, width, client, width, vip,
-	       width, backend, width, source, state, expires, service);
 }
 
 static void print_words(const struct listing *listing, const struct flow_row *row)
 {
-	char expires[24];
+	int width = listing->width;
+	const struct column columns[] = { { "proto", true, .width = 5 },
+					  { "client", true, .width = width },
+					  { "vip", true, .width = width },
+					  { "backend", true, .width = width },
+					  { "nat source", true, .width = width },
+					  { "state", true, .width = 11 },
+					  { "expires", .width = 7 },
+					  { "service", true },
+					  { 0 } };
 
 	if (!listing->count)
-		print_line(listing->width, "proto", "client", "vip", "backend", "nat source",
-			   "state", "expires", "service");
-	snprintf(expires, sizeof(expires), "%" PRIu64 "s", row->expires_in);
-	print_line(listing->width, row->protocol, row->client.text, row->vip.text,
-		   row->backend.text, row->source.text[0] ? row->source.text : "-", row->state,
-		   expires, row->service ? row->service : "-");
+		print_row(columns, NULL);
+	print_row(columns, CELLS(row->protocol, row->client.text, row->vip.text, row->backend.text,
+				 row->source.text[0] ? row->source.text : "-", row->state,
+				 show("%" PRIu64 "s", row->expires_in).text,
+				 row->service ? row->service : "-"));
 }
 
 /* A million objects are too many to build. The one text of the user's is already JSON. */
@@ -143,11 +105,6 @@ static void print_object(const struct listing *listing, const struct flow_row *r
 	       row->state, row->expires_in, row->service ? row->service : "null");
 }
 
-static struct shown show_wire(const struct address *address, __be16 port)
-{
-	return show_endpoint(&(struct endpoint){ *address, ntohs(port) });
-}
-
 static void list_entry(struct listing *listing, enum table_kind kind, const struct table_walk *walk)
 {
 	const struct entry *entry = &walk->entry;
@@ -161,16 +118,19 @@ static void list_entry(struct listing *listing, enum table_kind kind, const stru
 		     ntohs(backend->port ? backend->port : flow->destination_port)))
 		return;
 
-	const struct named_listener *listener = listener_of(listing, flow);
+	uint16_t port = ntohs(flow->destination_port);
+	struct listener at = { flow->destination, port, port, flow->protocol };
+	const struct service *service =
+		listing->config ? config_claimant(listing->config, &at) : NULL;
 
-	if (listing->service && (!listener || listener->service != listing->service))
+	if (listing->service && service != listing->service)
 		return;
 
 	struct shown protocol = show_protocol(flow->protocol);
 	struct flow_row row = { kind == TABLE_NAT ? "nat" : "tracked",
 				protocol.text,
 				entry_phase(entry),
-				listener ? listener->label : NULL,
+				g_hash_table_lookup(listing->labels, service),
 				show_wire(&flow->source, flow->source_port),
 				show_wire(&flow->destination, flow->destination_port),
 				show_wire(&backend->address, backend->port),
@@ -201,19 +161,19 @@ static void list_tables(struct listing *listing, const struct flow_table *tables
 static bool list(struct listing *listing, const struct names *names, GError **error)
 {
 	g_autofree struct root *root = g_memdup2(names->dataplane->root, sizeof(*root));
-	g_autoptr(GArray) listeners = g_array_new(false, false, sizeof(struct named_listener));
-	g_autoptr(GPtrArray) labels = g_ptr_array_new_with_free_func(g_free);
+	g_autoptr(GHashTable) labels = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 	struct flow_table tables[TABLE_KINDS] = { 0 };
-	bool opened = true;
 
 	listing->root = root;
-	listing->listeners = listeners;
-	for (enum table_kind kind = 0; kind < TABLE_KINDS && opened; kind++)
-		opened = table_open(names->dataplane, kind, &tables[kind], error);
-	find_listeners(listing, names->intent ? names->intent->config : NULL, labels);
-	if (opened)
-		list_tables(listing, tables);
-	return opened;
+	listing->labels = labels;
+	listing->config = names->config;
+	for (enum table_kind kind = 0; kind < TABLE_KINDS; kind++)
+		if (!table_open(names->dataplane, kind, &tables[kind], error))
+			return false;
+	if (listing->config)
+		label_services(listing);
+	list_tables(listing, tables);
+	return true;
 }
 
 static int run(char **arguments)

@@ -1,4 +1,5 @@
-#include "cli/remote.h"
+#include "cli/command.h"
+#include "cli/sheet.h"
 #include "state/saved.h"
 
 static const char *text_of(const json_t *change, const char *key)
@@ -8,14 +9,21 @@ static const char *text_of(const json_t *change, const char *key)
 
 static void print_history(const json_t *history)
 {
-	const int width =
-		strlen("backend weight"); /* only an automatic rollback has a longer cause */
+	/* Only an automatic rollback has a longer cause. */
+	static const struct column columns[] = {
+		{ "time", true },
+		{ "fingerprint", true, .gap = 1 },
+		{ "cause", true, .width = sizeof("backend weight") - 1, .gap = 1 },
+		{ "change", true, .gap = 1 },
+		{ 0 }
+	};
+	struct grid *grid = grid_new(columns);
 
-	say("%-20s  %-16s  %-*s  %s", "time", "fingerprint", width, "cause", "change");
 	EACH_JSON(change, history)
-		say("%-20s  %-16s  %-*s  %s", text_of(change, "time"),
-		    text_of(change, "fingerprint"), width, text_of(change, "cause"),
-		    text_of(change, "summary"));
+		grid_add(grid, TONE_PLAIN,
+			 CELLS(text_of(change, "time"), text_of(change, "fingerprint"),
+			       text_of(change, "cause"), text_of(change, "summary")));
+	grid_print(grid);
 }
 
 static int run(char **arguments)

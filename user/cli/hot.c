@@ -22,11 +22,6 @@ struct heat {
 	struct node_heat *owners[SLOT_COUNT]; /* or NULL */
 };
 
-static bool samples_requests(const struct service *service)
-{
-	return steer_modes[service->steer].for_redis;
-}
-
 static void set_owner(struct heat *heat, uint32_t slot, struct endpoint at)
 {
 	struct node_heat *node = g_hash_table_lookup(heat->nodes, &at);
@@ -138,10 +133,10 @@ static json_t *pool_report(const struct names *names, const struct pool *pool, G
 	const struct sample *all = (void *)samples->data;
 	json_t *slots = json_array();
 
-	for (guint i = 0; i < samples->len; i++) {
-		total += all[i].hot.requests;
-		if (heat->owners[all[i].slot])
-			heat->owners[all[i].slot]->requests += all[i].hot.requests;
+	EACH_OF(sample, all, samples->len) {
+		total += sample->hot.requests;
+		if (heat->owners[sample->slot])
+			heat->owners[sample->slot]->requests += sample->hot.requests;
 	}
 	for (guint i = 0; i < MIN(samples->len, most); i++)
 		json_array_append_new(
@@ -161,13 +156,14 @@ static void collect(const struct hot_key *key, const struct hot_slot *hot, void 
 
 json_t *hot_report(const struct names *names, const char *only, uint32_t most, GError **error)
 {
-	const struct config *config = names->intent->config;
+	const struct config *config = names->config;
 	g_autoptr(GHashTable) by_pool =
 		g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
 	g_autoptr(json_t) pools = json_array();
 
 	EACH_SERVICE(service, config)
-		if (samples_requests(service) && (!only || !strcmp(service->pool, only)))
+		if (steer_modes[service->steer].for_redis &&
+		    (!only || !strcmp(service->pool, only)))
 			g_hash_table_insert(by_pool, GSIZE_TO_POINTER(name_hash(service->pool)),
 					    g_array_new(false, false, sizeof(struct sample)));
 	hot_slots_each(names->dataplane, collect, by_pool);

@@ -1,7 +1,6 @@
 #include "cli/names.h"
 
 #include <arpa/inet.h>
-#include <stdio.h>
 
 #include "dataplane/instance.h"
 #include "state/saved.h"
@@ -13,24 +12,22 @@ struct names *names_open(const char *state_dir, GError **error)
 	if (!dataplane)
 		return NULL;
 
-	struct names *names = NEW(struct names, dataplane, saved_load(state_dir, NULL),
-				  g_hash_table_new(NULL, NULL));
+	g_autoptr(Intent) intent = saved_load(state_dir, NULL);
+	struct names *names =
+		NEW(struct names, dataplane, intent ? g_steal_pointer(&intent->config) : NULL,
+		    g_hash_table_new(NULL, NULL));
 
-	for (guint i = 0;
-	     names->intent && names->intent->config && i < names->intent->config->services->len;
-	     i++) {
-		struct service *service = names->intent->config->services->pdata[i];
-
-		g_hash_table_insert(names->services, GSIZE_TO_POINTER(name_hash(service->name)),
-				    service);
-	}
+	if (names->config)
+		EACH_SERVICE(service, names->config)
+			g_hash_table_insert(names->services,
+					    GSIZE_TO_POINTER(name_hash(service->name)), service);
 	return names;
 }
 
 void names_free(struct names *names)
 {
 	g_hash_table_unref(names->services);
-	intent_free(names->intent);
+	config_unref(names->config);
 	dataplane_close(names->dataplane);
 	g_free(names);
 }
@@ -71,13 +68,13 @@ struct shown show_protocol(uint8_t protocol)
 							  [IPPROTO_UDP] = "udp",
 							  [IPPROTO_ICMP] = "icmp",
 							  [IPPROTO_ICMPV6] = "icmp6" };
-	struct shown shown;
 
-	if (names[protocol])
-		g_strlcpy(shown.text, names[protocol], sizeof(shown.text));
-	else
-		snprintf(shown.text, sizeof(shown.text), "ip-%u", protocol);
-	return shown;
+	return names[protocol] ? show("%s", names[protocol]) : show("ip-%u", protocol);
+}
+
+struct shown show_wire(const struct address *address, uint16_t port)
+{
+	return show_endpoint(&(struct endpoint){ *address, ntohs(port) });
 }
 
 const struct service *service_named(const struct names *names, const char *name, GError **error)

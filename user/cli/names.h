@@ -1,12 +1,12 @@
 /* Puts the kernel's numbers into words, for commands that read its maps themselves. */
 #pragma once
 
+#include "config/config.h"
 #include "dataplane/maps.h"
-#include "state/intent.h"
 
 struct names {
 	struct dataplane *dataplane;
-	struct intent *intent; /* NULL if the saved state cannot be read */
+	struct config *config; /* NULL if the saved state cannot be read */
 	GHashTable *services;  /* by name_hash() */
 };
 
@@ -23,4 +23,6 @@ struct endpoint backend_numbered(const struct names *names, uint32_t backend);
 const char *explain_choice(enum choice choice);
 /* "tcp", "udp", "icmp", "icmp6", or a number, as in "ip-47". */
 struct shown show_protocol(uint8_t protocol);
+/* With a port in network byte order. */
+struct shown show_wire(const struct address *address, uint16_t port);
 const struct service *service_named(const struct names *names, const char *name, GError **error);

@@ -1,4 +1,4 @@
-#include "cli/remote.h"
+#include "cli/command.h"
 #include "compile/snapshot.h"
 #include "report/offline.h"
 

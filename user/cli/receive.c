@@ -1,6 +1,7 @@
 #include <stdio.h>
 
 #include "cli/command.h"
+#include "cli/sheet.h"
 #include "modes.h"
 #include "receive.h"
 #include "receive/program.h"
@@ -100,55 +101,40 @@ static bool parse_request(char **vips, struct receive_request *request, GError *
 	       parse_choices(request, error);
 }
 
-static void print_list(const json_t *list)
-{
-	const json_t *item;
-	size_t i;
-
-	json_array_foreach(list, i, item)
-		printf("%s%s", i ? ", " : "", json_string_value(item));
-}
-
 static void print_counts(json_t *groups)
 {
+	static const struct column columns[] = { { "", true, .width = 10, .gap = 2 },
+						 { "", true, .width = 16 },
+						 { "", .width = 12 },
+						 { "", true, .gap = 1 },
+						 { 0 } };
+
 	EACH_MEMBER(group, counts, groups)
 		EACH_MEMBER(name, count, counts)
-			printf("  %-10s %-16s %12" JSON_INTEGER_FORMAT "  %s\n", group, name,
-			       json_integer_value(count), receive_counter_meaning(group, name));
-}
-
-static void print_problems(const json_t *problems)
-{
-	EACH_JSON(problem, problems) {
-		g_autofree char *text = printable(json_string_value(problem), -1);
-
-		printf("  problem: %s\n", text);
-	}
-	if (json_array_size(problems))
-		puts("  Run `ringlb receive` again; `ringlb receive --watch` does so by itself.");
+			print_row(
+				columns,
+				CELLS(group, name,
+				      show("%" JSON_INTEGER_FORMAT, json_integer_value(count)).text,
+				      receive_counter_meaning(group, name)));
 }
 
 static void print_report(const json_t *report)
 {
-	g_autofree char *name =
-		printable(json_string_value(json_object_get(report, "interface")), -1);
-	const json_t *sources = json_object_get(report, "from"),
-		     *vips = json_object_get(report, "vips");
-	const char *mode = json_string_value(json_object_get(report, "mode"));
+	const char *name = json_get_text(report, "interface"),
+		   *mode = json_get_text(report, "mode");
+	g_autofree char *sources = joined(json_object_get(report, "from"), ", ");
+	g_autofree char *vips = joined(json_object_get(report, "vips"), ", ");
+	const json_t *problems = json_object_get(report, "problems");
 
-	printf("%s: holds %s", name, json_array_size(vips) ? "" : "no VIP");
-	print_list(vips);
-	if (!json_array_size(sources)) {
-		puts("; unwraps no tunnels, as there is no --from");
-	} else if (!mode) {
-		puts("; unwraps no tunnels");
-	} else {
-		printf("; unwraps IPIP, and GUE on port %" JSON_INTEGER_FORMAT ", from ",
-		       json_integer_value(json_object_get(report, "gue_port")));
-		print_list(sources);
-		printf(" (%s XDP)\n", mode);
-	}
-	print_problems(json_object_get(report, "problems"));
+	if (*sources && mode)
+		say("%s: holds %s; unwraps IPIP, and GUE on port %.0f, from %s (%s XDP)", name,
+		    *vips ? vips : "no VIP", json_get_number(report, "gue_port"), sources, mode);
+	else
+		say("%s: holds %s; unwraps no tunnels%s", name, *vips ? vips : "no VIP",
+		    *sources ? "" : ", as there is no --from");
+	say_each(problems, "  problem: ");
+	if (json_array_size(problems))
+		puts("  Run `ringlb receive` again; `ringlb receive --watch` does so by itself.");
 	if (given.status)
 		print_counts(json_object_get(report, "packets"));
 }

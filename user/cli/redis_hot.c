@@ -1,51 +1,60 @@
 #include <stdio.h>
 
 #include "cli/chart.h"
+#include "cli/command.h"
 #include "cli/hot.h"
-#include "cli/remote.h"
 #include "slot.h"
 
 static const char *count_option = "10";
 
-static const char *node_of(const json_t *slot)
-{
-	return json_get_text(slot, "node") ? json_get_text(slot, "node") : "no owner";
-}
-
 static void print_slots(const json_t *slots, int width)
 {
-	printf("\n%5s  %-*s %7s  %s\n", "slot", width, "node", "share", "sample");
+	const struct column columns[] = { { "slot", .width = 5 },
+					  { "node", true, .width = width, .gap = 1 },
+					  { "share", .width = 7 },
+					  { "sample", true, .gap = 1 },
+					  { 0 } };
+	struct grid *grid = grid_new(columns);
+
 	EACH_JSON(slot, slots) {
 		const char *tag = json_get_text(slot, "tag"), *key = json_get_text(slot, "key");
+		g_autofree char *sample = tag	? g_strdup_printf("tag {%s}", tag)
+					  : key ? g_strdup_printf("key %s", key)
+						: NULL;
 
-		printf("%5.0f  %-*s %6.2f%%", json_get_number(slot, "slot"), width, node_of(slot),
-		       100 * json_get_number(slot, "share"));
-		if (tag)
-			say("  tag {%s}", tag);
-		else
-			say("%s%s", key ? "  key " : "", key ? key : "");
+		grid_add(grid, TONE_PLAIN,
+			 CELLS(show("%.0f", json_get_number(slot, "slot")).text,
+			       json_get_text(slot, "node") ?: "no owner",
+			       show("%.2f%%", 100 * json_get_number(slot, "share")).text, sample));
 	}
+	putchar('\n');
+	grid_print(grid);
 }
 
 static void print_nodes(const json_t *nodes, int width)
 {
+	const struct column columns[] = { { "slots" },
+					  { "node", true, .width = width, .gap = 1 },
+					  { "share", .width = 7 },
+					  { "| marks an even share", true, .gap = 1 },
+					  { 0 } };
 	double fair = 1.0 / (double)json_array_size(nodes);
-	json_t *node;
-	size_t i;
+	double full = MAX(json_get_number(json_array_get(nodes, 0), "share"), fair);
+	struct grid *grid = grid_new(columns);
 
-	printf("\n%5s  %-*s %7s  %s\n", "slots", width, "node", "share", "| marks an even share");
-	json_array_foreach(nodes, i, node) {
+	for (size_t i = 0; i < json_array_size(nodes); i++) {
+		const json_t *node = json_array_get(nodes, i);
 		double share = json_get_number(node, "share");
 
-		if (!chart_shows(i, json_array_size(nodes)))
-			continue;
-		printf("%5.0f  %-*s %6.2f%%", json_get_number(node, "slots"), width,
-		       json_get_text(node, "address"), 100 * share);
-
-		double full = MAX(json_get_number(json_array_get(nodes, 0), "share"), fair);
-
-		print_bar(share / full, fair / full);
+		if (chart_shows(grid, i, json_array_size(nodes)))
+			grid_add(grid, TONE_PLAIN,
+				 CELLS(show("%.0f", json_get_number(node, "slots")).text,
+				       json_get_text(node, "address"),
+				       show("%.2f%%", 100 * share).text,
+				       draw_bar(share / full, fair / full).text));
 	}
+	putchar('\n');
+	grid_print(grid);
 }
 
 static void print_pool(const json_t *pool)
@@ -71,7 +80,7 @@ static void print_pool(const json_t *pool)
 
 static json_t *report_on(const struct names *names, const char *pool, uint32_t most, GError **error)
 {
-	const struct config *config = names->intent ? names->intent->config : NULL;
+	const struct config *config = names->config;
 
 	if (!config)
 		return fail_null(

@@ -108,11 +108,12 @@ static void print_as_json(const struct tally *tally, const struct key_reader *re
 		"hot", hot_json(tally), "advice", list));
 }
 
-static void print_figure(const struct tally *tally, const char *name,
-			 const struct per_batch *figure)
+static void add_figure(struct grid *grid, const struct tally *tally, const char *name,
+		       const struct per_batch *figure)
 {
-	printf("%-37s %7.1f %7s %11s\n", name, mean(tally, figure),
-	       show_count(figure->most, NULL).text, show_count(figure->total, NULL).text);
+	grid_add(grid, TONE_PLAIN,
+		 CELLS(name, show("%.1f", mean(tally, figure)).text,
+		       show_count(figure->most, NULL).text, show_count(figure->total, NULL).text));
 }
 
 static int busiest_first(const void *a, const void *b, void *tally)
@@ -125,27 +126,33 @@ static int busiest_first(const void *a, const void *b, void *tally)
 
 static void print_nodes(const struct tally *tally)
 {
+	static const struct column columns[] = {
+		{ "node", true },	 { "keys", .width = 11 },
+		{ "share", .width = 7 }, { "load ÷ fair", true, .width = 1, .gap = 1 },
+		{ "", true, .gap = 1 },	 { 0 }
+	};
 	const struct shards *shards = tally->shards;
 	g_autofree uint16_t *order = g_new(uint16_t, shards->count);
 	double most = MAX(tally_load(tally, tally_busiest(tally)), 1);
-	int width = 0;
+	struct grid *grid = grid_new(columns);
 
-	for (uint32_t i = 0; i < shards->count; i++) {
+	for (uint32_t i = 0; i < shards->count; i++)
 		order[i] = i;
-		width = MAX(width, (int)strlen(shards->shard[i].name.text));
-	}
 	qsort_r(order, shards->count, sizeof(*order), busiest_first, (void *)tally);
-	printf("\n%-*s %11s %7s  load ÷ fair\n", width, "node", "keys", "share");
 	for (uint32_t i = 0; i < shards->count; i++) {
 		uint64_t keys = tally->load[order[i]].keys;
+		double load = tally_load(tally, order[i]);
 
-		if (!chart_shows(i, shards->count))
-			continue;
-		printf("%-*s %11s %6.1f%%  %.2f", width, shards->shard[order[i]].name.text,
-		       show_count(keys, NULL).text, share(tally, keys) * 100,
-		       tally_load(tally, order[i]));
-		print_bar(tally_load(tally, order[i]) / most, 1 / most);
+		if (chart_shows(grid, i, shards->count))
+			grid_add(grid, TONE_PLAIN,
+				 CELLS(shards->shard[order[i]].name.text,
+				       show_count(keys, NULL).text,
+				       show("%.1f%%", share(tally, keys) * 100).text,
+				       show("%.2f", load).text,
+				       draw_bar(load / most, 1 / most).text));
 	}
+	putchar('\n');
+	grid_print(grid);
 }
 
 static void print_hot(const struct tally *tally)
@@ -183,16 +190,24 @@ static void print_paragraph(const char *text)
 static void print_as_text(const struct tally *tally, const struct key_reader *reader,
 			  const GArray *advice)
 {
+	static const struct column columns[] = { { "for each batch", true },
+						 { "mean", .width = 7 },
+						 { "most", .width = 7 },
+						 { "in all", .width = 11 },
+						 { 0 } };
+	struct grid *grid = grid_new(columns);
+
 	printf("%s on %s; %.0f%% of the keys have a tag\n",
 	       show_count(tally->batches, "batch").text,
 	       show_count(tally->shards->count, "node").text, share(tally, tally->tagged) * 100);
 	if (reader->skipped)
 		printf("Skipped %s that MONITOR did not write, or did not finish\n",
 		       show_count(reader->skipped, "line").text);
-	printf("\n%-37s %7s %7s %11s\n", "for each batch", "mean", "most", "in all");
-	print_figure(tally, "keys", &tally->keys);
-	print_figure(tally, "slots (round trips without a gateway)", &tally->slots);
-	print_figure(tally, "nodes (round trips with the gateway)", &tally->nodes);
+	add_figure(grid, tally, "keys", &tally->keys);
+	add_figure(grid, tally, "slots (round trips without a gateway)", &tally->slots);
+	add_figure(grid, tally, "nodes (round trips with the gateway)", &tally->nodes);
+	putchar('\n');
+	grid_print(grid);
 	print_nodes(tally);
 	print_hot(tally);
 	puts("\nWhat to change:");

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "cli/chart.h"
 #include "config/config.h"
 #include "control/socket.h"
 #include "report/offline.h"
@@ -41,20 +42,6 @@ json_t *ask_with_config(json_t *request, const char *path, GError **error)
 	}
 	json_object_set_new(request, "path", json_text(absolute));
 	return control_call(common.state_dir, request, text, error);
-}
-
-void say(const char *format, ...)
-{
-	g_autofree char *line = FORMATTED(format);
-	g_autofree char *text = printable(line, -1);
-
-	puts(text);
-}
-
-void say_each(const json_t *lines, const char *prefix)
-{
-	EACH_JSON(line, lines)
-		say("%s%s", prefix, json_string_value(line));
 }
 
 void print_moves(const json_t *result, const char *verb)
@@ -140,11 +127,10 @@ static bool show_migrations(const json_t *pools, const json_t *report)
 		}
 	}
 	if (slowest)
-		show_progress(
-			json_get_number(slowest, "percent") / 100, "%3.0f%% of pool \"%s\", %s %s",
-			json_get_number(slowest, "percent"), name,
-			show_duration((int64_t)json_get_number(slowest, "remaining") * 1000).text,
-			json_get_flag(slowest, "paused") ? "to go, paused" : "to go");
+		show_progress(json_get_number(slowest, "percent") / 100,
+			      "%3.0f%% of pool \"%s\", %s %s", json_get_number(slowest, "percent"),
+			      name, show_seconds(slowest, "remaining").text,
+			      json_get_flag(slowest, "paused") ? "to go, paused" : "to go");
 	return slowest;
 }
 
@@ -182,14 +168,10 @@ int wait_for_migrations(const json_t *pools)
 
 json_t *fetch_status(GError **error)
 {
-	g_autoptr(GError) problem = NULL;
-	json_t *report = ask_controller(json_pack("{ss}", "command", "status"), &problem);
+	json_t *report = ask_controller(json_pack("{ss}", "command", "status"), error);
 
-	if (report || problem->code != NO_CONTROLLER) {
-		if (problem)
-			g_propagate_error(error, g_steal_pointer(&problem));
+	if (report || (*error)->code != NO_CONTROLLER)
 		return report;
-	}
-
+	g_clear_error(error);
 	return offline_status(common.state_dir, error);
 }

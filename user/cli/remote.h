@@ -15,10 +15,6 @@ json_t *ask_with_config(json_t *request, const char *path, GError **error);
 int report_change(json_t *result, const GError *error);
 void print_moves(const json_t *result, const char *verb);
 
-/* printf, with users' text made safe for a terminal, and a newline. */
-void say(const char *format, ...) G_GNUC_PRINTF(1, 2);
-void say_each(const json_t *lines, const char *prefix);
-
 /* A line that rewrites itself on a terminal. Elsewhere it is printed when its text changes, at most
  * once a second. It goes to standard error. */
 void show_progress(double fraction, const char *format, ...) G_GNUC_PRINTF(2, 3);
@@ -27,5 +23,5 @@ void end_progress(void);
 /* Follows those pools' timed migrations to their end. Returns the exit status. */
 int wait_for_migrations(const json_t *pools);
 
-/* The status report, from the controller or else from what it left. */
+/* The status report, from the controller or else from what it left. It needs an `error`. */
 json_t *fetch_status(GError **error);

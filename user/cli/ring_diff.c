@@ -123,25 +123,33 @@ static void print_as_json(struct ring_diff diff, const struct diff_row *rows, ui
 
 static void print_rows(struct diff_row *rows, uint32_t count)
 {
-	int width = (int)strlen("backend");
+	static const struct column columns[] = { { "backend", true },
+						 { "before", .width = 11 },
+						 { "after", .width = 11 },
+						 { "gains", .width = 11 },
+						 { "loses", .width = 11 },
+						 { "", true, .gap = 1 },
+						 { 0 } };
 	uint32_t changed = 0;
 
-	for (uint32_t i = 0; i < count; i++) {
-		if (rows[i].gained || rows[i].lost || change_of(&rows[i]))
-			rows[changed++] = rows[i];
-		width = MAX(width, (int)strlen(backend_of(&rows[i])->address));
-	}
-	if (changed)
-		printf("\n%-*s %11s %11s %11s %11s\n", width, "backend", "before", "after", "gains",
-		       "loses");
-	for (const struct diff_row *row = rows; row < rows + changed; row++)
-		if (chart_shows(row - rows, changed))
-			printf("%-*s %11s %11s %11s %11s%s%s\n", width, backend_of(row)->address,
-			       show_share(share(row->kept + row->lost)).text,
-			       show_share(share(row->kept + row->gained)).text,
-			       show_share(share(row->gained)).text,
-			       show_share(share(row->lost)).text, change_of(row) ? "  " : "",
-			       change_of(row) ? change_of(row) : "");
+	EACH_OF(row, rows, count)
+		if (row->gained || row->lost || change_of(row))
+			rows[changed++] = *row;
+	if (!changed)
+		return;
+
+	struct grid *grid = grid_new(columns);
+
+	EACH_OF(row, rows, changed)
+		if (chart_shows(grid, row - rows, changed))
+			grid_add(grid, TONE_PLAIN,
+				 CELLS(backend_of(row)->address,
+				       show_share(share(row->kept + row->lost)).text,
+				       show_share(share(row->kept + row->gained)).text,
+				       show_share(share(row->gained)).text,
+				       show_share(share(row->lost)).text, change_of(row)));
+	putchar('\n');
+	grid_print(grid);
 }
 
 static void print_summary(struct ring_diff diff)

@@ -19,7 +19,7 @@ struct ring_stats {
 	uint32_t count;
 	struct evenness evenness;
 	uint64_t bytes;
-	char fingerprint[17];
+	uint64_t fingerprint;
 };
 
 static double load_of(const struct share_row *row)
@@ -49,41 +49,43 @@ static void print_as_json(const struct ring_stats *stats)
 			    row->backend->name, "weight", row->backend->weight, "share", row->share,
 			    "fair", row->fair);
 	print_json(json_pack(
-		"{ss ss si si si sI ss sf sf sf so}", "pool", stats->source->pool->name, "ring",
+		"{ss ss si si si sI so sf sf sf so}", "pool", stats->source->pool->name, "ring",
 		stats->kind, "points", ring->points, "arcs", ring->count, "collisions",
 		ring->collisions, "bytes", (json_int_t)stats->bytes, "fingerprint",
-		stats->fingerprint, "variation", stats->evenness.variation, "busiest",
+		json_hex(stats->fingerprint), "variation", stats->evenness.variation, "busiest",
 		stats->evenness.busiest, "idlest", stats->evenness.idlest, "backends", backends));
 }
 
 static void print_rows(const struct ring_stats *stats)
 {
+	static const struct column columns[] = { { "backend", true },
+						 { "weight" },
+						 { "share", .width = 11 },
+						 { "fair", .width = 11 },
+						 { "share ÷ fair", true, .width = 1, .gap = 1 },
+						 { "", true, .gap = 1 },
+						 { 0 } };
+	double busiest = stats->evenness.busiest;
+	struct grid *grid = grid_new(columns);
 	uint32_t count = stats->count;
-	int width = (int)strlen("backend");
 
 	qsort(stats->rows, count, sizeof(struct share_row), busiest_first);
-	for (uint32_t i = 0; i < count; i++)
-		width = MAX(width, (int)strlen(stats->rows[i].backend->address));
 	/* Backends without weight sort last, where they would crowd out the idlest. */
 	while (!chart_all && stats->count > 3 * CHART_EXTREMES &&
 	       !stats->rows[count - 1].backend->weight)
 		count--;
-	printf("%-*s %6s %11s %11s  share ÷ fair\n", width, "backend", "weight", "share", "fair");
-	for (uint32_t i = 0; i < count; i++) {
-		const struct share_row *row = &stats->rows[i];
+	EACH_OF(row, stats->rows, count) {
+		uint32_t weight = row->backend->weight;
 
-		if (!chart_shows(i, count))
-			continue;
-		printf("%-*s %6u %11s %11s", width, row->backend->address, row->backend->weight,
-		       show_share(row->share).text, show_share(row->fair).text);
-		if (row->backend->weight) {
-			printf("  %.4f", load_of(row));
-			print_bar(load_of(row) / stats->evenness.busiest,
-				  1 / stats->evenness.busiest);
-		} else {
-			putchar('\n');
-		}
+		if (chart_shows(grid, row - stats->rows, count))
+			grid_add(grid, TONE_PLAIN,
+				 CELLS(row->backend->address, show("%u", weight).text,
+				       show_share(row->share).text, show_share(row->fair).text,
+				       weight ? show("%.4f", load_of(row)).text : NULL,
+				       draw_bar(load_of(row) / busiest, weight ? 1 / busiest : 0)
+					       .text));
 	}
+	grid_print(grid);
 	if (count < stats->count)
 		printf("... and %s of weight 0\n",
 		       show_count(stats->count - count, "backend").text);
@@ -92,12 +94,13 @@ static void print_rows(const struct ring_stats *stats)
 static void print_as_text(const struct ring_stats *stats)
 {
 	const struct ring *ring = stats->source->ring;
-	g_autofree char *name = printable(stats->source->pool->name, -1);
 
-	printf("Pool %s: %s on a %s\n\n", name, show_count(stats->count, "backend").text,
-	       stats->source->slots			  ? "slot table"
-	       : stats->source->pool->ring == RING_KETAMA ? "ketama ring"
-							  : "balanced ring");
+	say("Pool %s: %s on a %s", stats->source->pool->name,
+	    show_count(stats->count, "backend").text,
+	    stats->source->slots		       ? "slot table"
+	    : stats->source->pool->ring == RING_KETAMA ? "ketama ring"
+						       : "balanced ring");
+	putchar('\n');
 	print_rows(stats);
 	printf("\nbusiest ÷ fair            %.4f\n", stats->evenness.busiest);
 	printf("idlest ÷ fair             %.4f\n", stats->evenness.idlest);
@@ -106,7 +109,7 @@ static void print_as_text(const struct ring_stats *stats)
 	printf("collisions                %s\n", show_count(ring->collisions, NULL).text);
 	printf("bytes                     %s (%s a backend)\n", show_count(stats->bytes, NULL).text,
 	       show_count(stats->bytes / stats->count, NULL).text);
-	printf("fingerprint               %s\n", stats->fingerprint);
+	printf("fingerprint               %016" PRIx64 "\n", stats->fingerprint);
 }
 
 static int run(char **arguments)
@@ -126,10 +129,9 @@ static int run(char **arguments)
 		.count = members->count,
 		.evenness = ring_evenness(source.lengths, members->ring, members->count),
 		.bytes = ring_kernel_bytes(source.ring, members->count),
+		.fingerprint = ring_fingerprint(source.ring, members->ring, members->count),
 	};
 
-	snprintf(stats.fingerprint, sizeof(stats.fingerprint), "%016" PRIx64,
-		 ring_fingerprint(source.ring, members->ring, members->count));
 	for (uint32_t i = 0; i < members->count; i++)
 		rows[i] = (struct share_row){ members->backends[i],
 					      (double)source.lengths[i] / RING_SIZE,

@@ -86,9 +86,8 @@ static void print_as_json(const struct tuning *tuning)
 {
 	json_t *trials = json_array();
 
-	for (guint i = 0; i < tuning->trials->len; i++)
-		json_array_append_new(trials,
-				      trial_json(&g_array_index(tuning->trials, struct trial, i)));
+	EACH_ELEMENT(struct trial, trial, tuning->trials)
+		json_array_append_new(trials, trial_json(trial));
 	print_json(json_pack("{ss sf so s{so so} so}", "pool", tuning->pool->name, "tolerance",
 			     tuning->tolerance, "trials", trials, "smallest", "balanced",
 			     trial_json(smallest(tuning, RING_BALANCED, INFINITY)), "ketama",
@@ -103,19 +102,36 @@ static double plotted(double error)
 
 static void print_kind(const struct tuning *tuning, enum ring_kind kind)
 {
+	static const struct column columns[] = { { "points", .width = 7 },
+						 { "variation" },
+						 { "theory", .width = 8 },
+						 { "collisions" },
+						 { "birthday" },
+						 { "memory", .width = 10 },
+						 { "churn" },
+						 { "worst error" },
+						 { "", true, .gap = 1 },
+						 { 0 } };
+	struct grid *grid = grid_new(columns);
+
 	printf("%s: points for each %s\n", ring_names[kind],
 	       kind == RING_KETAMA ? "unit of weight" : "backend");
-	printf(" points variation   theory collisions birthday     memory churn worst error\n");
-	EACH_ELEMENT(const struct trial, trial, tuning->trials) {
-		if (trial->kind != kind)
-			continue;
-		printf("%c%6u %8.3f%% %7.3f%% %10u %8.1f %10s %5.2f %10.3f%%",
-		       is_current(tuning, trial) ? '*' : ' ', trial->setting,
-		       trial->evenness.variation * 100, trial->theory * 100, trial->collisions,
-		       trial->birthday, show_bytes(trial->bytes).text, trial->churn,
-		       trial->error * 100);
-		print_bar(plotted(trial->error), plotted(tuning->tolerance));
-	}
+	EACH_ELEMENT(const struct trial, trial, tuning->trials)
+		if (trial->kind == kind)
+			grid_add(grid, TONE_PLAIN,
+				 CELLS(show("%c%6u", is_current(tuning, trial) ? '*' : ' ',
+					    trial->setting)
+					       .text,
+				       show("%.3f%%", trial->evenness.variation * 100).text,
+				       show("%.3f%%", trial->theory * 100).text,
+				       show("%u", trial->collisions).text,
+				       show("%.1f", trial->birthday).text,
+				       show_bytes(trial->bytes).text,
+				       show("%.2f", trial->churn).text,
+				       show("%.3f%%", trial->error * 100).text,
+				       draw_bar(plotted(trial->error), plotted(tuning->tolerance))
+					       .text));
+	grid_print(grid);
 	putchar('\n');
 }
 

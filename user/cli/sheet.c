@@ -1,20 +1,26 @@
 #include "cli/sheet.h"
 
+#include <stdio.h>
 #include <wchar.h>
 
-enum { MOST_COLUMNS = 16, GAP = 2, LEAST_CUT = 12 };
+enum { GAP = 2, LEAST_CUT = 12 };
+
+struct grid_row {
+	enum tone tone;
+	char *note; /* in place of the cells */
+	char *cells[MOST_COLUMNS];
+};
 
 struct grid {
 	const struct column *columns;
 	int count;
-	int widths[MOST_COLUMNS]; /* 0: left out */
-	GPtrArray *cells;
-	GArray *tones;
+	int widths[MOST_COLUMNS]; /* of the longest texts, and then as laid out */
+	GArray *rows;
 };
 
 static int cells_of(const char *character)
 {
-	int width = wcwidth((wchar_t)g_utf8_get_char(character));
+	int width = g_ascii_isprint(*character) ? 1 : wcwidth((wchar_t)g_utf8_get_char(character));
 
 	return width < 0 ? 1 : width;
 }
@@ -73,26 +79,42 @@ void sheet_say(struct sheet *sheet, enum tone tone, const char *format, ...)
 	} while (*rest);
 }
 
+static void clear_row(void *data)
+{
+	struct grid_row *row = data;
+
+	g_free(row->note);
+	for (int i = 0; i < MOST_COLUMNS; i++)
+		g_free(row->cells[i]);
+}
+
 struct grid *grid_new(const struct column *columns)
 {
-	struct grid grid = { columns, .cells = g_ptr_array_new_with_free_func(g_free),
-			     .tones = g_array_new(false, false, sizeof(enum tone)) };
+	struct grid *grid = NEW(struct grid, columns,
+				.rows = g_array_new(false, false, sizeof(struct grid_row)));
 
-	while (grid.count < MOST_COLUMNS && columns[grid.count].title)
-		grid.count++;
-	return g_memdup2(&grid, sizeof(grid));
+	g_array_set_clear_func(grid->rows, clear_row);
+	while (columns[grid->count].title)
+		grid->count++;
+	return grid;
 }
 
 void grid_add(struct grid *grid, enum tone tone, const char *const *cells)
 {
-	g_array_append_val(grid->tones, tone);
-	for (int i = 0; i < grid->count; i++) {
-		char *text = printable(cells[i] ? cells[i] : "", -1);
+	struct grid_row row = { tone };
 
-		g_ptr_array_add(grid->cells, text);
-		if (*text)
-			grid->widths[i] = MAX(grid->widths[i], width_of(text));
+	for (int i = 0; i < grid->count; i++) {
+		row.cells[i] = printable(cells[i] ? cells[i] : "", -1);
+		grid->widths[i] = MAX(grid->widths[i], width_of(row.cells[i]));
 	}
+	g_array_append_val(grid->rows, row);
+}
+
+void grid_note(struct grid *grid, const char *format, ...)
+{
+	g_autofree char *text = FORMATTED(format);
+
+	g_array_append_vals(grid->rows, &(struct grid_row){ .note = printable(text, -1) }, 1);
 }
 
 static int excess(const struct grid *grid, int room)
@@ -113,13 +135,7 @@ static void cut(struct grid *grid, int column, int room, int least)
 
 static void fit_columns(struct grid *grid, int room)
 {
-	int last = grid->count - 1;
-
-	for (int i = 0; i < grid->count; i++)
-		if (grid->widths[i])
-			grid->widths[i] = MAX(grid->widths[i], width_of(grid->columns[i].title));
-
-	int whole = grid->widths[last];
+	int last = grid->count - 1, whole = grid->widths[last];
 
 	cut(grid, last, room, LEAST_CUT);
 	cut(grid, 0, room, room / 2);
@@ -133,46 +149,68 @@ static void fit_columns(struct grid *grid, int room)
 	cut(grid, 0, room, 1);
 }
 
-static void append_cell(GString *line, const char *text, int width, bool left)
+/* NULL cells stand for the titles. With `fitted`, texts are cut and columns of width 0 left out. */
+static char *row_text(const struct column *columns, const int *widths, bool fitted,
+		      const char *const *cells)
 {
-	int used;
-	const char *end = measure(text, width, &used);
-	bool is_cut = *end;
+	GString *line = g_string_sized_new(128);
+	int spaces = 0; /* that go before the next text, so that a line ends with none */
 
-	if (is_cut)
-		end = measure(text, width - 1, &used);
-	used += is_cut;
-	for (int i = used; !left && i < width; i++)
-		g_string_append_c(line, ' ');
-	g_string_append_len(line, text, end - text);
-	g_string_append(line, is_cut ? "…" : "");
-	for (int i = left ? used : width; i < width + GAP; i++)
-		g_string_append_c(line, ' ');
+	for (int i = 0; columns[i].title; i++) {
+		const char *text = !cells ? columns[i].title : cells[i] ? cells[i] : "";
+		int width = columns[i].width || !widths ? columns[i].width : widths[i], used;
+		const char *end = measure(text, fitted ? width : G_MAXINT / 2, &used);
+		bool is_cut = *end;
+
+		if (fitted && !width)
+			continue;
+		if (is_cut)
+			end = measure(text, width - 1, &used);
+
+		int padding = MAX(width - used - is_cut, 0);
+
+		for (spaces += columns[i].gap + (columns[i].left ? 0 : padding); *text && spaces;
+		     spaces--)
+			g_string_append_c(line, ' ');
+		g_string_append(g_string_append_len(line, text, end - text), is_cut ? "…" : "");
+		spaces += (columns[i].left ? padding : 0) + (fitted ? GAP : 1);
+	}
+	return g_string_free(line, false);
 }
 
-static void add_row(struct sheet *sheet, const struct grid *grid, const char *const *cells,
-		    enum tone tone)
+/* To the sheet, or with NULL to standard output. A NULL row stands for the titles. */
+static void write_row(struct sheet *sheet, const struct grid *grid, const struct grid_row *row)
 {
-	GString *line = g_string_new(NULL);
+	g_autofree char *text = row && row->note ? g_strdup(row->note)
+						 : row_text(grid->columns, grid->widths, sheet,
+							    row ? (const char **)row->cells : NULL);
 	int used;
 
-	for (int i = 0; i < grid->count; i++)
-		if (grid->widths[i])
-			append_cell(line, cells ? cells[i] : grid->columns[i].title,
-				    grid->widths[i], grid->columns[i].left);
-	g_string_truncate(line, measure(line->str, sheet->width, &used) - line->str);
-	add_line(sheet, g_string_free(line, false), tone);
+	if (sheet)
+		add_line(sheet, g_strndup(text, measure(text, sheet->width, &used) - text),
+			 row ? row->tone : TONE_HEADING);
+	else if (*text)
+		puts(text);
 }
 
 void sheet_add_grid(struct sheet *sheet, struct grid *grid)
 {
-	fit_columns(grid, sheet->width);
-	if (grid->tones->len)
-		add_row(sheet, grid, NULL, TONE_HEADING);
-	for (size_t row = 0; row < grid->tones->len; row++)
-		add_row(sheet, grid, (const char **)grid->cells->pdata + row * grid->count,
-			g_array_index(grid->tones, enum tone, row));
-	g_ptr_array_unref(grid->cells);
-	g_array_unref(grid->tones);
+	for (int i = 0; i < grid->count; i++)
+		if (grid->widths[i] || !sheet)
+			grid->widths[i] = MAX(grid->widths[i], width_of(grid->columns[i].title));
+	if (sheet)
+		fit_columns(grid, sheet->width);
+	if (grid->rows->len || !sheet)
+		write_row(sheet, grid, NULL);
+	EACH_ELEMENT(struct grid_row, row, grid->rows)
+		write_row(sheet, grid, row);
+	g_array_unref(grid->rows);
 	g_free(grid);
+}
+
+void print_row(const struct column *columns, const char *const *cells)
+{
+	g_autofree char *text = row_text(columns, NULL, false, cells);
+
+	puts(text);
 }

@@ -1,4 +1,5 @@
-/* Lines and tables that fit a width. Any text that goes in is made safe for a terminal. */
+/* Tables, and sheets of lines that fit a width. Any text that goes in is made safe for a terminal.
+ */
 #pragma once
 
 #include "base/text.h"
@@ -26,14 +27,30 @@ void sheet_say(struct sheet *sheet, enum tone tone, const char *format, ...) G_G
 struct column {
 	const char *title;
 	bool left;
-	int rank; /* where not all fit, the highest goes first. 0 stays, and is cut if need be. */
+	int rank; /* on a sheet too narrow for all, the highest goes first. 0 stays, and may be cut.
+		   */
+	int width; /* in a printed table, which a longer text overflows. 0: that of its longest. */
+	int gap;   /* extra spaces before it */
 };
+
+enum { MOST_COLUMNS = 16 };
+
+/* The texts of a row, for grid_add() or print_row(). Those left out, or NULL, are empty. */
+#define CELLS(...) ((const char *[MOST_COLUMNS]){ __VA_ARGS__ })
 
 struct grid;
 
-/* The columns end with one that has no title. The last of them is cut to the room that is left. */
+/* The columns end with one whose title is NULL. */
 struct grid *grid_new(const struct column *columns);
-/* Takes a text, or NULL, for each column. */
 void grid_add(struct grid *grid, enum tone tone, const char *const *cells);
-/* Frees the grid. Columns with nothing in them are left out. */
+/* Adds a line that is outside the columns. */
+void grid_note(struct grid *grid, const char *format, ...) G_GNUC_PRINTF(2, 3);
+
+/* Frees the grid. A sheet leaves out empty columns, and cuts the last to the room that is left.
+ * With no sheet, the whole table goes to standard output. */
 void sheet_add_grid(struct sheet *sheet, struct grid *grid);
+#define grid_print(grid) sheet_add_grid(NULL, grid)
+
+/* For a table too long to hold: prints one row, or with NULL the titles, at the columns' own
+ * widths. The texts must be safe for a terminal already. */
+void print_row(const struct column *columns, const char *const *cells);

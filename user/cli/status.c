@@ -1,38 +1,30 @@
 #include <stdio.h>
 
-#include "base/text.h"
 #include "cli/chart.h"
 #include "cli/remote.h"
+#include "cli/top_rates.h"
 #include "dataplane/counters.h"
 
 enum { MOST_ROWS = 50 };
-
-static char *joined(const json_t *list, const char *separator)
-{
-	GString *text = g_string_new(NULL);
-	json_t *item;
-	size_t i;
-
-	json_array_foreach(list, i, item)
-		g_string_append_printf(text, "%s%s", i ? separator : "", json_string_value(item));
-	return g_string_free(text, false);
-}
 
 static struct shown show_size(const json_t *object, const char *key)
 {
 	return show_bytes((uint64_t)json_get_number(object, key));
 }
 
+static struct shown show_number(const json_t *object, const char *key)
+{
+	return json_object_get(object, key) ? show("%.0f", json_get_number(object, key))
+					    : show("-");
+}
+
 static void print_header(const json_t *report)
 {
-	json_t *interface;
-	size_t i;
-
 	say("%s%s, fingerprint %s",
 	    json_get_flag(report, "forwarding") ? "Forwarding" : "Not forwarding",
 	    json_get_flag(report, "out") ? ", but out of the fleet" : "",
 	    json_get_text(report, "fingerprint"));
-	json_array_foreach(json_object_get(report, "interfaces"), i, interface) {
+	EACH_JSON(interface, json_object_get(report, "interfaces")) {
 		const char *why = json_get_text(interface, "why_generic");
 		const char *name = json_get_text(interface, "name");
 		const char *device = json_get_text(interface, "device");
@@ -71,8 +63,7 @@ static void print_service(const json_t *service)
 		say("  %.3g%% of the ring is moving%s%s", 100 * json_get_number(service, "moving"),
 		    json_get_number(service, "settles_in") > 0 ? ", and settles in " : "",
 		    json_get_number(service, "settles_in") > 0
-			    ? show_duration((int64_t)json_get_number(service, "settles_in") * 1000)
-				      .text
+			    ? show_seconds(service, "settles_in").text
 			    : "");
 }
 
@@ -82,27 +73,23 @@ static bool is_remarkable(const json_t *backend)
 	       !strcmp(json_get_text(backend, "health"), "down");
 }
 
-static void print_backend(const json_t *backend, int width, bool leaving)
+static void add_backend(struct grid *grid, const json_t *backend, bool leaving)
 {
 	const char *error = json_get_text(backend, "error"), *role = json_get_text(backend, "role"),
 		   *name = json_get_text(backend, "name");
-	g_autofree char *weight =
-		json_object_get(backend, "weight")
-			? g_strdup_printf("%.0f", json_get_number(backend, "weight"))
-			: g_strdup("-");
-	g_autofree char *state =
-		g_strconcat(json_get_text(backend, "health"),
-			    json_get_flag(backend, "drained") ? ", drained" : "",
-			    json_get_flag(backend, "warming") ? ", warming" : "",
-			    leaving ? ", leaving" : "", role ? ", " : "", role, NULL);
+	g_autofree char *state = g_strconcat(json_get_text(backend, "health"),
+					     json_get_flag(backend, "drained") ? ", drained" : "",
+					     json_get_flag(backend, "warming") ? ", warming" : "",
+					     leaving ? ", leaving" : "", role ? ", " : "",
+					     role ? role : "", name ? " (" : NULL, name, ")", NULL);
 
-	say("  %-*s %6s %6.2f%% %12.0f %10s %7.0f  %s%s%s%s", width,
-	    json_get_text(backend, "address"), weight, 100 * json_get_number(backend, "share"),
-	    json_get_number(backend, "packets"), show_size(backend, "bytes").text,
-	    json_get_number(backend, "flows"), state, name ? " (" : "", name ? name : "",
-	    name ? ")" : "");
+	grid_add(grid, TONE_PLAIN,
+		 CELLS(json_get_text(backend, "address"), show_number(backend, "weight").text,
+		       show("%.2f%%", 100 * json_get_number(backend, "share")).text,
+		       show_number(backend, "packets").text, show_size(backend, "bytes").text,
+		       show_number(backend, "flows").text, state));
 	if (error)
-		say("    last error: %s", error);
+		grid_note(grid, "    last error: %s", error);
 }
 
 static void print_migration(const json_t *migration)
@@ -111,21 +98,24 @@ static void print_migration(const json_t *migration)
 		say("  migrating: at %.4g%%", json_get_number(migration, "percent"));
 	else
 		say("  migrating: at %.4g%%, %s to go%s", json_get_number(migration, "percent"),
-		    show_duration((int64_t)json_get_number(migration, "remaining") * 1000).text,
+		    show_seconds(migration, "remaining").text,
 		    json_get_flag(migration, "paused") ? ", paused" : "");
 }
 
 static void print_pool(const json_t *pool)
 {
-	g_autoptr(json_t) backends = json_copy(json_object_get(pool, "backends"));
-	size_t listed = json_array_size(backends), hidden = 0, i;
+	static const struct column columns[] = {
+		{ "backend", true, .gap = 2 }, { "weight", .width = 6 },
+		{ "share", .width = 7 },       { "packets", .width = 12 },
+		{ "bytes", .width = 10 },      { "flows", .width = 7 },
+		{ "state", true, .gap = 1 },   { 0 }
+	};
+	g_autoptr(json_t) backends = pool_members(pool);
+	size_t listed = json_array_size(json_object_get(pool, "backends")), hidden = 0, i;
 	const char *health = json_get_text(pool, "health");
-	int width = strlen("backend");
+	struct grid *grid = grid_new(columns);
 	json_t *backend;
 
-	json_array_extend(backends, json_object_get(pool, "leaving"));
-	json_array_foreach(backends, i, backend)
-		width = MAX(width, (int)strlen(json_get_text(backend, "address")));
 	say("Pool %s: %s, %s%s", json_get_text(pool, "name"),
 	    json_object_get(pool, "cluster") ? "Redis Cluster" : json_get_text(pool, "ring"),
 	    strcmp(health, "unchecked") ? "checked by " : "", health);
@@ -134,14 +124,13 @@ static void print_pool(const json_t *pool)
 	if (json_get_text(pool, "rolled_back_because"))
 		say("  its last migration was rolled back, because %s",
 		    json_get_text(pool, "rolled_back_because"));
-	say("  %-*s %6s %7s %12s %10s %7s  %s", width, "backend", "weight", "share", "packets",
-	    "bytes", "flows", "state");
 	json_array_foreach(backends, i, backend) {
 		if (chart_all || i < MOST_ROWS || is_remarkable(backend))
-			print_backend(backend, width, i >= listed);
+			add_backend(grid, backend, i >= listed);
 		else
 			hidden++;
 	}
+	grid_print(grid);
 	if (hidden)
 		say("  and %zu more that are neither down nor drained; --all shows them", hidden);
 }
@@ -170,14 +159,11 @@ static void print_counters(const json_t *report)
 
 static void print_report(const json_t *report)
 {
-	json_t *item;
-	size_t i;
-
 	print_header(report);
 	putchar('\n');
-	json_array_foreach(json_object_get(report, "services"), i, item)
+	EACH_JSON(item, json_object_get(report, "services"))
 		print_service(item);
-	json_array_foreach(json_object_get(report, "pools"), i, item) {
+	EACH_JSON(item, json_object_get(report, "pools")) {
 		putchar('\n');
 		print_pool(item);
 	}

@@ -100,7 +100,7 @@ static void add_hot_slots(json_t *report)
 
 	g_autoptr(Names) names = sampled ? names_open(common.state_dir, NULL) : NULL;
 
-	if (names && names->intent && names->intent->config)
+	if (names && names->config)
 		json_object_set_new(report, "hot", hot_report(names, NULL, HOT_SLOTS_SHOWN, NULL));
 }
 

@@ -1,7 +1,6 @@
 #include "cli/top_view.h"
 
 #include <math.h>
-#include <stdio.h>
 
 #include "cli/chart.h"
 #include "cli/top_rates.h"
@@ -29,12 +28,10 @@ static struct shown rate_cell(const json_t *object, const char *key, double fact
 static struct shown share_cell(const json_t *object, const char *key)
 {
 	double percent = 100 * json_get_number(object, key);
-	struct shown shown = { "" };
 
-	if (json_object_get(object, key))
-		snprintf(shown.text, sizeof(shown.text), "%.*f%%",
-			 percent > 0 && percent < 0.1 ? 4 : 1, percent);
-	return shown;
+	if (!json_object_get(object, key))
+		return (struct shown){ "" };
+	return show("%.*f%%", percent > 0 && percent < 0.1 ? 4 : 1, percent);
 }
 
 static struct shown count_cell(const json_t *object, const char *key)
@@ -52,11 +49,6 @@ static struct shown show_bar(double fraction, double mark)
 	for (long cell = 0; cell <= BAR_CELLS; cell++)
 		end = g_stpcpy(end, cell == tick ? "|" : cell < MIN(filled, BAR_CELLS) ? "█" : " ");
 	return shown;
-}
-
-static struct shown show_seconds(const json_t *object, const char *key)
-{
-	return show_duration((int64_t)json_get_number(object, key) * 1000);
 }
 
 static void view_header(struct sheet *sheet, const json_t *report)
@@ -109,23 +101,21 @@ static void view_services(struct sheet *sheet, const json_t *services)
 	EACH_JSON(service, services) {
 		const json_t *listen = json_object_get(service, "listen");
 		bool nat = !strcmp(json_get_text(service, "forward"), "nat");
-		g_autofree char *mode = g_strjoin("/", json_get_text(service, "forward"),
-						  json_get_text(service, "steer"), NULL);
-		g_autofree char *where =
-			g_strconcat(json_string_value(json_array_get(listen, 0)),
-				    json_array_size(listen) > 1 ? ", …" : "", NULL);
+		struct shown mode = show("%s/%s", json_get_text(service, "forward"),
+					 json_get_text(service, "steer"));
+		struct shown where = show("%s%s", json_string_value(json_array_get(listen, 0)),
+					  json_array_size(listen) > 1 ? ", …" : "");
 
 		grid_add(grid, json_get_flag(service, "all_down") ? TONE_BAD : TONE_PLAIN,
-			 (const char *[]){
-				 json_get_text(service, "name"), json_get_text(service, "pool"),
-				 mode, rate_cell(service, "packet_rate", 1).text,
-				 rate_cell(service, "byte_rate", 8).text,
-				 nat ? rate_cell(service, "reply_packet_rate", 1).text : NULL,
-				 nat ? rate_cell(service, "reply_byte_rate", 8).text : NULL,
-				 json_get_number(service, "moving") > 0
-					 ? share_cell(service, "moving").text
-					 : NULL,
-				 where });
+			 CELLS(json_get_text(service, "name"), json_get_text(service, "pool"),
+			       mode.text, rate_cell(service, "packet_rate", 1).text,
+			       rate_cell(service, "byte_rate", 8).text,
+			       nat ? rate_cell(service, "reply_packet_rate", 1).text : NULL,
+			       nat ? rate_cell(service, "reply_byte_rate", 8).text : NULL,
+			       json_get_number(service, "moving") > 0
+				       ? share_cell(service, "moving").text
+				       : NULL,
+			       where.text));
 	}
 	begin_section(sheet);
 	sheet_add_grid(sheet, grid);
@@ -149,9 +139,8 @@ static void view_drops(struct sheet *sheet, const json_t *report)
 		if (json_get_number(totals, name) == 0)
 			continue;
 		grid_add(grid, json_get_number(rates, name) > 0 ? TONE_BAD : TONE_PLAIN,
-			 (const char *[]){ name, rate_cell(rates, name, 1).text,
-					   count_cell(totals, name).text,
-					   drop_names[reason].meaning });
+			 CELLS(name, rate_cell(rates, name, 1).text, count_cell(totals, name).text,
+			       drop_names[reason].meaning));
 		any = true;
 	}
 	if (any)
@@ -173,12 +162,11 @@ static void view_hot_slots(struct sheet *sheet, const json_t *pool)
 	EACH_JSON(slot, json_object_get(pool, "slots")) {
 		const char *tag = json_get_text(slot, "tag");
 		g_autofree char *braced = tag ? g_strdup_printf("{%s}", tag) : NULL;
-		g_autofree char *number = g_strdup_printf("%.0f", json_get_number(slot, "slot"));
 
 		grid_add(grid, TONE_PLAIN,
-			 (const char *[]){ number, json_get_text(slot, "node"),
-					   share_cell(slot, "share").text,
-					   tag ? braced : json_get_text(slot, "key") });
+			 CELLS(show("%.0f", json_get_number(slot, "slot")).text,
+			       json_get_text(slot, "node"), share_cell(slot, "share").text,
+			       tag ? braced : json_get_text(slot, "key")));
 	}
 	begin_section(sheet);
 	sheet_say(sheet, TONE_TITLE, "Hot slots of pool %s", json_get_text(pool, "name"));
@@ -247,16 +235,15 @@ static void add_member(struct grid *grid, const struct backend_row *member, doub
 		 member->down ? TONE_BAD
 		 : usual      ? TONE_PLAIN
 			      : TONE_BUSY,
-		 (const char *[]){
-			 json_get_text(json, "address"), name, member->state,
-			 share_cell(json, "weight_share").text, share_cell(json, "share").text,
-			 json_object_get(json, "traffic_share")
-				 ? share_cell(json, "traffic_share").text
-				 : "-",
-			 rate_cell(json, "packet_rate", 1).text,
-			 rate_cell(json, "byte_rate", 8).text, count_cell(json, "flows").text,
-			 show_bar(member->traffic / full, member->due / full).text,
-			 member->down ? json_get_text(json, "error") : NULL });
+		 CELLS(json_get_text(json, "address"), name, member->state,
+		       share_cell(json, "weight_share").text, share_cell(json, "share").text,
+		       json_object_get(json, "traffic_share")
+			       ? share_cell(json, "traffic_share").text
+			       : "-",
+		       rate_cell(json, "packet_rate", 1).text, rate_cell(json, "byte_rate", 8).text,
+		       count_cell(json, "flows").text,
+		       show_bar(member->traffic / full, member->due / full).text,
+		       member->down ? json_get_text(json, "error") : NULL));
 }
 
 static void view_migration(struct sheet *sheet, const json_t *pool)

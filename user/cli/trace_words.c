@@ -1,11 +1,10 @@
 #include "cli/trace_words.h"
 
-#include <arpa/inet.h>
 #include <linux/bpf.h>
 #include <net/if.h>
 #include <stdio.h>
 
-#include "cli/remote.h"
+#include "cli/command.h"
 #include "dataplane/counters.h"
 
 enum verdict { FORWARDED, FRAGMENTED, REPLIED, DELIVERED, PASSED, ANSWERED, DROPPED };
@@ -101,14 +100,11 @@ static struct story story_of(const struct trace_event *event, const struct servi
 
 	if (flow->protocol || packet->length) {
 		story.protocol = show_protocol(flow->protocol);
-		story.source =
-			show_endpoint(&(struct endpoint){ flow->source, ntohs(flow->source_port) });
-		story.destination = show_endpoint(
-			&(struct endpoint){ flow->destination, ntohs(flow->destination_port) });
+		story.source = show_wire(&flow->source, flow->source_port);
+		story.destination = show_wire(&flow->destination, flow->destination_port);
 	}
 	if (packet->backend != NO_BACKEND)
-		story.backend = show_endpoint(
-			&(struct endpoint){ event->backend, ntohs(event->backend_port) });
+		story.backend = show_wire(&event->backend, event->backend_port);
 	return story;
 }
 

@@ -1,8 +1,8 @@
 #include <arpa/inet.h>
 #include <netinet/tcp.h>
 
+#include "cli/command.h"
 #include "cli/names.h"
-#include "cli/remote.h"
 #include "dataplane/flows.h"
 #include "dataplane/programs.h"
 
@@ -33,8 +33,7 @@ static bool read_flow(char **arguments, struct flow *flow, GError **error)
 static json_t *backend_json(const struct names *names, const struct service *service,
 			    uint32_t number)
 {
-	const struct pool *pool =
-		service ? config_pool(names->intent->config, service->pool, NULL) : NULL;
+	const struct pool *pool = service ? config_pool(names->config, service->pool, NULL) : NULL;
 	struct endpoint at = backend_numbered(names, number);
 
 	for (uint32_t i = 0; pool && i < pool->backend_count; i++)

@@ -155,8 +155,7 @@ bool daemon_run(const char *state_dir, const char *config_path, bool force, GErr
 		lock >= 0 ? controller_new(state_dir, config_path, error) : NULL;
 
 	if (!controller) {
-		if (lock >= 0)
-			close(lock);
+		close_descriptor(&lock);
 		return false;
 	}
 

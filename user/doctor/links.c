@@ -1,6 +1,4 @@
 /* The interfaces: their XDP mode, their offloads and their veth peers. */
-#include <unistd.h>
-
 #include "dataplane/exits.h"
 #include "dataplane/programs.h"
 #include "doctor/checks.h"
@@ -99,12 +97,9 @@ void check_exit(json_t *findings, const struct interfaces *interfaces, const str
 
 static bool carries_vlans(const struct network *network, const struct link *link)
 {
-	size_t count;
-	const struct link *links = network_links(network, &count);
-
-	for (size_t i = 0; i < count; i++)
-		if (links[i].parent &&
-		    (links[i].parent == link->index || links[i].parent == link->master))
+	EACH_LINK(other, network_host(network))
+		if (other->parent &&
+		    (other->parent == link->index || other->parent == link->master))
 			return true;
 	return false;
 }
@@ -168,11 +163,10 @@ static bool foresee_mode(json_t *findings, const struct link *link, enum xdp_cho
 static bool check_mode(json_t *findings, const struct link *link, enum xdp_choice choice)
 {
 	struct attachment attached;
-	int program = attach_query(BALANCER_PROGRAM, link->index, &attached);
+	auto_close int program = attach_query(BALANCER_PROGRAM, link->index, &attached);
 
 	if (program < 0)
 		return foresee_mode(findings, link, choice);
-	close(program);
 
 	bool native = attached.mode == XDP_CHOICE_NATIVE;
 

@@ -20,15 +20,11 @@ enum { ACT_BASIC = 1, ACT_NDO_XMIT = 4, ACT_RX_SG = 32, ACT_NDO_XMIT_SG = 64 };
 /* Of a link in the calling thread's namespace. `question` starts with its command. */
 static bool ask_ethtool(const char *name, void *question)
 {
-	int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	auto_close int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 	struct ifreq request = { .ifr_data = question };
 
 	g_strlcpy(request.ifr_name, name, sizeof(request.ifr_name));
-	bool answered = fd >= 0 && !ioctl(fd, SIOCETHTOOL, &request);
-
-	if (fd >= 0)
-		close(fd);
-	return answered;
+	return fd >= 0 && !ioctl(fd, SIOCETHTOOL, &request);
 }
 
 static uint32_t ethtool_value(const char *name, uint32_t command)
@@ -207,7 +203,6 @@ bool device_peer(const struct link *veth, struct veth_peer *peer)
 
 	if (!peer->elsewhere || visit.namespace >= 0)
 		g_thread_join(g_thread_new("peer", visit_peer, &visit));
-	if (visit.namespace >= 0)
-		close(visit.namespace);
+	close_descriptor(&visit.namespace);
 	return true;
 }

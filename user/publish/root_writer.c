@@ -28,8 +28,7 @@ static GHashTable *number_services(struct writer *writer)
 	uint32_t vacant = 0;
 
 	memset(writer->root->services, 0, sizeof(writer->root->services));
-	for (guint i = 0; i < services->len; i++) {
-		const struct service *service = services->pdata[i];
+	EACH_POINTER(const struct service, service, services) {
 		uint32_t slot = service_slot(old, service->name);
 
 		if (slot == SERVICE_SLOTS) {
@@ -106,12 +105,11 @@ static void write_backends(struct writer *writer)
  */
 static void write_macs(struct writer *writer)
 {
-	size_t count, used = 0;
-	const struct link *links = network_links(writer->backends->network, &count);
+	size_t used = 0;
 	__u64 *macs = writer->root->macs;
 
 	memset(macs, 0, sizeof(writer->root->macs));
-	for (const struct link *link = links; link < links + count && used < MAC_SLOTS; link++) {
+	EACH_LINK(link, network_host(writer->backends->network)) {
 		bool peer = !strcmp(link->kind, "veth") || !strcmp(link->kind, "tun");
 		size_t i = 0;
 		__u64 mac = 0;
@@ -119,7 +117,7 @@ static void write_macs(struct writer *writer)
 		memcpy(&mac, link->mac, sizeof(link->mac));
 		while (i < used && macs[i] != mac)
 			i++;
-		if (link->ethernet && !peer && mac && i == used)
+		if (link->ethernet && !peer && mac && i == used && used < MAC_SLOTS)
 			macs[used++] = mac;
 	}
 }

@@ -20,10 +20,9 @@ struct xdp_publisher *xdp_publisher_new(struct event_base *base, struct dataplan
 					struct interfaces *interfaces, struct backends *backends,
 					GError **error)
 {
-	struct xdp_publisher *publisher = g_new(struct xdp_publisher, 1);
+	struct xdp_publisher *publisher = NEW(struct xdp_publisher, dataplane, interfaces, backends,
+					      store_new(dataplane), exits_new(interfaces));
 
-	*publisher = (struct xdp_publisher){ dataplane, interfaces, backends, store_new(dataplane),
-					     exits_new(interfaces) };
 	if ((publisher->resizer =
 		     resizer_new(base, dataplane, backends->changed, backends->user, error)) &&
 	    (publisher->fragmenter = fragmenter_new(base, dataplane, backends->sender, error)))

@@ -5,7 +5,6 @@
 #include <errno.h>
 #include <linux/pkt_sched.h>
 #include <linux/rtnetlink.h>
-#include <unistd.h>
 
 #include "base/json.h"
 #include "base/log.h"
@@ -39,8 +38,7 @@ static bool adopt_map(struct bpf_map *map, int descriptor, GError **error)
 {
 	bool done = (descriptor >= 0 && !bpf_map__reuse_fd(map, descriptor)) || fail_on_map(error);
 
-	if (descriptor >= 0)
-		close(descriptor);
+	close_descriptor(&descriptor);
 	return done;
 }
 
@@ -51,8 +49,6 @@ static bool fill_set(struct bpf_map *map, json_t *members, GError **error)
 	bool trie = bpf_map__type(map) == BPF_MAP_TYPE_LPM_TRIE;
 	const uint8_t present = 1;
 	struct prefix prefix;
-	const char *text;
-	json_t *unused;
 
 	if (!adopt_map(map,
 		       bpf_map_create(bpf_map__type(map), bpf_map__name(map),
@@ -60,7 +56,7 @@ static bool fill_set(struct bpf_map *map, json_t *members, GError **error)
 				      json_object_size(members), &options),
 		       error))
 		return false;
-	json_object_foreach(members, text, unused) {
+	EACH_KEY(text, members) {
 		if (!prefix_parse(text, &prefix, error))
 			return false;
 		struct receive_source source = receive_source_key(
@@ -76,14 +72,9 @@ static bool fill_set(struct bpf_map *map, json_t *members, GError **error)
 /* -1 if no program is attached. */
 static int open_counts(int ifindex, struct attachment *attachment)
 {
-	int program = attach_query(RECEIVE_PROGRAM, ifindex, attachment);
+	auto_close int program = attach_query(RECEIVE_PROGRAM, ifindex, attachment);
 
-	if (program < 0)
-		return -1;
-	int counts = attach_find_map(program, COUNTS_MAP);
-
-	close(program);
-	return counts;
+	return program < 0 ? -1 : attach_find_map(program, COUNTS_MAP);
 }
 
 static struct receive_settings make_settings(const json_t *request, const struct host *host)
@@ -173,8 +164,7 @@ static bool attach_xdp(receive_bpf *skeleton, const json_t *request, const char 
 bool receive_program_attach(receive_record *record, const char *interface, const struct host *host,
 			    GError **error)
 {
-	json_t *request = json_object_get(record->requests, interface), *unused;
-	const char *device;
+	json_t *request = json_object_get(record->requests, interface);
 
 	refusal_listen();
 	g_autoptr(receive_bpf) skeleton = receive_bpf__open();
@@ -184,7 +174,7 @@ bool receive_program_attach(receive_record *record, const char *interface, const
 	if (!prepare(skeleton, request, (int)if_nametoindex(interface), host, error) ||
 	    !attach_xdp(skeleton, request, interface, error))
 		return false;
-	json_object_foreach(json_object_get(request, "devices"), device, unused)
+	EACH_KEY(device, json_object_get(request, "devices"))
 		if (!attach_filter(record, receive_first_name(request, interface), device,
 				   bpf_program__fd(skeleton->progs.ringlb_hand_on), error))
 			return false;
@@ -268,21 +258,17 @@ static bool has_filter(const char *first_name, const char *device)
 
 void receive_program_report(const char *interface, json_t *request, json_t *report)
 {
-	const char *device;
-	json_t *unused;
 	struct attachment attachment = { 0 };
-	int map = open_counts((int)if_nametoindex(interface), &attachment);
-	const char *mode = attachment.mode == XDP_CHOICE_NATIVE ? "native" : "generic";
+	auto_close int map = open_counts((int)if_nametoindex(interface), &attachment);
 
-	json_object_set_new(report, "mode", map < 0 ? json_null() : json_string(mode));
+	json_object_set_new(report, "mode",
+			    map < 0 ? json_null() : json_string(xdp_names[attachment.mode]));
 	json_object_set_new(report, "packets", map < 0 ? json_null() : read_counts(map));
-	if (map >= 0)
-		close(map);
 	if (!receive_unwraps(request))
 		return;
 	if (map < 0)
 		json_add_line(report, "problems", "its XDP program is gone");
-	json_object_foreach(json_object_get(request, "devices"), device, unused)
+	EACH_KEY(device, json_object_get(request, "devices"))
 		if (if_nametoindex(device) &&
 		    !has_filter(receive_first_name(request, interface), device))
 			json_add_line(report, "problems",

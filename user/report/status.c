@@ -61,23 +61,18 @@ static json_t *interfaces_report(const struct reporter *reporter)
 		       (!port->ifindex || port->lost || strcmp(port->listed_as, *name) != 0))
 			port++;
 		if (port == slots + INTERFACE_SLOTS) {
-			json_array_append_new(interfaces, json_pack("{ss ss}", "name", *name,
-								    "mode", "detached"));
+			json_append(interfaces, "{ss ss}", "name", *name, "mode", "detached");
 			json_add_line(reporter->report, "problems",
 				      "interface %s does not have the program", *name);
 			continue;
 		}
-		json_array_append_new(
-			interfaces,
-			json_pack("{ss so so ss sb sI ss*}", "name", *name, "device",
-				  json_text(port->name), "through_tc",
-				  exits_by_tc(source->dataplane->root, port - slots), "mode",
-				  port->attachment.mode == XDP_CHOICE_GENERIC ? "generic"
-									      : "native",
-				  "dispatcher", port->attachment.dispatcher, "program",
-				  (json_int_t)port->attachment.id, "why_generic",
-				  port->attachment.why_generic[0] ? port->attachment.why_generic
-								  : NULL));
+		json_append(interfaces, "{ss so so ss sb sI ss*}", "name", *name, "device",
+			    json_text(port->name), "through_tc",
+			    exits_by_tc(source->dataplane->root, port - slots), "mode",
+			    port->attachment.mode == XDP_CHOICE_GENERIC ? "generic" : "native",
+			    "dispatcher", port->attachment.dispatcher, "program",
+			    (json_int_t)port->attachment.id, "why_generic",
+			    port->attachment.why_generic[0] ? port->attachment.why_generic : NULL);
 	}
 	return interfaces;
 }
@@ -205,8 +200,7 @@ static void report_backends(struct reporter *reporter, const struct pool *pool, 
 
 	for (uint32_t i = 0; i < pool->backend_count; i++)
 		weight += pool->backends[i].weight;
-	for (const struct backend *backend = pool->backends;
-	     backend < pool->backends + pool->backend_count; backend++) {
+	EACH_OF(backend, pool->backends, pool->backend_count) {
 		json_t *json = backend_report(
 			reporter,
 			backends_find(reporter->source->backends, pool->name, &backend->at),
@@ -276,11 +270,10 @@ static json_t *pool_report(struct reporter *reporter, const struct pool *pool)
 	struct packed_ring *packed =
 		use && use->listener ? use->listener->transition->packed : NULL;
 	json_t *backends = json_array();
-	json_t *json =
-		json_pack("{ss ss ss so so}", "name", pool->name, "ring",
-			  pool->ring == RING_KETAMA ? "ketama" : "balanced", "health", checks[kind],
-			  "migration", migration ? migration_report(migration) : json_null(),
-			  "backends", backends);
+	json_t *json = json_pack("{ss ss ss so so}", "name", pool->name, "ring",
+				 ring_names[pool->ring], "health", checks[kind], "migration",
+				 migration ? migration_report(migration) : json_null(), "backends",
+				 backends);
 
 	if (verdict && !migration)
 		set(json, "rolled_back_because", json_text(verdict));
@@ -353,11 +346,9 @@ static void report_controller(const struct status_source *source, json_t *report
 	json_t *list = json_array();
 	bool attached = false;
 
-	for (const struct vip *vip = (void *)vips->data;
-	     vip < (struct vip *)(void *)vips->data + vips->len; vip++)
-		json_array_append_new(list, json_pack("{ss sb}", "address",
-						      show_address(&vip->address).text, "served",
-						      vip->served));
+	EACH_ELEMENT(struct vip, vip, vips)
+		json_append(list, "{ss sb}", "address", show_address(&vip->address).text, "served",
+			    vip->served);
 	EACH_INTERFACE(interface, interfaces)
 		attached |= interface->current;
 	set(report, "forwarding", json_boolean(attached));
@@ -387,11 +378,10 @@ json_t *status_report(const struct status_source *source)
 			      "no controller is running: forwarding goes on, but health is frozen; "
 			      "start it with `ringlb run`");
 	set(report, "interfaces", interfaces_report(&reporter));
-	for (guint i = 0; i < config->services->len; i++)
-		json_array_append_new(services,
-				      service_report(&reporter, config->services->pdata[i]));
-	for (guint i = 0; i < config->pools->len; i++)
-		json_array_append_new(pools, pool_report(&reporter, config->pools->pdata[i]));
+	EACH_SERVICE(service, config)
+		json_array_append_new(services, service_report(&reporter, service));
+	EACH_POOL(pool, config)
+		json_array_append_new(pools, pool_report(&reporter, pool));
 	report_unlisted(&reporter);
 	set(report, "services", services);
 	set(report, "pools", pools);
@@ -405,9 +395,8 @@ json_t *migrations_report(const struct intent *intent)
 {
 	json_t *migrating = json_object();
 
-	for (guint i = 0; i < intent->migrations->len; i++)
-		json_object_set_new(migrating, intent_migration_at(intent, i)->pool,
-				    migration_report(intent_migration_at(intent, i)));
+	EACH_MIGRATION(migration, intent)
+		json_object_set_new(migrating, migration->pool, migration_report(migration));
 	return json_pack("{so sO}", "migrating", migrating, "rolled_back", intent->abandoned);
 }
 
