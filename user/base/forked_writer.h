@@ -9,7 +9,7 @@
 
 struct forked_writer {
 	void (*write)(GString *text, void *context);
-	/* The child closes every descriptor but these, lest it keep a socket open or a lock held.
+	/* The child closes every descriptor but these, so that it holds no socket or lock.
 	 */
 	const int *descriptors;
 	size_t descriptor_count;

@@ -5,16 +5,16 @@
 #include "base/metrics.h"
 
 enum { TIMEOUT_SECONDS = 10, MAX_HEADERS = 16384, REST_MICROSECONDS = 100000 };
-/* Each slow reader can hold a page in memory, so the oldest gives way to a new one. */
+/* Each slow client keeps a page in memory, so at the limit the oldest is disconnected. */
 enum { MOST_READERS = 16, MOST_WAITING = MOST_READERS };
 
 struct metrics_server {
 	struct evhttp *http;
 	struct forked_writer writer;
 
-	/* The rest is for snapshots. Requests that wait together share one. */
+	/* For pages that a child writes. Requests that wait together get the same page. */
 	struct forked_write *child;
-	struct event *rest; /* pending for a moment after each, so that a flood forks little */
+	struct event *rest; /* a pause after each page, which limits the rate of forks */
 	GQueue waiting;	    /* requests */
 	GQueue readers;	    /* connections */
 };

@@ -4,6 +4,6 @@
 #include <stdint.h>
 
 uint32_t tick_now(void);
-/* Rounded up, plus one for the tick that has partly passed. */
+/* Rounded up, plus one because the current tick has partly passed. */
 uint32_t ticks_from_milliseconds(int64_t milliseconds);
 double ticks_to_seconds(int64_t ticks);

@@ -75,7 +75,8 @@ static json_t *ask_draining(const char *pool, const char *address, int64_t deadl
 	return NULL;
 }
 
-/* Counts come from sweeps, and one that was under way may have missed a flow. */
+/* Flows are counted by passes over the flow tables ("sweeps"). A pass that was already running may
+ * have missed a flow, so this waits until two have ended with a count of 0. */
 static bool wait_until_idle(const char *pool, const char *address, int64_t patience, GError **error)
 {
 	int64_t deadline = timeout ? g_get_monotonic_time() + patience * 1000 : INT64_MAX;

@@ -23,7 +23,7 @@ struct match {
 struct listing {
 	struct match client, backend;
 	const struct service *service; /* or NULL, for all */
-	const struct root *root;       /* a copy, since a pager can outlast many swaps */
+	const struct root *root;       /* a copy: the live one may change while we print */
 	const struct config *config;   /* or NULL */
 	GHashTable *labels;	       /* by service: its name as it is printed */
 	int width;
@@ -92,7 +92,8 @@ static void print_words(const struct listing *listing, const struct flow_row *ro
 				 row->service ? row->service : "-"));
 }
 
-/* A million objects are too many to build. The one text of the user's is already JSON. */
+/* Written by hand, since building a million JSON objects is slow. Only the service's name could
+ * need escaping, and label_services() has done that. */
 static void print_object(const struct listing *listing, const struct flow_row *row)
 {
 	const char *quote = row->source.text[0] ? "\"" : "";
@@ -111,7 +112,7 @@ static void list_entry(struct listing *listing, enum table_kind kind, const stru
 	const struct flow *flow = &entry->flow;
 	const struct backend_slot *backend = &listing->root->backends[entry->state.backend];
 
-	/* A backend that the copy lacks has come since the listing began. */
+	/* A backend that our copy of the root lacks was added after the listing began. */
 	if (!(backend->flags & BACKEND_USED) ||
 	    !matches(&listing->client, &flow->source, ntohs(flow->source_port)) ||
 	    !matches(&listing->backend, &backend->address,
@@ -153,8 +154,7 @@ static void list_tables(struct listing *listing, const struct flow_table *tables
 	fputs(common.json ? "\n]}\n" : "", stdout);
 	if (!common.json && !listing->count)
 		fputs("No flows. The balancer remembers only those under `nat`, and those on a "
-		      "part "
-		      "of a ring that is moving; `ringlb which` tells where any other goes.\n",
+		      "part of a ring that is moving; `ringlb which` tells where any other goes.\n",
 		      stderr);
 }
 

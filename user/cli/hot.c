@@ -69,7 +69,8 @@ static json_t *key_text(const char *bytes, size_t length)
 	return json_text(text);
 }
 
-/* Packets write a sample with no lock, and a torn one hashes to another slot. */
+/* XDP writes the sample key with no lock. A half-written key hashes to another slot, and is left
+ * out. */
 static json_t *slot_report(const struct sample *sample, const struct node_heat *owner, double total)
 {
 	size_t length = MIN(sample->hot.key_size, KEY_MOST), tag_length = 0;

@@ -2,8 +2,8 @@
 #include "compile/snapshot.h"
 #include "report/offline.h"
 
-/* Of one VIP, or with NULL of all. It reads what is forwarding and never asks the controller, which
- * may be restarting or busy. */
+/* Reports on one VIP, or with NULL on all. It reads the BPF maps and never asks the controller,
+ * which may be restarting or busy. */
 static json_t *judge(const struct address *wanted, GError **error)
 {
 	const char *why_not;

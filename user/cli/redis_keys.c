@@ -22,7 +22,7 @@ static bool read_file(const char *path, struct key_reader *reader, struct tally 
 			if (!key_reader_line(reader, lines->text, lines->length, &batch, error))
 				return fail_within(error, "%s:%" PRIu64 ": ", lines->name,
 						   lines->number);
-			/* What came before a capture's first whole line is no batch of keys. */
+			/* It is a MONITOR capture, so the earlier lines were not keys. */
 			if (reader->monitor && !was_monitor) {
 				reader->skipped += tally->batches;
 				tally_clear(tally);

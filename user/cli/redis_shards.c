@@ -11,7 +11,7 @@ struct shard_options shard_options;
 static int ask_cluster(struct shards **shards)
 {
 	g_autoptr(GError) error = NULL;
-	/* A node that hangs up is an error to report, while a closed output still ends us quietly.
+	/* Ignore SIGPIPE only while talking to Redis, so that `| head` still ends us.
 	 */
 	sighandler_t usual = signal(SIGPIPE, SIG_IGN);
 	g_autoptr(Topology) topology =

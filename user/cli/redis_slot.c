@@ -14,7 +14,7 @@ static void print_slot(const char *key, size_t length, bool first)
 		printf("%u\n", key_slot(key, length));
 }
 
-/* What may be the file's doing rather than part of the key, or NULL. */
+/* Describes what looks like a formatting slip rather than part of the key, or returns NULL. */
 static const char *oddity(const char *key, size_t length)
 {
 	if (!length)
@@ -26,7 +26,8 @@ static const char *oddity(const char *key, size_t length)
 	return NULL;
 }
 
-/* Each is a valid key, and skipping a line would shift the answers, so the first earns a warning.
+/* An odd line is still a valid key, and skipping it would shift the answers. So it is answered, and
+ * the first such line gets a warning.
  */
 static bool print_slots_of_input(GError **error)
 {

@@ -5,10 +5,10 @@
 
 /* Asks the instance's controller. Takes the request. */
 json_t *ask_controller(json_t *request, GError **error);
-/* Migrations and drains outlive their controller, so this waits a while for another, but not past
- * that time of g_get_monotonic_time(). */
+/* Retries while the controller restarts, for up to 30 s but not past `deadline`, which is a time of
+ * g_get_monotonic_time(). */
 json_t *ask_across_restarts(json_t *request, int64_t deadline, GError **error);
-/* The same, with a config file. */
+/* Like ask_controller(), and sends a config file along. */
 json_t *ask_with_config(json_t *request, const char *path, GError **error);
 
 /* Prints what a change did, or its error. Takes the result. Returns the exit status. */
@@ -23,5 +23,6 @@ void end_progress(void);
 /* Follows those pools' timed migrations to their end. Returns the exit status. */
 int wait_for_migrations(const json_t *pools);
 
-/* The status report, from the controller or else from what it left. It needs an `error`. */
+/* The status report, from the controller or else from the maps and saved state. It needs an
+ * `error`. */
 json_t *fetch_status(GError **error);

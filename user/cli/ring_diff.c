@@ -32,7 +32,7 @@ static int gainers_first(const void *a, const void *b)
 	return strcmp(backend_of(a)->address, backend_of(b)->address);
 }
 
-/* Gives each new member the row of the old one that has its name or, failing that, its address. */
+/* Moves each new backend into the row of the old one with the same name, or the same address. */
 static void match(const struct members *new, struct diff_row *rows, uint32_t old_count,
 		  bool by_name)
 {

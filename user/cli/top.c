@@ -228,8 +228,8 @@ static const struct command command = {
 	.name = "top",
 	.summary = "Watch rates, shares, health, migrations, drops and hot slots",
 	.details = "Keys: q quits, s sorts, p pauses, and the arrows, PgUp, PgDn, Home and End "
-		   "scroll. "
-		   "Off a terminal, or with --json, it measures for one interval and prints that.",
+		   "scroll. Off a terminal, or with --json, it measures for one interval and "
+		   "prints that.",
 	.group = GROUP_WATCH,
 	.reports = true,
 	.options = entries,

@@ -178,7 +178,7 @@ static bool is_down(const json_t *backend)
 	return !strcmp(json_get_text(backend, "health"), "down");
 }
 
-/* One word: whichever explains its share best. */
+/* Of the states that apply, the one that most affects its share of traffic. */
 static const char *state_of(const json_t *backend, bool leaving)
 {
 	if (is_down(backend))

@@ -97,7 +97,7 @@ static bool read_options(struct trace *trace, char **words, GError **error)
 		    pcap_geterr(trace->pcap));
 }
 
-/* A service that has left matches nothing, until one of its name comes back. */
+/* If the service has been removed, the filter matches nothing until it is added again. */
 static void set_filter(struct trace *trace)
 {
 	uint64_t hash = options.service ? name_hash(options.service) : 0;
@@ -124,7 +124,7 @@ static bool read_names(struct trace *trace, GError **error)
 	return names;
 }
 
-/* A service can be newer than the names. */
+/* Reads the names again if the service was added after they were read. */
 static const struct service *service_of(struct trace *trace, const struct trace_event *event)
 {
 	if (!event->packet.rule)
@@ -310,11 +310,9 @@ static const struct command command = {
 	.name = "trace",
 	.arguments = "[EXPRESSION...]",
 	.summary = "Show what happens to each packet, or capture a pcap",
-	.details =
-		"The expression is tcpdump's, such as `src 192.0.2.7 and port 80`, and sees "
-		"packets as "
-		"they arrived. The options filter in the kernel, so prefer them under load. With "
-		"--json each packet is one line. It needs no controller.",
+	.details = "The expression is tcpdump's, such as `src 192.0.2.7 and port 80`, and sees "
+		   "packets as they arrived. The options filter in the kernel, so prefer them "
+		   "under load. With --json each packet is one line. It needs no controller.",
 	.group = GROUP_WATCH,
 	.most = ANY_NUMBER,
 	.reports = true,

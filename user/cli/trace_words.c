@@ -58,7 +58,7 @@ static struct shown show_flags(uint8_t flags)
 	return shown;
 }
 
-/* Asking the kernel takes longer than all the rest of a line. */
+/* Caches the last name, since looking it up costs more than printing a line. */
 static const char *interface_name(uint32_t index)
 {
 	static struct {

@@ -29,7 +29,7 @@ static bool read_flow(char **arguments, struct flow *flow, GError **error)
 	return true;
 }
 
-/* As the config writes it, if it still has it. */
+/* The backend's address as the config writes it, or in standard form if it has been removed. */
 static json_t *backend_json(const struct names *names, const struct service *service,
 			    uint32_t number)
 {
@@ -91,7 +91,7 @@ static bool is_steered(const struct names *names, const struct packet *packet, c
 	       fail(error, "it is dropped: no backend owns slot %u", packet->position);
 }
 
-/* Each port has a backend of its own, so what can be told is where the client's open flows are. */
+/* Without a source port there is no single answer, so this lists the client's open flows. */
 static json_t *answer_for_any_port(const struct names *names, const struct packet *packet,
 				   GError **error)
 {

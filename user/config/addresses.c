@@ -206,7 +206,8 @@ static bool read_seeds(struct reader *reader, const struct key *key, const struc
 
 const struct type seeds_type = { read_seeds, print_strings, preset_strings, .list = true };
 
-/* IPv4 has one spelling, but for brackets and zeros before the port. */
+/* Whether the text is as show_endpoint() would write it. Only IPv4 is recognised, with no brackets
+ * and no zero before the port. */
 static bool is_canonical(const char *text)
 {
 	const char *colon = strchr(text, ':');

@@ -1,4 +1,4 @@
-/* The life of a config and its parts, and questions about them. */
+/* Allocating and freeing a config and its parts, and looking things up in them. */
 #include "config/config.h"
 
 #include <netinet/in.h>

@@ -104,7 +104,7 @@ struct config {
 	GPtrArray *pools, *services; /* in the order written */
 	GHashTable *pools_by_name, *services_by_name;
 	uint64_t digest; /* equal for configs that mean the same */
-	GArray *claims;	 /* every listener, sorted, for checking edits */
+	GArray *claims;	 /* every service's listeners, sorted; see config_claimant() */
 	uint64_t points; /* in all distinct rings */
 	uint32_t backend_count;
 };
@@ -138,7 +138,7 @@ struct shown show_listener(const struct listener *listener);
 int64_t service_flow_timeout(const struct service *service, uint8_t protocol);
 /* Whether they name the same pool and `require` the same labels. */
 bool services_select_alike(const struct service *a, const struct service *b);
-/* What places the backend on its pool's ring. */
+/* The text that is hashed to place the backend on its pool's ring. */
 const char *backend_key(const struct pool *pool, const struct backend *backend);
 bool backend_has_labels(const struct backend *backend, char **labels);
 /* By address, with or without its port, or by name. Fails if none or several match. */

@@ -12,7 +12,7 @@ static struct backend backend_copy(const struct backend *backend)
 				 .canonical = g_strdup(backend->canonical) };
 }
 
-/* Unsealed, with room for one more backend. */
+/* A copy to edit and then pool_seal(), with room for one more backend. */
 static struct pool *pool_copy(const struct config *config, const char *name, GError **error)
 {
 	const struct pool *pool = config_pool(config, name, error);

@@ -42,7 +42,7 @@ static bool read_config(struct reader *reader)
 	return false;
 }
 
-/* Errors quote the bad value and go to logs, which USER:PASSWORD@HOST must not. */
+/* Errors quote the bad value and end up in logs, so hide a value like USER:PASSWORD@HOST. */
 static void hide_login(const struct reader *reader)
 {
 	const char *colon = reader->at->text ? strchr(reader->at->text, ':') : NULL;

@@ -68,7 +68,7 @@ bool shape_print_inline(GString *out, const struct shape *shape, const void *obj
 void print_text(GString *out, const char *text);
 /* Adds an item to the list in brackets that ends `out`; `index` 0 opens it. */
 void print_item(GString *out, size_t index, const char *text);
-/* These fill in the text and the digest. */
+/* Sealing a finished part fills in its `text` and `digest`. It must not change afterwards. */
 void settings_seal(struct settings *settings);
 void pool_seal(struct pool *pool);
 void service_seal(struct service *service);

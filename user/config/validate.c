@@ -170,7 +170,7 @@ static bool claim_listeners(struct config *config, struct location *where, GErro
 	return true;
 }
 
-/* Claims do not overlap, so ranges order them. */
+/* For bsearch(). Listeners never overlap each other, so any that overlaps the key is a match. */
 static int compare_ranges(const void *ports, const void *claim)
 {
 	return overlap(ports, claim) ? 0 : listener_compare(ports, claim);

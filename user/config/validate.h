@@ -1,4 +1,5 @@
-/* The rules that span keys. They look at the model alone, so files and edits share them. */
+/* The rules that involve several keys. They check a struct config, whether it came from a file or
+ * from a command. */
 #pragma once
 
 #include "config/config.h"

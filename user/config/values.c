@@ -198,7 +198,7 @@ void sort_labels(char **labels)
 	labels[kept] = NULL;
 }
 
-/* A slip here would silently take a backend out of a service. */
+/* This is strict because a mistyped label would silently take a backend out of a service. */
 bool check_label(const char *text, GError **error)
 {
 	if (!check_name(text, error))

@@ -13,9 +13,9 @@ void check_interfaces(json_t *findings, struct dry_run *run);
 /* A device that is not listed, and that native XDP hands frames to. */
 void check_exit(json_t *findings, const struct interfaces *interfaces, const struct link *link);
 
-/* Links that attaching will reset. It needs those interfaces. */
+/* Warns of links that attaching will reset. Call it after check_interfaces(). */
 void check_resets(json_t *findings, const struct dry_run *run);
-/* Says what never meets the services: the host's firewall, and its own connections. */
+/* Says that services bypass the host's firewall, and that its own connections bypass them. */
 void check_bypass(json_t *findings, const struct config *config);
 
 /* These need the probes to have run. */

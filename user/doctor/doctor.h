@@ -3,5 +3,5 @@
 
 #include "doctor/findings.h"
 
-/* Of the config in that file, or with NULL of the one that the state folder has saved. */
+/* Returns the findings for the config in that file, or with NULL for the saved config. */
 json_t *doctor_examine(const char *state_dir, const char *config_path);

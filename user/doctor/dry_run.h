@@ -10,7 +10,7 @@ struct dry_run {
 	struct dataplane *dataplane;
 	struct network *network;
 	struct interfaces interfaces; /* as they would be; see check_interfaces() */
-	struct snapshot *nothing;     /* what is live on those maps */
+	struct snapshot *nothing;     /* the live snapshot of those maps, which is empty */
 	struct monitor *monitor;      /* after dry_run_probe(), it has the config staged */
 };
 

@@ -127,7 +127,7 @@ static void check_offloads(json_t *findings, const struct interfaces *interfaces
 				 link, "rxvlan off");
 }
 
-/* Returns whether it would get native mode. Where the kernel does not tell, its kind must. */
+/* Returns whether it would get native mode. If the kernel does not say, the link's kind decides. */
 static bool foresee_mode(json_t *findings, const struct link *link, enum xdp_choice choice)
 {
 	static const char *const native_kinds[] = { "", "veth", "bond", "tun", NULL };

@@ -1,4 +1,4 @@
-/* The ways to the backends: whether each suits its service, and has room for a tunnel. */
+/* The routes to the backends: whether each suits its service, and has MTU to spare for a tunnel. */
 #include <linux/if_ether.h>
 #include <netinet/ip6.h>
 
@@ -9,7 +9,7 @@
 
 enum { IPV4_HEADER = 20 };
 
-/* What is asked of one link that backends are behind. */
+/* The MTU that is needed on one link that leads to backends. */
 struct demand {
 	const struct link *link;
 	int device;	       /* that XDP hands the frames to */

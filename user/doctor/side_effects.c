@@ -1,4 +1,4 @@
-/* What XDP does to a host beside forwarding: it resets some links, and goes around the stack. */
+/* Side effects of XDP on a host: attaching resets some links, and packets bypass the firewall. */
 #include <arpa/inet.h>
 #include <bpf/libbpf.h>
 #include <linux/if_link.h>

@@ -8,7 +8,7 @@
 
 #define OLDEST_KERNEL "6.1"
 
-/* Distributions bring features to older kernels, so the last word is the verifier's. */
+/* Only a warning, since distributions backport features. Loading the program is the real test. */
 static void check_kernel(json_t *findings)
 {
 	struct utsname system;

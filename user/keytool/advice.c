@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-/* A node is hot above this much of an equal share. */
+/* A node is hot if its load is above this multiple of an equal share. */
 #define HOT_LOAD 1.2
 /* Batches are scattered above this many slots for each node that they reach. */
 #define SCATTERED 1.5
@@ -25,8 +25,7 @@ static void check_input(GArray *advice, const struct tally *tally, const struct 
 	if (2 * reader->lists > tally->batches)
 		say(advice, "separators",
 		    "Most lines hold commas or semicolons, which were read as part of a key. If "
-		    "they "
-		    "separate keys, change them to spaces and run this again.");
+		    "they separate keys, change them to spaces and run this again.");
 	if (tally->unowned)
 		say(advice, "unowned",
 		    "Keys in slots that no node serves: %" PRIu64
@@ -48,12 +47,9 @@ static void check_trips(GArray *advice, const struct tally *tally)
 	if (slots > SCATTERED * nodes && tally->slots.total > tally->batches)
 		say(advice, "scattered",
 		    "A batch spans %.1f slots, and a cluster client makes a round trip for each. "
-		    "Send "
-		    "it through `ringlb gateway`, which makes %.1f, in parallel, and needs no "
-		    "change "
-		    "of keys. Or put a tag from `ringlb redis tags` before each key, chosen by a "
-		    "hash "
-		    "of the whole key, so that a batch has one slot on each node.",
+		    "Send it through `ringlb gateway`, which makes %.1f, in parallel, and needs no "
+		    "change of keys. Or put a tag from `ringlb redis tags` before each key, chosen "
+		    "by a hash of the whole key, so that a batch has one slot on each node.",
 		    slots, nodes);
 }
 
@@ -81,15 +77,13 @@ static bool blame_culprits(GArray *advice, const struct tally *tally, uint16_t o
 		say(advice, "hot-tag",
 		    "%s Its hottest tag, %s, has %.1f%% of all keys, and a tag cannot be split "
 		    "between nodes. Use the tags from `ringlb redis tags` instead, choosing one by "
-		    "a "
-		    "hash of the whole key. If they are in use already, make them again for these "
-		    "nodes.",
+		    "a hash of the whole key. If they are in use already, make them again for "
+		    "these nodes.",
 		    finding, name, (double)hot->count / keys * 100);
 	else
 		say(advice, "hot-key",
 		    "%s Its hottest key, %s, has %.1f%% of all uses, and no tag can spread one "
-		    "key. "
-		    "Cache it in the client, or keep a copy under each tag from `ringlb redis "
+		    "key. Cache it in the client, or keep a copy under each tag from `ringlb redis "
 		    "tags`.",
 		    finding, name, (double)hot->count / keys * 100);
 	return true;
@@ -134,7 +128,6 @@ GArray *advise(const struct tally *tally, const struct key_reader *reader)
 	if (!advice->len)
 		say(advice, "fine",
 		    "Nothing. A batch takes about one round trip for each node that it needs, and "
-		    "no "
-		    "node runs hot.");
+		    "no node runs hot.");
 	return advice;
 }

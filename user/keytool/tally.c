@@ -19,7 +19,7 @@ void tally_clear(struct tally *tally)
 	tally->shards = shards;
 }
 
-/* A newcomer wears down the coldest entry, and takes its place once that has nothing left. */
+/* A key that is not in the table takes one off the lowest count, and replaces that entry at 0. */
 static void count_hot(struct hot *entries, struct word word, bool tagged, uint16_t slot)
 {
 	uint64_t identity = XXH3_64bits_withSeed(word.text, word.length, tagged);

@@ -5,7 +5,7 @@
 #include "net/loopback.h"
 #include "net/route.h"
 
-/* A metric of our own lets our route stand beside another to the same VIP. */
+/* With a metric of its own, our route does not replace somebody else's route to the same VIP. */
 enum { METRIC = 2114 };
 
 struct announced {

@@ -149,7 +149,8 @@ static int number_of_namespace(int fd)
 	return ask_number(NETLINK_ROUTE, &request, sizeof(struct rtgenmsg), NETNSA_NSID);
 }
 
-/* Sets the peer's path to it, and returns a descriptor or -1. Names come first, since they last. */
+/* Finds the namespace with that number, stores its path in `peer`, and returns a descriptor or -1.
+ * Paths in /run/netns are tried first, since they outlast processes. */
 static int find_namespace(int number, struct veth_peer *peer)
 {
 	glob_t paths = { 0 };
@@ -176,7 +177,7 @@ struct visit {
 	struct veth_peer *peer;
 };
 
-/* It has a thread of its own, so that the caller's stays where it is. */
+/* Runs in a thread of its own, so that setns() does not move the caller. */
 static void *visit_peer(void *data)
 {
 	struct visit *visit = data;

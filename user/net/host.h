@@ -64,13 +64,14 @@ struct address_filter {
 	const void *user;
 };
 
-/* Stands for no address of that family, by being of the other. */
+/* A placeholder for "no source address of that family": the zero address of the other family. */
 static inline struct address no_source(int family)
 {
 	return family == AF_INET ? (struct address){ 0 } : address_from_ipv4(0);
 }
 
-/* Keeps `source` if it is of that family and not shunned. Otherwise takes one that is, from the
- * link, its VRF or anywhere, in that order. Returns whether it is of that family in the end. */
+/* Chooses a source address of that family that is not in `excluded`. It prefers the given `source`,
+ * then an address of the link, of its VRF, or of the host. False if there is none of that family.
+ */
 bool host_source(const struct host *host, int link, int family,
 		 const struct address_filter *shunned, struct address *source);

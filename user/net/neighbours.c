@@ -7,7 +7,7 @@
 
 enum {
 	TICK_US = 50 * 1000,
-	TURNS_PER_TICK = 100, /* past 6,000 neighbours, each one's turn comes less often */
+	TURNS_PER_TICK = 100, /* past 6,000 neighbours, each is refreshed less often */
 	TURN_US = 3 * G_USEC_PER_SEC,
 	PATIENCE_US = 2500 * 1000, /* just short of the kernel's three tries, a second apart */
 	FULL_PAUSE_US = G_USEC_PER_SEC,
@@ -148,7 +148,7 @@ static void note_full_table(struct neighbours *self, const struct neighbour *nei
 	log_warning("cannot resolve %s: %s", show_address(&neighbour->address).text, advice);
 }
 
-/* Has the kernel ask the whole link, as if it had a packet to send. */
+/* Makes the kernel broadcast an ARP or neighbour request, as if it had a packet to send. */
 static void resolve(struct neighbours *self, struct neighbour *neighbour, bool has_entry)
 {
 	int64_t now = g_get_monotonic_time();
@@ -165,7 +165,7 @@ static void resolve(struct neighbours *self, struct neighbour *neighbour, bool h
 		note_full_table(self, neighbour, now);
 }
 
-/* Has the kernel ask the known MAC address now. The entry stays usable meanwhile. */
+/* Makes the kernel probe the known MAC address now. The entry stays usable meanwhile. */
 static void confirm(struct neighbours *self, const struct neighbour *neighbour)
 {
 	struct request request;

@@ -42,7 +42,7 @@ struct neighbour *neighbours_join(struct neighbours *neighbours, int link,
 				  const struct address *address, GList *user);
 void neighbours_leave(struct neighbours *neighbours, struct neighbour *neighbour, GList *user);
 
-/* Takes RTM_NEWNEIGH and RTM_DELNEIGH. Missing some only delays things until the next turn. */
+/* Takes RTM_NEWNEIGH and RTM_DELNEIGH. A lost one is made up for at the next refresh. */
 void neighbours_hear(struct neighbours *neighbours, const struct nlmsghdr *message);
 
 /* Why the neighbour is not ready, with the fix, for the caller to free. */

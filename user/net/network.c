@@ -17,8 +17,9 @@ enum {
 	PATH_MTU_US = 600 * G_USEC_PER_SEC,
 };
 
+/* A tracked route to one address, shared by all who have called network_hold() for it. */
 struct hold {
-	struct hop hop; /* first, so that it leads to its hold */
+	struct hop hop; /* first, so that a hop can be cast to its hold */
 	struct address address;
 	struct origin origin;
 	unsigned count;
@@ -58,7 +59,7 @@ static void note_change(struct network *self)
 	work_soon(self);
 }
 
-/* HOP_READY here means that the rest is up to the neighbour. */
+/* HOP_READY here means only that the route is usable. The neighbour may still not answer. */
 static enum hop_state judge_route(const struct route *route, const struct link *link)
 {
 	if (route->type == RTN_LOCAL)
@@ -251,7 +252,7 @@ static int hear(const struct nlmsghdr *message, void *data)
 			message->nlmsg_type == RTM_DELROUTE && announce_is_ours(message);
 		if (!route_prefix(message, &prefix))
 			return MNL_CB_OK;
-		/* A default route covers so much that a burst of them is best marked once. */
+		/* A default route affects every hold, so a burst of them only sets a flag. */
 		if (prefix.length <= (address_is_ipv6(&prefix.address) ? 0 : 96))
 			self->all_stale = true;
 		else

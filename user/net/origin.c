@@ -102,7 +102,8 @@ static struct route route_in_vrf(const struct route_search *lookup)
 		       : first;
 }
 
-/* A VRF that lacks a route falls through to the main table, which counts for less than its own. */
+/* Longer prefixes score higher. At equal length, a VRF's own route beats one from the main table.
+ */
 static int score_of(const struct route_search *lookup, const struct route *route)
 {
 	if (route->type != RTN_UNICAST && route->type != RTN_LOCAL)

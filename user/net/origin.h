@@ -8,7 +8,8 @@
 enum source_kind {
 	SOURCE_CHOSEN, /* the host's address that the route prefers */
 	SOURCE_FIXED,
-	SOURCE_CLIENT, /* the packet keeps a client's address, which no rule is taken to name */
+	SOURCE_CLIENT, /* the packet keeps a client's address, which we assume that no rule matches
+			*/
 };
 
 /* Where packets come from, as far as routing cares. */
@@ -19,7 +20,7 @@ struct origin {
 	struct address_filter vips; /* not chosen as the source while there is another address */
 };
 
-/* An order, in which `vips` does not count. */
+/* For sorting. It ignores `vips`. */
 int origin_compare(const struct origin *a, const struct origin *b);
 
 /* Of the origin's VRFs, the one with the most specific route wins, and of equals the first. */

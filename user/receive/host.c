@@ -246,7 +246,7 @@ static bool is_needed(const char *setting, json_t *devices)
 				     : json_object_size(devices) > 0;
 }
 
-/* A setting that somebody has changed since is theirs now. */
+/* A setting that somebody else has changed since we set it is left alone. */
 static bool restore_settings(receive_record *record, GError **error)
 {
 	json_auto_t *devices = gather(record->requests, "devices", true);

@@ -42,7 +42,7 @@ static bool adopt_map(struct bpf_map *map, int descriptor, GError **error)
 	return done;
 }
 
-/* Made ahead of the load, so that the program is whole from its first packet. */
+/* Made ahead of the load, so that the map is complete before the first packet. */
 static bool fill_set(struct bpf_map *map, json_t *members, GError **error)
 {
 	LIBBPF_OPTS(bpf_map_create_opts, options, .map_flags = bpf_map__map_flags(map));

@@ -38,7 +38,7 @@ static json_t *describe(const struct receive_request *request, const char *first
 			 request->gue_port, "xdp", request->xdp, "first_name", first_name);
 }
 
-/* Removes the programs that `old` had and the recorded request has not. */
+/* Removes the programs that the request `old` needed and the recorded one does not. */
 static bool retire(receive_record *record, const char *interface, const json_t *old, GError **error)
 {
 	bool stays = receive_unwraps(json_object_get(record->requests, interface));

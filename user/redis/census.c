@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-/* How long the views must agree before a failure is over, a node has left, or strangers at the
- * seeds' addresses are taken for the cluster. */
+/* How long the views must agree before a failed node counts as recovered, an unlisted node is
+ * forgotten, or unknown nodes at the seeds' addresses are accepted as the cluster. */
 enum { RECOVERED_AFTER = 600, FORGOTTEN_AFTER = 1500, REPLACED_AFTER = 2000 };
 
 enum { FIELD_ID, FIELD_ADDRESS, FIELD_FLAGS, FIELD_EPOCH = 6, FIELD_SLOTS = 8 };
@@ -13,7 +13,7 @@ struct node_line {
 	struct redis_node node;
 	char *slots, *moves;
 	bool first_hand;
-	bool suspected; /* the speaker cannot reach it */
+	bool suspected; /* the node that sent the view cannot reach it */
 };
 
 static void line_free(void *data)
@@ -171,7 +171,7 @@ static void take_address(struct census *census, struct member *member, const str
 	member->doubted = census->changed = true;
 }
 
-/* What a node lists as its own address may be stale, but a change in it is news. */
+/* What a node lists as its own address may be stale, so we follow it only when it changes. */
 static void weigh_own_address(struct census *census, struct member *member,
 			      const struct node_line *said, bool alone)
 {
@@ -184,8 +184,8 @@ static void weigh_own_address(struct census *census, struct member *member,
 	member->own_address = address;
 }
 
-/* The others learn a new address at different times. So a member stays where it answers, and gets
- * the time to answer where one of them has listed it. */
+/* Nodes learn of another's new address at different times. So we keep an address at which the
+ * member answers, and also a listed one until we have tried it. */
 static void weigh_listed_address(struct census *census, struct member *member,
 				 const struct node_line *said)
 {
@@ -339,7 +339,8 @@ static void note_importers(const struct census *census, struct topology *topolog
 	}
 }
 
-/* A slot stays with its last owner while nobody claims it, or only older hearsay does. */
+/* A slot stays with its last owner while nobody claims it, or only a second-hand report with a
+ * lower epoch does. */
 static void keep_owners(const struct census *census, struct topology *next)
 {
 	const struct topology *last = census->topology;

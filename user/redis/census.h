@@ -1,7 +1,8 @@
 /* Merges what different nodes say in CLUSTER NODES into one topology. It does no I/O.
  *
- * Views lag behind each other, so none is taken whole. A node is believed about itself; hearsay
- * counts only with a higher epoch, or about a node that does not answer. Of two claims to a slot
+ * A view is one node's reply. Views lag behind each other, so none is taken whole. A node is
+ * believed about itself. What others say of it counts only with a higher epoch, or while it does
+ * not answer. Of two claims to a slot
  * the higher epoch wins, as in Redis.
  *
  * A node is not believed about its own address: after a restart on a new IP, it goes on listing the
@@ -19,9 +20,9 @@ struct member {
 	bool vouched;		/* another node has listed it at node.host */
 	char *slots;		/* its claim, as CLUSTER NODES writes it */
 	char *moves;		/* its slots in migration, if it has said and they are needed */
-	bool first_hand;	/* the claim is its own word */
+	bool first_hand;	/* the node itself has reported `slots` */
 	bool answering;		/* the caller clears this when it loses touch */
-	bool doubted;		/* worth asking now; the caller clears this */
+	bool doubted;		/* it should be asked now; the caller clears this */
 	int64_t listed_at, failed_at;
 };
 

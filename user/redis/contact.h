@@ -7,7 +7,7 @@
 #include "redis/census.h"
 #include "redis/credentials.h"
 
-/* Why a contact was lost: no reply, a reply that time may mend, or one that only an operator can.
+/* Why a contact was lost: no reply, a temporary error, or an error that an operator must fix.
  */
 enum loss { LOSS_SILENCE, LOSS_NOT_READY, LOSS_REFUSAL };
 

@@ -28,7 +28,7 @@ static int64_t now_ms(void)
 	return g_get_monotonic_time() / 1000;
 }
 
-/* What a node said explains more than another's silence. */
+/* An error reply says more than a timeout, so a timeout does not replace it. */
 static void note_error(struct follower *follower, enum loss loss, char *message)
 {
 	if (loss != LOSS_SILENCE || follower->loss == LOSS_SILENCE) {
@@ -124,7 +124,8 @@ static void on_publish(evutil_socket_t fd, short events, void *data)
 	struct census *census = follower->locator.census;
 
 	visit_members(follower, 0);
-	/* The first topology waits for every address. A later one may bring a failover. */
+	/* Only the first topology waits for every address. A later one may be an urgent failover.
+	 */
 	if (!census->topology && (follower->searching || follower->stranded))
 		return;
 	if (!census_settle(census))

@@ -43,7 +43,7 @@ static enum reach reach_at(const struct locator *locator, const struct member *m
 	return contact->reach;
 }
 
-/* A node that has not been reached is taken to be set up like the one that told of it. */
+/* A node that we have not reached is assumed to have the settings of the last one that answered. */
 static bool sends_to_hostname(const struct locator *locator, const struct redis_node *node)
 {
 	enum endpoint_type type = node->endpoint_type == ENDPOINT_NOT_ASKED
@@ -53,7 +53,7 @@ static bool sends_to_hostname(const struct locator *locator, const struct redis_
 	return locator->uses_hostnames && type == ENDPOINT_HOSTNAME && node->hostname[0];
 }
 
-/* A name and port that live nodes share is a balancer's, which would reach any of them. */
+/* If live nodes share a hostname and port, it is a load balancer's, and leads to no one node. */
 static bool shares_hostname(const struct census *census, const struct redis_node *node)
 {
 	EACH_POINTER(struct member, member, census->members) {
@@ -145,7 +145,8 @@ static bool search(struct locator *locator, struct member *member,
 		pending |= reach == REACH_UNTRIED;
 	}
 
-	/* A node that does not answer us may still answer clients, so it gets the likeliest. */
+	/* A node that does not answer us may still answer clients, so pick its likeliest address.
+	 */
 	const GArray *likeliest = candidates->of_host->len ? candidates->of_host : addresses;
 	bool no_choice = addresses->len == 1 && !candidates->pending;
 
@@ -180,7 +181,7 @@ bool locate(struct locator *locator, struct member *member, bool ask, GError **e
 	enum reach reach = reach_at(locator, member, &node->at);
 	struct candidates candidates =
 		candidates_of(locator, node, reach == REACH_ANSWERING, error);
-	/* An address from a saved topology gets its turn, also while names are being looked up. */
+	/* An address from a saved topology is tried too, even while names are being looked up. */
 	bool stays = reach != REACH_SILENT && node_has_address(node) &&
 		     (candidates.pending || is_at_candidate(node, candidates.addresses));
 	bool chosen = stays || search(locator, member, &candidates, ask);

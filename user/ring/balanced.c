@@ -57,8 +57,8 @@ static void set_speeds(const struct roster *roster, const uint64_t *targets, uin
 	}
 }
 
-/* An owner with a small share carries what rounding owes it from cell to cell, and its larger
- * neighbours take up the difference. */
+/* An owner with a small share carries its rounding error forward from cell to cell, so that the
+ * error does not add up. Its larger neighbours absorb the difference. */
 static void round_cells(const struct field *field, uint32_t owners, const uint64_t *targets,
 			struct ring *ring)
 {

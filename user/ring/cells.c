@@ -24,7 +24,7 @@ struct spread {
 bool field_init(struct field *field, const struct arc *points, uint32_t count, uint32_t owners,
 		GError **error)
 {
-	/* A site that stands still at each end spares the rest any special case. */
+	/* A sentinel site of speed 0 at each end avoids special cases there. */
 	*field = (struct field){ .site_count = count + 2 };
 	field->sites = allocate(field->site_count, sizeof(struct site), error);
 	if (!field->sites)

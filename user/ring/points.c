@@ -1,5 +1,5 @@
-/* A stable radix sort. The top bits deal the points into piles that fit the cache, and each pile is
- * then sorted from its low bits up. */
+/* A stable radix sort. The top bits split the points into buckets that fit the cache, and each
+ * bucket is then sorted from its low bits up. */
 #include "ring/points.h"
 
 #include "ring/prefault.h"

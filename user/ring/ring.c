@@ -7,7 +7,7 @@ struct ring *ring_new(size_t arcs, GError **error)
 	return allocate(1, sizeof(struct ring) + arcs * sizeof(struct arc), error);
 }
 
-/* An empty ring that inherits another's account of its points. */
+/* An empty ring with the `points` and `collisions` of another. */
 static struct ring *ring_derive(const struct ring *ring, size_t arcs, GError **error)
 {
 	struct ring *derived = ring_new(arcs, error);
@@ -60,7 +60,8 @@ struct ring *ring_splice(const struct ring *from, const struct ring *to, double 
 	return ring;
 }
 
-/* The first arc from `arc` on whose owner is at least that present, or the number of arcs. */
+/* The first arc from `arc` on whose owner has at least that effective weight, or the number of
+ * arcs. */
 static uint32_t next_present(const struct ring *ring, const uint8_t *effective_weight,
 			     uint8_t least, uint32_t arc)
 {

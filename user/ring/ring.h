@@ -72,9 +72,9 @@ struct ring *ring_splice(const struct ring *from, const struct ring *to, double 
 #define WEIGHT_FULL 255
 
 /* Owner N keeps effective_weight[N] / WEIGHT_FULL of each of its arcs. The rest goes to the next
- * arc whose owner is fully present or, if there is none, present at all. Raising one owner's
- * effective_weight only moves positions to that owner. If every owner is absent the result is a
- * copy. */
+ * arc whose owner has WEIGHT_FULL or, if there is none, any weight. Raising one owner's
+ * effective_weight only moves positions to that owner. If every weight is 0 the result is a copy.
+ */
 struct ring *ring_fail_over(const struct ring *ring, const uint8_t *effective_weight,
 			    GError **error);
 
@@ -84,7 +84,7 @@ void ring_measure(const struct ring *ring, uint64_t *lengths);
 /* Walks two rings together: for (struct overlay o = { a, b }; overlay_next(&o);) ... */
 struct overlay {
 	const struct ring *a, *b;
-	uint64_t start, end; /* a stretch on which neither ring changes owner */
+	uint64_t start, end; /* a range in which neither ring changes owner */
 	uint32_t owner_a, owner_b;
 	uint32_t arc_a, arc_b;
 };

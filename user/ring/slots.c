@@ -49,7 +49,7 @@ static struct bidder *bidders_new(const struct roster *roster)
 	return bidders;
 }
 
-/* Every step can be undone, so a bidder comes to each slot once. */
+/* The shuffle is a bijection, so a bidder asks for each slot exactly once. */
 static uint32_t next_choice(struct bidder *bidder)
 {
 	uint32_t slot = bidder->asked++;
