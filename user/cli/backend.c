@@ -77,9 +77,10 @@ static json_t *ask_draining(const char *pool, const char *address, int64_t deadl
 
 /* Flows are counted by passes over the flow tables ("sweeps"). A pass that was already running may
  * have missed a flow, so this waits until two have ended with a count of 0. */
-static bool wait_until_idle(const char *pool, const char *address, int64_t patience, GError **error)
+static bool wait_until_idle(const char *pool, const char *address, int64_t timeout_ms,
+			    GError **error)
 {
-	int64_t deadline = timeout ? g_get_monotonic_time() + patience * 1000 : INT64_MAX;
+	int64_t deadline = timeout ? g_get_monotonic_time() + timeout_ms * 1000 : INT64_MAX;
 	double idle_since = -1, longest = 0;
 
 	for (;; g_usleep(POLL_MICROSECONDS)) {
@@ -116,9 +117,9 @@ static bool wait_until_idle(const char *pool, const char *address, int64_t patie
 static int drain(char **arguments)
 {
 	g_autoptr(GError) error = NULL;
-	int64_t patience = 0;
+	int64_t timeout_ms = 0;
 
-	if (timeout && !parse_duration(timeout, &patience, &error))
+	if (timeout && !parse_duration(timeout, &timeout_ms, &error))
 		return report_usage("%s", error->message);
 
 	g_autoptr(json_t) result = ask_controller(request_for("drain", arguments), &error);
@@ -128,7 +129,7 @@ static int drain(char **arguments)
 		return status;
 
 	bool idle =
-		wait_until_idle(arguments[0], json_get_text(result, "address"), patience, &error);
+		wait_until_idle(arguments[0], json_get_text(result, "address"), timeout_ms, &error);
 
 	end_progress();
 	if (idle && !common.json)

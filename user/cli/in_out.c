@@ -1,6 +1,6 @@
 #include "cli/remote.h"
 
-static int set_presence(bool out)
+static int set_out(bool out)
 {
 	g_autoptr(GError) error = NULL;
 	json_t *result = ask_controller(json_pack("{ss sb ss}", "command", "presence", "out", out,
@@ -12,12 +12,12 @@ static int set_presence(bool out)
 
 static int go_out(char **arguments)
 {
-	return set_presence(true);
+	return set_out(true);
 }
 
 static int come_in(char **arguments)
 {
-	return set_presence(false);
+	return set_out(false);
 }
 
 static const struct command out_command = {

@@ -128,7 +128,7 @@ static void check_offloads(json_t *findings, const struct interfaces *interfaces
 }
 
 /* Returns whether it would get native mode. If the kernel does not say, the link's kind decides. */
-static bool foresee_mode(json_t *findings, const struct link *link, enum xdp_choice choice)
+static bool predict_mode(json_t *findings, const struct link *link, enum xdp_choice choice)
 {
 	static const char *const native_kinds[] = { "", "veth", "bond", "tun", NULL };
 	struct xdp_support support = device_xdp_support(link);
@@ -166,7 +166,7 @@ static bool check_mode(json_t *findings, const struct link *link, enum xdp_choic
 	auto_close int program = attach_query(BALANCER_PROGRAM, link->index, &attached);
 
 	if (program < 0)
-		return foresee_mode(findings, link, choice);
+		return predict_mode(findings, link, choice);
 
 	bool native = attached.mode == XDP_CHOICE_NATIVE;
 

@@ -8,7 +8,7 @@
 /* Batches are scattered above this many slots for each node that they reach. */
 #define SCATTERED 1.5
 
-enum { CULPRITS = 10, DEVIATIONS = 2 };
+enum { HOTTEST_CHECKED = 10, DEVIATIONS = 2 };
 
 static void G_GNUC_PRINTF(3, 4) say(GArray *advice, const char *topic, const char *format, ...)
 {
@@ -54,10 +54,10 @@ static void check_trips(GArray *advice, const struct tally *tally)
 }
 
 /* Whether a few tags, or a few keys, make up the node's excess. If so, says what to do. */
-static bool blame_culprits(GArray *advice, const struct tally *tally, uint16_t owner,
-			   const char *finding)
+static bool explain_by_hottest(GArray *advice, const struct tally *tally, uint16_t owner,
+			       const char *finding)
 {
-	g_autoptr(GPtrArray) hottest = tally_hottest(tally, owner, CULPRITS);
+	g_autoptr(GPtrArray) hottest = tally_hottest(tally, owner, HOTTEST_CHECKED);
 	double keys = (double)tally->keys.total, sum = 0;
 	double excess = (double)tally->load[owner].keys - keys / tally->shards->count;
 
@@ -109,7 +109,7 @@ static void check_load(GArray *advice, const struct tally *tally)
 	else if (excess < DEVIATIONS * chance)
 		say(advice, "small-sample",
 		    "%s With so few batches that may be chance; try a longer sample.", finding);
-	else if (!blame_culprits(advice, tally, owner, finding))
+	else if (!explain_by_hottest(advice, tally, owner, finding))
 		say(advice, "hot-node",
 		    "%s Many warm keys happen to fall on it. If that lasts, move some of its slots "
 		    "with `redis-cli "

@@ -275,12 +275,12 @@ GBytes *host_vrfs_above(const struct host *host, const GArray *indexes)
 }
 
 bool host_source(const struct host *host, int link, int family,
-		 const struct address_filter *shunned, struct address *source)
+		 const struct address_filter *excluded, struct address *source)
 {
 	enum { NONE, ELSEWHERE, IN_THE_VRF, GIVEN, ON_THE_LINK } best, fit;
 
 	best = address_family(source) == family ? GIVEN : NONE;
-	if (best == GIVEN && !shunned->has(source, shunned->user))
+	if (best == GIVEN && !excluded->has(source, excluded->user))
 		return true;
 	EACH_ADDRESS(own, host) {
 		if (best == ON_THE_LINK)
@@ -291,7 +291,7 @@ bool host_source(const struct host *host, int link, int family,
 			fit = host_vrf(host, own->link) == host_vrf(host, link) ? IN_THE_VRF
 										: ELSEWHERE;
 		if (fit > best && address_family(&own->address) == family &&
-		    !shunned->has(&own->address, shunned->user)) {
+		    !excluded->has(&own->address, excluded->user)) {
 			*source = own->address;
 			best = fit;
 		}

@@ -74,4 +74,4 @@ static inline struct address no_source(int family)
  * then an address of the link, of its VRF, or of the host. False if there is none of that family.
  */
 bool host_source(const struct host *host, int link, int family,
-		 const struct address_filter *shunned, struct address *source);
+		 const struct address_filter *excluded, struct address *source);

@@ -7,9 +7,10 @@
 
 enum {
 	TICK_US = 50 * 1000,
-	TURNS_PER_TICK = 100, /* past 6,000 neighbours, each is refreshed less often */
-	TURN_US = 3 * G_USEC_PER_SEC,
-	PATIENCE_US = 2500 * 1000, /* just short of the kernel's three tries, a second apart */
+	REFRESHES_PER_TICK = 100, /* past 6,000 neighbours, each is refreshed less often */
+	REFRESH_US = 3 * G_USEC_PER_SEC,
+	ANSWER_TIMEOUT_US =
+		2500 * 1000, /* just short of the kernel's three tries, a second apart */
 	FULL_PAUSE_US = G_USEC_PER_SEC,
 	WARNING_US = 60 * G_USEC_PER_SEC,
 };
@@ -99,7 +100,7 @@ static void observe(struct neighbours *self, struct neighbour *neighbour,
 		set_state(self, neighbour, HOP_READY, entry->mac);
 	} else if (!neighbour->silent_since) {
 		neighbour->silent_since = now;
-	} else if (now - neighbour->silent_since >= PATIENCE_US) {
+	} else if (now - neighbour->silent_since >= ANSWER_TIMEOUT_US) {
 		set_state(self, neighbour, HOP_NO_ANSWER, neighbour->mac);
 	}
 }
@@ -174,7 +175,7 @@ static void confirm(struct neighbours *self, const struct neighbour *neighbour)
 	netlink_ask(self->socket, &request, NULL, NULL);
 }
 
-static void take_turn(struct neighbours *self, struct neighbour *neighbour)
+static void refresh(struct neighbours *self, struct neighbour *neighbour)
 {
 	struct kernel_entry entry = { 0 };
 	struct request request;
@@ -188,12 +189,12 @@ static void take_turn(struct neighbours *self, struct neighbour *neighbour)
 		else if (!(entry.state & (NUD_PROBE | NUD_INCOMPLETE)))
 			resolve(self, neighbour, has_entry);
 	}
-	neighbour->due = g_get_monotonic_time() + TURN_US;
+	neighbour->due = g_get_monotonic_time() + REFRESH_US;
 	g_queue_push_tail_link(&self->turns, &neighbour->turn);
 	observe(self, neighbour, &entry);
 }
 
-static void wait_for_turn(struct neighbours *self)
+static void schedule_tick(struct neighbours *self)
 {
 	const struct neighbour *next = g_queue_peek_head(&self->turns);
 
@@ -210,18 +211,18 @@ static void on_tick(evutil_socket_t unused, short what, void *data)
 	struct neighbours *self = data;
 	int64_t now = g_get_monotonic_time();
 
-	for (int i = 0; i < TURNS_PER_TICK; i++) {
+	for (int i = 0; i < REFRESHES_PER_TICK; i++) {
 		struct neighbour *next = g_queue_peek_head(&self->turns);
 
 		if (!next || next->due > now)
 			break;
 		g_queue_unlink(&self->turns, &next->turn);
-		take_turn(self, next);
+		refresh(self, next);
 	}
-	wait_for_turn(self);
+	schedule_tick(self);
 }
 
-static void hurry(struct neighbours *self, struct neighbour *neighbour)
+static void refresh_soon(struct neighbours *self, struct neighbour *neighbour)
 {
 	const struct neighbour *next = g_queue_peek_head(&self->turns);
 	bool tick_is_near = next->due <= g_get_monotonic_time();
@@ -230,7 +231,7 @@ static void hurry(struct neighbours *self, struct neighbour *neighbour)
 	g_queue_unlink(&self->turns, &neighbour->turn);
 	g_queue_push_head_link(&self->turns, &neighbour->turn);
 	if (!tick_is_near)
-		wait_for_turn(self);
+		schedule_tick(self);
 }
 
 void neighbours_hear(struct neighbours *self, const struct nlmsghdr *message)
@@ -249,7 +250,7 @@ void neighbours_hear(struct neighbours *self, const struct nlmsghdr *message)
 	if (message->nlmsg_type == RTM_NEWNEIGH)
 		read_entry(message, &entry);
 	if (!(entry.state & KNOWN) && !neighbour->silent_since)
-		hurry(self, neighbour);
+		refresh_soon(self, neighbour);
 	observe(self, neighbour, &entry);
 }
 
@@ -263,9 +264,9 @@ struct neighbour *neighbours_join(struct neighbours *self, int link, const struc
 		neighbour = g_memdup2(&key, sizeof(key));
 		neighbour->turn.data = neighbour;
 		g_hash_table_add(self->all, neighbour);
-		take_turn(self, neighbour);
+		refresh(self, neighbour);
 		if (self->turns.length == 1)
-			wait_for_turn(self);
+			schedule_tick(self);
 	}
 	g_queue_push_tail_link(&neighbour->users, user);
 	return neighbour;

@@ -10,10 +10,10 @@
 enum {
 	MERGE_US = 10 * 1000,
 	RETRY_SECONDS = 1,
-	LONGEST_HUSH_US = 250 * 1000, /* how long changes go unreported while work remains */
+	LONGEST_DELAY_US = 250 * 1000, /* how long changes go unreported while work remains */
 	LOOKUPS_PER_SLICE = 128,
 	READS_PER_WAKE = 256,
-	SWEEP_SECONDS = 30, /* redirects, and the expiry of a path MTU, come with no event */
+	RECHECK_SECONDS = 30, /* redirects, and the expiry of a path MTU, come with no event */
 	PATH_MTU_US = 600 * G_USEC_PER_SEC,
 };
 
@@ -38,7 +38,7 @@ struct network {
 	struct neighbours *neighbours;
 	struct too_big *too_big;
 
-	struct event *reader, *worker, *sweeper;
+	struct event *reader, *worker, *rechecker;
 	bool host_stale, all_stale, overrun, saw_removal;
 	GQueue stale;
 	int64_t changed_since; /* 0: nothing to report */
@@ -224,7 +224,8 @@ static void on_work(evutil_socket_t unused, short what, void *data)
 		evtimer_add(self->worker,
 			    (&(struct timeval){ self->stale.head ? 0 : RETRY_SECONDS }));
 	if (self->changed_since &&
-	    (!self->stale.head || g_get_monotonic_time() - self->changed_since > LONGEST_HUSH_US)) {
+	    (!self->stale.head ||
+	     g_get_monotonic_time() - self->changed_since > LONGEST_DELAY_US)) {
 		self->changed_since = 0;
 		if (self->changed)
 			self->changed(self->user);
@@ -300,7 +301,7 @@ static void on_events(evutil_socket_t unused, short what, void *data)
 		work_soon(self);
 }
 
-static void on_sweep(evutil_socket_t unused, short what, void *data)
+static void on_recheck(evutil_socket_t unused, short what, void *data)
 {
 	struct network *self = data;
 
@@ -324,10 +325,10 @@ static void follow(struct network *self, struct event_base *base)
 	self->reader = event_new(base, mnl_socket_get_fd(self->events), EV_READ | EV_PERSIST,
 				 on_events, self);
 	self->worker = evtimer_new(base, on_work, self);
-	self->sweeper = event_new(base, -1, EV_PERSIST, on_sweep, self);
+	self->rechecker = event_new(base, -1, EV_PERSIST, on_recheck, self);
 	self->too_big = too_big_new(base, on_too_big, self);
 	event_add(self->reader, NULL);
-	event_add(self->sweeper, &(struct timeval){ SWEEP_SECONDS });
+	event_add(self->rechecker, &(struct timeval){ RECHECK_SECONDS });
 }
 
 /* A key with no origin comes before every hold on its address. */
@@ -374,7 +375,7 @@ void network_free(struct network *self)
 		return;
 	g_clear_pointer(&self->reader, event_free);
 	g_clear_pointer(&self->worker, event_free);
-	g_clear_pointer(&self->sweeper, event_free);
+	g_clear_pointer(&self->rechecker, event_free);
 	g_clear_pointer(&self->too_big, too_big_free);
 	g_clear_pointer(&self->neighbours, neighbours_free);
 	g_tree_unref(self->holds);
@@ -425,7 +426,7 @@ const struct origin *network_origin(const struct hop *hop)
 void network_vips_changed(struct network *self)
 {
 	if (self->host.has_source_rules)
-		on_sweep(-1, 0, self);
+		on_recheck(-1, 0, self);
 }
 
 char *network_explain(const struct network *self, const struct hop *hop)

@@ -91,7 +91,7 @@ static bool parse_address(const char *field, const struct address *own, struct r
 static struct node_line *parse_line(const char *line, const struct address *source)
 {
 	g_auto(GStrv) fields = g_strsplit(line, " ", FIELD_SLOTS + 1);
-	struct node_line said = { 0 };
+	struct node_line listed = { 0 };
 
 	if (g_strv_length(fields) < FIELD_SLOTS || !g_str_is_ascii(fields[FIELD_ID]))
 		return NULL;
@@ -100,19 +100,20 @@ static struct node_line *parse_line(const char *line, const struct address *sour
 	const char *const *flags = (const char *const *)words;
 	const char *slots = fields[FIELD_SLOTS] ? fields[FIELD_SLOTS] : "";
 
-	said.first_hand = g_strv_contains(flags, "myself");
-	said.node.primary = g_strv_contains(flags, "master");
-	said.node.failed = g_strv_contains(flags, "fail");
-	said.suspected = said.node.failed || g_strv_contains(flags, "fail?");
+	listed.first_hand = g_strv_contains(flags, "myself");
+	listed.node.primary = g_strv_contains(flags, "master");
+	listed.node.failed = g_strv_contains(flags, "fail");
+	listed.suspected = listed.node.failed || g_strv_contains(flags, "fail?");
 	if (g_strv_contains(flags, "handshake") || g_strv_contains(flags, "noaddr") ||
-	    !parse_address(fields[FIELD_ADDRESS], said.first_hand ? source : NULL, &said.node) ||
-	    !parse_number(fields[FIELD_EPOCH], 0, INT64_MAX, &said.node.epoch, NULL))
+	    !parse_address(fields[FIELD_ADDRESS], listed.first_hand ? source : NULL,
+			   &listed.node) ||
+	    !parse_number(fields[FIELD_EPOCH], 0, INT64_MAX, &listed.node.epoch, NULL))
 		return NULL;
-	g_strlcpy(said.node.id, fields[FIELD_ID], sizeof(said.node.id));
+	g_strlcpy(listed.node.id, fields[FIELD_ID], sizeof(listed.node.id));
 	/* In a node's own line, slots on their way in or out follow in brackets. */
-	said.slots = g_strchomp(g_strndup(slots, strcspn(slots, "[")));
-	said.moves = g_strdup(slots + strcspn(slots, "["));
-	return g_memdup2(&said, sizeof(said));
+	listed.slots = g_strchomp(g_strndup(slots, strcspn(slots, "[")));
+	listed.moves = g_strdup(slots + strcspn(slots, "["));
+	return g_memdup2(&listed, sizeof(listed));
 }
 
 static GPtrArray *parse_view(const char *text, const struct address *source)
@@ -121,10 +122,10 @@ static GPtrArray *parse_view(const char *text, const struct address *source)
 	g_auto(GStrv) lines = g_strsplit(text, "\n", -1);
 
 	for (char **line = lines; *line && view->len < SLOT_COUNT; line++) {
-		struct node_line *said = parse_line(*line, source);
+		struct node_line *listed = parse_line(*line, source);
 
-		if (said)
-			g_ptr_array_add(view, said);
+		if (listed)
+			g_ptr_array_add(view, listed);
 	}
 	return view;
 }
@@ -135,14 +136,14 @@ static bool same_claim(const struct member *a, const struct node_line *b)
 	       !strcmp(a->slots, b->slots) && !strcmp(a->node.hostname, b->node.hostname);
 }
 
-static void take_claim(struct census *census, struct member *member, const struct node_line *said)
+static void take_claim(struct census *census, struct member *member, const struct node_line *listed)
 {
-	member->node.epoch = said->node.epoch;
-	member->node.primary = said->node.primary;
-	g_strlcpy(member->node.hostname, said->node.hostname, HOSTNAME_SIZE);
-	member->first_hand = said->first_hand;
+	member->node.epoch = listed->node.epoch;
+	member->node.primary = listed->node.primary;
+	g_strlcpy(member->node.hostname, listed->node.hostname, HOSTNAME_SIZE);
+	member->first_hand = listed->first_hand;
 	g_free(member->slots);
-	member->slots = g_strdup(said->slots);
+	member->slots = g_strdup(listed->slots);
 	census->changed = true;
 }
 
@@ -161,25 +162,26 @@ static bool same_address(const struct redis_node *a, const struct redis_node *b)
 	return a->port == b->port && !strcmp(a->host, b->host);
 }
 
-static void take_address(struct census *census, struct member *member, const struct node_line *said)
+static void take_address(struct census *census, struct member *member,
+			 const struct node_line *listed)
 {
-	if (same_address(&member->node, &said->node))
+	if (same_address(&member->node, &listed->node))
 		return;
-	g_strlcpy(member->node.host, said->node.host, HOSTNAME_SIZE);
-	member->node.port = said->node.port;
+	g_strlcpy(member->node.host, listed->node.host, HOSTNAME_SIZE);
+	member->node.port = listed->node.port;
 	member->reach = REACH_UNTRIED;
 	member->doubted = census->changed = true;
 }
 
 /* What a node lists as its own address may be stale, so we follow it only when it changes. */
 static void weigh_own_address(struct census *census, struct member *member,
-			      const struct node_line *said, bool alone)
+			      const struct node_line *listed, bool alone)
 {
-	char *address = g_strdup_printf("%s:%u", said->node.host, said->node.port);
+	char *address = g_strdup_printf("%s:%u", listed->node.host, listed->node.port);
 
 	if (member->own_address ? strcmp(member->own_address, address) != 0
 				: alone && member->reach != REACH_ANSWERING)
-		take_address(census, member, said);
+		take_address(census, member, listed);
 	g_free(member->own_address);
 	member->own_address = address;
 }
@@ -187,20 +189,20 @@ static void weigh_own_address(struct census *census, struct member *member,
 /* Nodes learn of another's new address at different times. So we keep an address at which the
  * member answers, and also a listed one until we have tried it. */
 static void weigh_listed_address(struct census *census, struct member *member,
-				 const struct node_line *said)
+				 const struct node_line *listed)
 {
 	bool stays = member->reach == REACH_ANSWERING ||
-		     (member->vouched && (member->reach == REACH_UNTRIED || said->suspected));
+		     (member->vouched && (member->reach == REACH_UNTRIED || listed->suspected));
 
 	if (!stays)
-		take_address(census, member, said);
-	member->vouched |= same_address(&member->node, &said->node);
+		take_address(census, member, listed);
+	member->vouched |= same_address(&member->node, &listed->node);
 }
 
 static void take_settings(struct census *census, struct member *member,
-			  const struct node_line *said)
+			  const struct node_line *listed)
 {
-	const char *moves = census->endpoint_type == ENDPOINT_UNKNOWN ? said->moves : NULL;
+	const char *moves = census->endpoint_type == ENDPOINT_UNKNOWN ? listed->moves : NULL;
 
 	census->changed |= member->node.endpoint_type != census->endpoint_type ||
 			   g_strcmp0(member->moves, moves);
@@ -209,39 +211,39 @@ static void take_settings(struct census *census, struct member *member,
 	member->moves = g_strdup(moves);
 }
 
-static struct member *take_line(struct census *census, const struct node_line *said, bool alone,
+static struct member *take_line(struct census *census, const struct node_line *listed, bool alone,
 				int64_t now)
 {
-	struct member *member = g_hash_table_lookup(census->by_id, said->node.id);
+	struct member *member = g_hash_table_lookup(census->by_id, listed->node.id);
 
 	if (!member)
-		member = add_member(census, &said->node, now);
+		member = add_member(census, &listed->node, now);
 
-	bool differs = !same_claim(member, said);
+	bool differs = !same_claim(member, listed);
 
-	if (said->first_hand) {
+	if (listed->first_hand) {
 		if (differs || !member->first_hand)
-			take_claim(census, member, said);
-		weigh_own_address(census, member, said, alone);
-		take_settings(census, member, said);
+			take_claim(census, member, listed);
+		weigh_own_address(census, member, listed, alone);
+		take_settings(census, member, listed);
 		member->answering = true;
 		return member;
 	}
-	if (differs && said->node.epoch >= member->node.epoch + member->answering)
-		take_claim(census, member, said);
-	weigh_listed_address(census, member, said);
+	if (differs && listed->node.epoch >= member->node.epoch + member->answering)
+		take_claim(census, member, listed);
+	weigh_listed_address(census, member, listed);
 	member->doubted |= differs;
 	member->listed_at = now;
-	take_health(census, member, said->node.failed, now);
+	take_health(census, member, listed->node.failed, now);
 	return member;
 }
 
-static void forget_unlisted(struct census *census, const struct member *speaker, int64_t before)
+static void forget_unlisted(struct census *census, const struct member *sender, int64_t before)
 {
 	for (guint i = census->members->len; i--;) {
 		struct member *member = census->members->pdata[i];
 
-		if (member == speaker || member->listed_at >= before)
+		if (member == sender || member->listed_at >= before)
 			continue;
 		g_hash_table_remove(census->by_id, member->node.id);
 		g_ptr_array_remove_index(census->members, i);
@@ -252,14 +254,14 @@ static void forget_unlisted(struct census *census, const struct member *speaker,
 /* An address may pass to a node that was reset, or to one of another cluster. */
 static bool check_view(struct census *census, const GPtrArray *view, int64_t now, GError **error)
 {
-	bool has_speaker = false, has_slots = false, known = !census->members->len;
+	bool has_sender = false, has_slots = false, known = !census->members->len;
 
-	EACH_POINTER(const struct node_line, said, view) {
-		has_speaker |= said->first_hand;
-		has_slots |= *said->slots != '\0';
-		known |= g_hash_table_contains(census->by_id, said->node.id);
+	EACH_POINTER(const struct node_line, listed, view) {
+		has_sender |= listed->first_hand;
+		has_slots |= *listed->slots != '\0';
+		known |= g_hash_table_contains(census->by_id, listed->node.id);
 	}
-	if (!has_speaker)
+	if (!has_sender)
 		return fail(error, "its reply to CLUSTER NODES makes no sense");
 	if (!has_slots)
 		return fail(error, "its cluster has no slots; run `redis-cli --cluster create`");
@@ -275,20 +277,20 @@ struct member *census_add_view(struct census *census, const char *text,
 			       GError **error)
 {
 	g_autoptr(GPtrArray) view = parse_view(text, source);
-	struct member *speaker = NULL;
+	struct member *sender = NULL;
 
 	if (!check_view(census, view, now, error))
 		return NULL;
 	census->endpoint_type = type;
-	EACH_POINTER(const struct node_line, said, view) {
-		struct member *member = take_line(census, said, view->len == 1, now);
+	EACH_POINTER(const struct node_line, listed, view) {
+		struct member *member = take_line(census, listed, view->len == 1, now);
 
-		if (said->first_hand)
-			speaker = member;
+		if (listed->first_hand)
+			sender = member;
 	}
-	forget_unlisted(census, speaker, now - FORGOTTEN_AFTER);
+	forget_unlisted(census, sender, now - FORGOTTEN_AFTER);
 	census->heard_at = now;
-	return speaker;
+	return sender;
 }
 
 static int by_address(const void *a, const void *b)
@@ -299,7 +301,7 @@ static int by_address(const void *a, const void *b)
 	return order ? order : strcmp(x->node.id, y->node.id);
 }
 
-static void stake_claim(struct topology *topology, uint16_t index, const char *slots)
+static void assign_slots(struct topology *topology, uint16_t index, const char *slots)
 {
 	for (char *end; g_ascii_isdigit(*slots); slots = end + (*end == ' ')) {
 		unsigned long slot = strtoul(slots, &end, 10);
@@ -374,7 +376,7 @@ bool census_settle(struct census *census)
 
 		next->nodes[i] = member->node;
 		next->nodes[i].failed |= !node_has_address(&member->node);
-		stake_claim(next, i, member->slots);
+		assign_slots(next, i, member->slots);
 		note_importers(census, next, member->answering ? member->moves : NULL);
 	}
 	if (last)

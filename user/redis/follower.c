@@ -4,7 +4,7 @@
 #include "redis/seed.h"
 
 /* Milliseconds. */
-enum { TICK = 100, HURRIED_TICK = 10, FETCH_TIMEOUT = 10000 };
+enum { TICK = 100, FAST_TICK = 10, FETCH_TIMEOUT = 10000 };
 /* Nodes asked in turn at each tick, besides those in doubt. */
 enum { ASKED_PER_TICK = 2, ASKED_PER_POKE = 8 };
 
@@ -17,8 +17,8 @@ struct follower {
 	int64_t ticked_at;
 	uint32_t turn;
 	bool poked;
-	bool searching; /* a seed's or a member's address is not known yet */
-	bool stranded;	/* the search has ended, and no member has an address */
+	bool searching;	 /* a seed's or a member's address is not known yet */
+	bool unresolved; /* the search has ended, and no member has an address */
 	char *error;
 	enum loss loss; /* of that error */
 };
@@ -52,15 +52,15 @@ static const char *on_view(const struct contact *contact, const char *view, void
 {
 	struct follower *follower = data;
 	struct census *census = follower->locator.census;
-	const struct member *speaker = census_add_view(census, view, &contact->at.address,
-						       contact->endpoint_type, now_ms(), error);
+	const struct member *sender = census_add_view(census, view, &contact->at.address,
+						      contact->endpoint_type, now_ms(), error);
 
-	if (!speaker)
+	if (!sender)
 		return NULL;
 	follower->loss = LOSS_SILENCE;
 	if (census->changed)
 		event_active(follower->publish, 0, 0);
-	return speaker->node.id;
+	return sender->node.id;
 }
 
 /* Locates every member and asks `quota` of them, in turn. Returns whether any answers. */
@@ -83,7 +83,7 @@ static bool visit_members(struct follower *follower, uint32_t quota)
 		located |= node_has_address(&member->node);
 	}
 	follower->turn += quota;
-	follower->stranded = members->len && !located && !follower->searching;
+	follower->unresolved = members->len && !located && !follower->searching;
 	return answering;
 }
 
@@ -115,7 +115,7 @@ static void on_tick(evutil_socket_t fd, short events, void *data)
 		event_active(follower->publish, 0, 0);
 	follower->poked = false;
 	follower->ticked_at = now_ms();
-	tick_in(follower, follower->searching ? HURRIED_TICK : TICK);
+	tick_in(follower, follower->searching ? FAST_TICK : TICK);
 }
 
 static void on_publish(evutil_socket_t fd, short events, void *data)
@@ -126,7 +126,7 @@ static void on_publish(evutil_socket_t fd, short events, void *data)
 	visit_members(follower, 0);
 	/* Only the first topology waits for every address. A later one may be an urgent failover.
 	 */
-	if (!census->topology && (follower->searching || follower->stranded))
+	if (!census->topology && (follower->searching || follower->unresolved))
 		return;
 	if (!census_settle(census))
 		return;
@@ -203,7 +203,7 @@ struct topology *follower_topology(const struct follower *follower)
 
 const char *follower_error(const struct follower *follower)
 {
-	return contacts_any(follower->locator.contacts, REACH_ANSWERING) && !follower->stranded
+	return contacts_any(follower->locator.contacts, REACH_ANSWERING) && !follower->unresolved
 		       ? NULL
 		       : follower->error;
 }
@@ -216,7 +216,7 @@ bool follower_refused(const struct follower *follower)
 void follower_poke(struct follower *follower)
 {
 	if (!follower->poked)
-		tick_in(follower, follower->ticked_at + HURRIED_TICK - now_ms());
+		tick_in(follower, follower->ticked_at + FAST_TICK - now_ms());
 	follower->poked = true;
 }
 

@@ -4,7 +4,7 @@
 
 /* Milliseconds: how old a lookup may be while its node answers and while it does not, and how long
  * a hostname's first lookup may keep the listed host waiting. */
-enum { SETTLED_MAX_AGE = 5000, SEARCHING_MAX_AGE = 1000, HOSTNAME_PATIENCE = 2000 };
+enum { SETTLED_MAX_AGE = 5000, SEARCHING_MAX_AGE = 1000, HOSTNAME_WAIT = 2000 };
 
 struct candidates {
 	GArray *addresses;     /* the best first */
@@ -85,7 +85,7 @@ static void add_hostname(struct candidates *candidates, const char *hostname,
 		last |= is_loopback(address) || holds(candidates->of_host, address);
 	g_array_insert_vals(candidates->addresses, last ? candidates->addresses->len : 0,
 			    addresses->data, addresses->len);
-	candidates->pending |= found->pending && found->age < HOSTNAME_PATIENCE;
+	candidates->pending |= found->pending && found->age < HOSTNAME_WAIT;
 }
 
 static struct candidates candidates_of(struct locator *locator, const struct redis_node *node,
