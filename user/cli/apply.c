@@ -44,21 +44,17 @@ static bool add_options(json_t *request, GError **error)
 	return !*error;
 }
 
-static int run(char **arguments)
+static bool run(char **arguments, GError **error)
 {
 	g_autoptr(json_t) request = json_pack("{ss sb}", "command", "apply", "force", force);
-	g_autoptr(GError) error = NULL;
 
-	if (!add_options(request, &error))
-		return report_usage("%s", error->message);
-
-	g_autoptr(json_t) result = ask_with_config(g_steal_pointer(&request), arguments[0], &error);
-	int status = report_change(json_incref(result), error);
-
-	return result && wait ? wait_for_migrations(json_object_get(result, "migrating")) : status;
+	if (!add_options(request, error))
+		return as_usage(error);
+	return report_change(ask_with_config(g_steal_pointer(&request), arguments[0], error), wait,
+			     error);
 }
 
-static const struct command command = {
+COMMAND(command) = {
 	.name = "apply",
 	.arguments = "CONFIG",
 	.summary = "Replace the whole config in one atomic swap, at once or gradually",
@@ -67,8 +63,6 @@ static const struct command command = {
 		   "CONFIG may be - for standard input. A share is of the traffic that the change "
 		   "moves.",
 	.group = GROUP_CHANGE,
-	.least = 1,
-	.most = 1,
 	.reports = true,
 	.options =
 		(const GOptionEntry[]){
@@ -88,4 +82,3 @@ static const struct command command = {
 			{ 0 } },
 	.run = run,
 };
-COMMAND(command);

@@ -19,41 +19,37 @@ static json_t *request_for(const char *action, char **arguments)
 	return request;
 }
 
-static int change(const char *action, char **arguments)
+static bool change(const char *action, char **arguments, GError **error)
 {
-	g_autoptr(GError) error = NULL;
 	uint64_t weight = 1;
 
-	if (arguments[2] && !parse_number(arguments[2], 0, MAX_WEIGHT, &weight, &error))
-		return report_usage("the weight %s", error->message);
+	if (arguments[2] && !parse_number(arguments[2], 0, MAX_WEIGHT, &weight, error))
+		return fail_usage(error, "the weight %s", (*error)->message);
 
 	json_t *request = request_for(action, arguments);
 
 	json_object_set_new(request, "weight", json_integer((json_int_t)weight));
-
-	json_t *result = ask_controller(request, &error);
-
-	return report_change(result, error);
+	return report_change(ask_controller(request, error), false, error);
 }
 
-static int add(char **arguments)
+static bool add(char **arguments, GError **error)
 {
-	return change("add", arguments);
+	return change("add", arguments, error);
 }
 
-static int remove_backend(char **arguments)
+static bool remove_backend(char **arguments, GError **error)
 {
-	return change("remove", arguments);
+	return change("remove", arguments, error);
 }
 
-static int weight(char **arguments)
+static bool weight(char **arguments, GError **error)
 {
-	return change("weight", arguments);
+	return change("weight", arguments, error);
 }
 
-static int enable(char **arguments)
+static bool enable(char **arguments, GError **error)
 {
-	return change("enable", arguments);
+	return change("enable", arguments, error);
 }
 
 static json_t *ask_draining(const char *pool, const char *address, int64_t deadline, GError **error)
@@ -114,40 +110,32 @@ static bool wait_until_idle(const char *pool, const char *address, int64_t timeo
 	}
 }
 
-static int drain(char **arguments)
+static bool drain(char **arguments, GError **error)
 {
-	g_autoptr(GError) error = NULL;
 	int64_t timeout_ms = 0;
 
-	if (timeout && !parse_duration(timeout, &timeout_ms, &error))
-		return report_usage("%s", error->message);
+	if (timeout && !parse_duration(timeout, &timeout_ms, error))
+		return as_usage(error);
 
-	g_autoptr(json_t) result = ask_controller(request_for("drain", arguments), &error);
-	int status = report_change(json_incref(result), error);
+	g_autoptr(json_t) result = ask_controller(request_for("drain", arguments), error);
 
-	if (!result || (!wait && !timeout))
-		return status;
+	if (!report_change(json_incref(result), false, error) || (!wait && !timeout))
+		return result;
 
 	bool idle =
-		wait_until_idle(arguments[0], json_get_text(result, "address"), timeout_ms, &error);
+		wait_until_idle(arguments[0], json_get_text(result, "address"), timeout_ms, error);
 
 	end_progress();
 	if (idle && !common.json)
 		say("%s has no flows left.", json_get_text(result, "address"));
-	return idle ? EXIT_DONE : report_error(error);
+	return idle;
 }
 
-#define BACKEND_COMMAND(function, word, more, least_, most_, summary_, ...)                        \
-	static const struct command function##_command = { .name = "backend " word,                \
-							   .arguments = "POOL ADDRESS" more,       \
-							   .summary = summary_,                    \
-							   .group = GROUP_CHANGE,                  \
-							   .least = least_,                        \
-							   .most = most_,                          \
-							   .reports = true,                        \
-							   .run = function,                        \
-							   __VA_ARGS__ };                          \
-	COMMAND(function##_command)
+#define BACKEND_COMMAND(function, word, more, ...)                                                 \
+	COMMAND(function##_command) = {                                                            \
+		"backend " word,       "POOL ADDRESS" more, __VA_ARGS__,                           \
+		.group = GROUP_CHANGE, .reports = true,	    .run = function                        \
+	}
 
 static const GOptionEntry add_options[] = {
 	{ "name", 0, 0, G_OPTION_ARG_STRING, &name,
@@ -173,15 +161,14 @@ static const GOptionEntry drain_options[] = {
 	{ 0 },
 };
 
-BACKEND_COMMAND(add, "add", " [WEIGHT]", 2, 3, "Add a backend, once it has been probed",
+BACKEND_COMMAND(add, "add", " [WEIGHT]", "Add a backend, once it has been probed",
 		.options = add_options);
-BACKEND_COMMAND(remove_backend, "remove", "", 2, 2, "Remove a backend; its open connections go on",
+BACKEND_COMMAND(remove_backend, "remove", "", "Remove a backend; its open connections go on",
 		.options = force_options);
-BACKEND_COMMAND(weight, "weight", " WEIGHT", 3, 3, "Change a backend's weight",
-		.options = force_options);
+BACKEND_COMMAND(weight, "weight", " WEIGHT", "Change a backend's weight", .options = force_options);
 BACKEND_COMMAND(
-	drain, "drain", "", 2, 2, "Send a backend no new flows, until `backend enable`",
+	drain, "drain", "", "Send a backend no new flows, until `backend enable`",
 	.options = drain_options,
 	.details =
 		"A drain moves only that backend's new flows, and outlasts `apply` and reboots.");
-BACKEND_COMMAND(enable, "enable", "", 2, 2, "End a drain");
+BACKEND_COMMAND(enable, "enable", "", "End a drain");

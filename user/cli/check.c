@@ -28,26 +28,24 @@ static void report(const char *path, const struct config *config)
 	}
 }
 
-static int run(char **arguments)
+static bool run(char **arguments, GError **error)
 {
-	g_autoptr(GError) error = NULL;
-
 	if (print && common.json)
-		return report_usage("--print writes YAML; leave out --json");
+		return fail_usage(error, "--print writes YAML; leave out --json");
 
-	g_autoptr(Config) config = config_load(arguments[0], &error);
+	g_autoptr(Config) config = config_load(arguments[0], error);
 
 	if (config) {
 		report(arguments[0], config);
-		return EXIT_DONE;
+		return true;
 	}
 	if (common.json)
-		print_json(
-			json_pack("{sb so}", "valid", false, "error", json_text(error->message)));
-	return report_error(error);
+		print_json(json_pack("{sb so}", "valid", false, "error",
+				     json_text((*error)->message)));
+	return false;
 }
 
-static const struct command check = {
+COMMAND(check) = {
 	.name = "check",
 	.arguments = "CONFIG",
 	.summary = "Validate a config file",
@@ -55,8 +53,6 @@ static const struct command check = {
 		"Errors give the file, the line and the fix. Nothing on the host is looked at, so\n"
 		"a config can be checked on any machine. A CONFIG of - is standard input.",
 	.group = GROUP_RUN,
-	.least = 1,
-	.most = 1,
 	.reports = true,
 	.options =
 		(const GOptionEntry[]){
@@ -66,4 +62,3 @@ static const struct command check = {
 		},
 	.run = run,
 };
-COMMAND(check);

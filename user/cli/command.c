@@ -8,6 +8,13 @@ struct common_options common;
 
 int report_error(const GError *error)
 {
+	if (error->domain == G_OPTION_ERROR) {
+		g_autofree char *text = printable(error->message, -1);
+
+		fprintf(stderr, "ringlb: %s\nSee `%s --help`.\n", text, g_get_prgname());
+		return EXIT_USAGE;
+	}
+
 	g_auto(GStrv) lines = g_strsplit(error->message, "\n", -1);
 
 	for (char **line = lines; *line; line++) {
@@ -18,13 +25,13 @@ int report_error(const GError *error)
 	return EXIT_FAILED;
 }
 
-int report_usage(const char *format, ...)
+bool fail_usage(GError **error, const char *format, ...)
 {
 	g_autofree char *message = FORMATTED(format);
-	g_autofree char *text = printable(message, -1);
 
-	fprintf(stderr, "ringlb: %s\nSee `%s --help`.\n", text, g_get_prgname());
-	return EXIT_USAGE;
+	g_clear_error(error);
+	g_set_error_literal(error, G_OPTION_ERROR, G_OPTION_ERROR_FAILED, message);
+	return false;
 }
 
 void print_json(json_t *value)
@@ -34,6 +41,15 @@ void print_json(json_t *value)
 
 	puts(text);
 	json_decref(value);
+}
+
+bool print_result(json_t *result, void (*print)(const json_t *result))
+{
+	if (result && common.json)
+		print_json(json_incref(result));
+	else if (result)
+		print(result);
+	return result;
 }
 
 void say(const char *format, ...)

@@ -7,25 +7,25 @@ enum { EXIT_DONE, EXIT_FAILED, EXIT_USAGE };
 
 enum command_group { GROUP_RUN, GROUP_CHANGE, GROUP_WATCH, GROUP_RING, GROUP_REDIS, GROUP_COUNT };
 
-enum { ANY_NUMBER = G_MAXINT };
-
 struct command {
-	const char *name;      /* one word or two: "status", "ring stats" */
-	const char *arguments; /* "CONFIG POOL" */
-	const char *summary;   /* one line */
-	const char *details;   /* for --help and the man page */
+	const char *name; /* one word or two: "status", "ring stats" */
+	/* Such as "CONFIG [POOL]", from which their number is checked. With "...", any will do. */
+	const char *arguments;
+	const char *summary; /* one line */
+	const char *details; /* for --help and the man page */
 	enum command_group group;
-	int least, most;	     /* how many arguments */
 	bool reports;		     /* takes --json */
 	const GOptionEntry *options; /* or NULL */
-	/* Takes the arguments, ended by NULL, and returns the exit status. */
-	int (*run)(char **arguments);
+	/* The arguments end with NULL. On false, main() prints the error, if there is one. */
+	bool (*run)(char **arguments, GError **error);
 };
 
-/* Enters a `struct command` in the table, which the linker gathers. */
+/* Defines a command, as in `COMMAND(name) = { ... };`. The linker gathers them into the table. */
 #define COMMAND(variable)                                                                          \
+	static const struct command variable;                                                      \
 	static const struct command *const variable##_entry                                        \
-		__attribute__((used, section("commands"))) = &(variable)
+		__attribute__((used, section("commands"))) = &(variable);                          \
+	static const struct command variable
 
 /* Options that main() parses for every command. */
 extern struct common_options {
@@ -33,12 +33,17 @@ extern struct common_options {
 	gboolean json;
 } common;
 
-/* Each prints to standard error and returns the exit status to go with it. */
+/* Like fail(), for a wrong command line. It replaces any error that is set. */
+bool fail_usage(GError **error, const char *format, ...) G_GNUC_PRINTF(2, 3);
+/* Blames the command line for the error that is set. */
+#define as_usage(error) fail_usage(error, "%s", (*(error))->message)
+/* Prints to standard error, and returns the exit status. */
 int report_error(const GError *error);
-int report_usage(const char *format, ...) G_GNUC_PRINTF(1, 2);
 
 /* Prints the value and a newline, and releases it. */
 void print_json(json_t *value);
+/* Prints a result as JSON under --json, and otherwise with `print`. False if it is NULL. */
+bool print_result(json_t *result, void (*print)(const json_t *result));
 /* printf, with users' text made safe for a terminal, and a newline. */
 void say(const char *format, ...) G_GNUC_PRINTF(1, 2);
 void say_each(const json_t *lines, const char *prefix);

@@ -37,7 +37,7 @@ static void print_options(const struct command *command)
 	puts("'");
 }
 
-static int run(char **arguments)
+static bool run(char **arguments, GError **error)
 {
 	g_autoptr(GPtrArray) commands = commands_sorted();
 
@@ -45,14 +45,13 @@ static int run(char **arguments)
 	for (guint i = 0; i < commands->len; i++)
 		print_options(commands->pdata[i]);
 	fputs(closing, stdout);
-	return EXIT_DONE;
+	return true;
 }
 
-static const struct command completion = {
+COMMAND(completion) = {
 	.name = "completion",
 	.summary = "Print a completion script for bash",
 	.details = "Use it in this shell with `source <(ringlb completion)`.",
 	.group = GROUP_RUN,
 	.run = run,
 };
-COMMAND(completion);

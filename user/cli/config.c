@@ -5,16 +5,15 @@
 #include "state/saved.h"
 
 /* A change is saved before it is live, so the state folder knows as much as the controller. */
-static int run(char **arguments)
+static bool run(char **arguments, GError **error)
 {
-	g_autoptr(GError) error = NULL;
-	g_autoptr(Intent) intent = saved_load(common.state_dir, &error);
+	g_autoptr(Intent) intent = saved_load(common.state_dir, error);
 
 	if (intent && !intent->config)
-		fail(&error, "%s has no config yet; start with `ringlb run CONFIG`",
+		fail(error, "%s has no config yet; start with `ringlb run CONFIG`",
 		     common.state_dir);
-	if (!intent || error)
-		return report_error(error);
+	if (!intent || *error)
+		return false;
 
 	g_autoptr(GBytes) text = config_print(intent->config);
 
@@ -22,10 +21,10 @@ static int run(char **arguments)
 		print_json(config_to_json(intent->config));
 	else
 		fwrite(g_bytes_get_data(text, NULL), 1, g_bytes_get_size(text), stdout);
-	return EXIT_DONE;
+	return true;
 }
 
-static const struct command command = {
+COMMAND(command) = {
 	.name = "config",
 	.summary = "Print the config in force, in a form that `apply` takes",
 	.details = "During a migration that is its target. Drains are not part of it.",
@@ -33,4 +32,3 @@ static const struct command command = {
 	.reports = true,
 	.run = run,
 };
-COMMAND(command);

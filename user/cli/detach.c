@@ -1,5 +1,4 @@
 #include <errno.h>
-#include <unistd.h>
 
 #include "cli/remote.h"
 #include "control/socket.h"
@@ -21,39 +20,33 @@ static json_t *detach_alone(GError **error)
 	}
 	dataplane_close(dataplane);
 
-	int lock = has_folder ? saved_lock(common.state_dir, NULL) : -1;
+	auto_close int lock = has_folder ? saved_lock(common.state_dir, NULL) : -1;
 
 	if (has_folder && lock < 0)
 		return fail_null(error, "a controller is starting in %s; try again in a moment",
 				 common.state_dir);
-
-	json_t *result = detach_instance(common.state_dir, error);
-
-	close(lock);
-	return result;
+	return detach_instance(common.state_dir, error);
 }
 
-static int run(char **arguments)
+static void print_detached(const json_t *result)
 {
-	g_autoptr(GError) error = NULL;
-	g_autoptr(json_t) result = ask_controller(json_pack("{ss}", "command", "detach"), &error);
-
-	if (!result && error->code == NO_CONTROLLER) {
-		g_clear_error(&error);
-		result = detach_alone(&error);
-	}
-	if (!result)
-		return report_error(error);
-	if (common.json)
-		print_json(g_steal_pointer(&result));
-	else if (json_array_size(json_object_get(result, "interfaces")))
-		say_each(json_object_get(result, "interfaces"), "Detached from ");
-	else
+	say_each(json_object_get(result, "interfaces"), "Detached from ");
+	if (!json_array_size(json_object_get(result, "interfaces")))
 		say("Nothing was attached in this network namespace.");
-	return EXIT_DONE;
 }
 
-static const struct command command = {
+static bool run(char **arguments, GError **error)
+{
+	g_autoptr(json_t) result = ask_controller(json_pack("{ss}", "command", "detach"), error);
+
+	if (!result && (*error)->code == NO_CONTROLLER) {
+		g_clear_error(error);
+		result = detach_alone(error);
+	}
+	return print_result(result, print_detached);
+}
+
+COMMAND(command) = {
 	.name = "detach",
 	.summary = "Stop forwarding, and remove what `run` set up",
 	.details = "It ends the controller if there is one. The next `run` starts from its file; "
@@ -63,4 +56,3 @@ static const struct command command = {
 	.reports = true,
 	.run = run,
 };
-COMMAND(command);

@@ -21,7 +21,7 @@ static void print_finding(const json_t *finding)
 		say("%22s %s", "$", command);
 }
 
-static int run(char **arguments)
+static bool run(char **arguments, GError **error)
 {
 	g_autoptr(json_t) findings = doctor_examine(common.state_dir, arguments[0]);
 	int faults = (int)count_findings(findings, LEVEL_FAULT);
@@ -31,15 +31,15 @@ static int run(char **arguments)
 		print_json(json_pack("{si si sO}", "faults", faults, "warnings", warnings,
 				     "findings", findings));
 	} else {
-		for (size_t i = 0; i < json_array_size(findings); i++)
-			print_finding(json_array_get(findings, i));
+		EACH_JSON(finding, findings)
+			print_finding(finding);
 		say("%d fault%s, %d warning%s.", faults, faults == 1 ? "" : "s", warnings,
 		    warnings == 1 ? "" : "s");
 	}
-	return faults ? EXIT_FAILED : EXIT_DONE;
+	return !faults;
 }
 
-static const struct command command = {
+COMMAND(command) = {
 	.name = "doctor",
 	.arguments = "[CONFIG]",
 	.summary = "Find what would lose packets on this host, and how to fix it",
@@ -48,8 +48,6 @@ static const struct command command = {
 		"along the forwarding path. It changes nothing and needs no controller. Without\n"
 		"CONFIG it takes the saved one. A fault makes it exit 1; a warning does not.",
 	.group = GROUP_WATCH,
-	.most = 1,
 	.reports = true,
 	.run = run,
 };
-COMMAND(command);

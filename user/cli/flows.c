@@ -176,20 +176,19 @@ static bool list(struct listing *listing, const struct names *names, GError **er
 	return true;
 }
 
-static int run(char **arguments)
+static bool run(char **arguments, GError **error)
 {
 	struct listing listing = { .width = strlen("255.255.255.255:65535") };
-	g_autoptr(GError) error = NULL;
 
-	if (!read_match(options.client, &listing.client, &error) ||
-	    !read_match(options.backend, &listing.backend, &error))
-		return report_usage("%s", error->message);
+	if (!read_match(options.client, &listing.client, error) ||
+	    !read_match(options.backend, &listing.backend, error))
+		return as_usage(error);
 
-	g_autoptr(Names) names = names_open(common.state_dir, &error);
+	g_autoptr(Names) names = names_open(common.state_dir, error);
 
 	if (names && options.service)
-		listing.service = service_named(names, options.service, &error);
-	return names && !error && list(&listing, names, &error) ? EXIT_DONE : report_error(error);
+		listing.service = service_named(names, options.service, error);
+	return names && !*error && list(&listing, names, error);
 }
 
 /* clang-format off */
@@ -203,7 +202,7 @@ static const GOptionEntry entries[] = {
 };
 /* clang-format on */
 
-static const struct command command = {
+COMMAND(command) = {
 	.name = "flows",
 	.summary = "List the flows that the balancer remembers",
 	.details = "Those are all flows under `nat`, and other flows while their part of a ring is "
@@ -213,4 +212,3 @@ static const struct command command = {
 	.options = entries,
 	.run = run,
 };
-COMMAND(command);

@@ -157,7 +157,7 @@ static char **gather_seeds(char **arguments)
 	return g_strv_builder_end(seeds);
 }
 
-static int run(char **arguments)
+static bool run(char **arguments, GError **error)
 {
 	g_auto(GStrv) seeds = given.clusters ? gather_seeds(arguments) : NULL;
 	g_autoptr(GArray) allowed = g_array_new(false, false, sizeof(struct prefix));
@@ -166,19 +166,18 @@ static int run(char **arguments)
 					  .cluster_mode = given.cluster_mode,
 					  .credentials = given.credentials,
 					  .io_uring = !given.no_io_uring };
-	g_autoptr(GError) error = NULL;
 
 	if (!seeds || !*seeds)
-		return report_usage("name a node of the cluster with --cluster HOST:PORT");
+		return fail_usage(error, "name a node of the cluster with --cluster HOST:PORT");
 
-	const char *wrong = parse_options(&parsed, &error);
+	const char *wrong = parse_options(&parsed, error);
 
 	if (wrong)
-		return report_usage("--%s: %s", wrong, error->message);
-	return gateway_run(&parsed, &error) ? EXIT_DONE : report_error(error);
+		return fail_usage(error, "--%s: %s", wrong, (*error)->message);
+	return gateway_run(&parsed, error);
 }
 
-static const struct command gateway = {
+COMMAND(gateway) = {
 	.name = "gateway",
 	.arguments = "--cluster HOST:PORT...",
 	.summary = "Make a Redis Cluster look like one Redis",
@@ -188,8 +187,6 @@ static const struct command gateway = {
 		"Clients log in with their own\ncredentials; --user and --password-file only read "
 		"the cluster's layout. SIGTERM drains it.",
 	.group = GROUP_REDIS,
-	.most = ANY_NUMBER,
 	.options = options,
 	.run = run,
 };
-COMMAND(gateway);

@@ -26,25 +26,24 @@ static void print_history(const json_t *history)
 	grid_print(grid);
 }
 
-static int run(char **arguments)
+static bool run(char **arguments, GError **error)
 {
-	g_autoptr(GError) error = NULL;
-	g_autoptr(Intent) intent = saved_load(common.state_dir, &error);
+	g_autoptr(Intent) intent = saved_load(common.state_dir, error);
 
 	if (intent && !intent->config)
-		fail(&error,
+		fail(error,
 		     "nothing is saved in %s; start with `ringlb run CONFIG`, or give --state-dir",
 		     common.state_dir);
-	if (!intent || error)
-		return report_error(error);
+	if (!intent || *error)
+		return false;
 	if (common.json)
 		print_json(json_pack("{sO}", "history", intent->history));
 	else
 		print_history(intent->history);
-	return EXIT_DONE;
+	return true;
 }
 
-static const struct command command = {
+COMMAND(command) = {
 	.name = "history",
 	.summary = "List the recent changes, with time, cause and fingerprint",
 	.details = "The newest is last. It reads the state folder, and needs no controller.",
@@ -52,4 +51,3 @@ static const struct command command = {
 	.reports = true,
 	.run = run,
 };
-COMMAND(command);

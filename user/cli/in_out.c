@@ -1,26 +1,24 @@
 #include "cli/remote.h"
 
-static int set_out(bool out)
+static bool set_out(bool out, GError **error)
 {
-	g_autoptr(GError) error = NULL;
-	json_t *result = ask_controller(json_pack("{ss sb ss}", "command", "presence", "out", out,
-						  "cause", out ? "out" : "in"),
-					&error);
+	json_t *request = json_pack("{ss sb ss}", "command", "presence", "out", out, "cause",
+				    out ? "out" : "in");
 
-	return report_change(result, error);
+	return report_change(ask_controller(request, error), false, error);
 }
 
-static int go_out(char **arguments)
+static bool go_out(char **arguments, GError **error)
 {
-	return set_out(true);
+	return set_out(true, error);
 }
 
-static int come_in(char **arguments)
+static bool come_in(char **arguments, GError **error)
 {
-	return set_out(false);
+	return set_out(false, error);
 }
 
-static const struct command out_command = {
+COMMAND(out_command) = {
 	.name = "out",
 	.summary = "Take this balancer out of its fleet",
 	.details = "Its VIPs are withdrawn, and it keeps forwarding whatever still arrives. That "
@@ -29,13 +27,11 @@ static const struct command out_command = {
 	.reports = true,
 	.run = go_out,
 };
-COMMAND(out_command);
 
-static const struct command in_command = {
+COMMAND(in_command) = {
 	.name = "in",
 	.summary = "Put this balancer back into its fleet",
 	.group = GROUP_CHANGE,
 	.reports = true,
 	.run = come_in,
 };
-COMMAND(in_command);

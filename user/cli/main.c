@@ -27,22 +27,34 @@ static bool asks_for_help(const char *word)
 	return word && (!strcmp(word, "--help") || !strcmp(word, "-h") || !strcmp(word, "help"));
 }
 
-static int no_such_command(char **words)
+static bool no_such_command(char **words, GError **error)
 {
 	g_autofree char *family = g_strconcat(words[0], " ", NULL);
 	bool help = asks_for_help(words[1]);
 
 	if (!print_commands(help ? stdout : stderr, family))
-		return report_usage("\"%s\" is not a command", words[0]);
-	return help ? EXIT_DONE : report_usage("`%s` takes one of the commands above", words[0]);
+		return fail_usage(error, "\"%s\" is not a command", words[0]);
+	return help || fail_usage(error, "`%s` takes one of the commands above", words[0]);
 }
 
-static int run_command(const struct command *command, char **words)
+static bool takes(const struct command *command, guint count)
+{
+	g_auto(GStrv) words = g_strsplit(command->arguments ? command->arguments : "", " ", -1);
+	guint required = 0;
+
+	for (char **word = words; *word; word++) {
+		if (strstr(*word, "..."))
+			return true;
+		required += **word != '[';
+	}
+	return count >= required && count <= g_strv_length(words);
+}
+
+static bool run_command(const struct command *command, char **words, GError **error)
 {
 	g_autofree char *name = g_strconcat("ringlb ", command->name, NULL);
 	g_autoptr(GOptionContext) context = g_option_context_new(command->arguments);
 	g_auto(GStrv) arguments = NULL;
-	g_autoptr(GError) error = NULL;
 	const GOptionEntry options[] = {
 		{ "json", 0, 0, G_OPTION_ARG_NONE, &common.json, "Report in JSON", NULL },
 		{ "state-dir", 0, 0, G_OPTION_ARG_FILENAME, &common.state_dir,
@@ -58,27 +70,24 @@ static int run_command(const struct command *command, char **words)
 		g_option_context_add_main_entries(context, command->options, NULL);
 	g_option_context_add_main_entries(context, options + !command->reports, NULL);
 
-	bool parsed = g_option_context_parse_strv(context, &words, &error);
+	bool parsed = g_option_context_parse_strv(context, &words, error);
 
 	g_strfreev(words);
 	/* The value of an unknown option is left out, as it may be a password. */
-	if (!parsed && error->code == G_OPTION_ERROR_UNKNOWN_OPTION)
-		error->message[strcspn(error->message, "=")] = '\0';
+	if (!parsed && (*error)->code == G_OPTION_ERROR_UNKNOWN_OPTION)
+		(*error)->message[strcspn((*error)->message, "=")] = '\0';
 	if (!parsed)
-		return report_usage("%s", error->message);
+		return as_usage(error);
 	if (!arguments)
 		arguments = g_new0(char *, 1);
-
-	int count = (int)g_strv_length(arguments);
-
-	if (count < command->least || count > command->most)
-		return report_usage("usage: %s %s", name,
-				    command->arguments ? command->arguments : "");
+	if (!takes(command, g_strv_length(arguments)))
+		return fail_usage(error, "usage: %s %s", name,
+				  command->arguments ? command->arguments : "");
 	if (!common.state_dir)
 		common.state_dir = getenv("RINGLB_STATE_DIR");
 	if (!common.state_dir || !*common.state_dir)
 		common.state_dir = "/var/lib/ringlb";
-	return command->run(arguments);
+	return command->run(arguments, error);
 }
 
 /* Every user can read a process's arguments, and a guard command may hold a token. */
@@ -92,6 +101,11 @@ static void blank_out_guard(char **argv)
 		if (guard)
 			memset(guard, 'x', strlen(guard));
 	}
+}
+
+static int status_of(bool done, GError **error)
+{
+	return done ? EXIT_DONE : *error ? report_error(*error) : EXIT_FAILED;
 }
 
 static int dispatch(char **argv)
@@ -110,14 +124,15 @@ static int dispatch(char **argv)
 	char **second = skip_common_options(words + 1);
 	const struct command *command = find_command(*words, *second);
 	g_autoptr(GStrvBuilder) rest = g_strv_builder_new();
+	g_autoptr(GError) error = NULL;
 
 	if (!command)
-		return no_such_command(words);
+		return status_of(no_such_command(words, &error), &error);
 	for (char **word = argv; *word; word++)
 		if (word != words && (word != second || !strchr(command->name, ' ')))
 			g_strv_builder_add(rest, *word);
 	blank_out_guard(argv);
-	return run_command(command, g_strv_builder_end(rest));
+	return status_of(run_command(command, g_strv_builder_end(rest), &error), &error);
 }
 
 int main(int argc, char **argv)

@@ -118,7 +118,7 @@ static void print_command(const struct command *command)
 		print_options(command->options);
 }
 
-static int run(char **arguments)
+static bool run(char **arguments, GError **error)
 {
 	g_autoptr(GPtrArray) commands = commands_sorted();
 	enum command_group group = GROUP_COUNT;
@@ -131,14 +131,13 @@ static int run(char **arguments)
 		print_command(command);
 	}
 	fputs(closing, stdout);
-	return EXIT_DONE;
+	return true;
 }
 
-static const struct command manual = {
+COMMAND(manual) = {
 	.name = "manual",
 	.summary = "Print the man page",
 	.details = "Read it with `ringlb manual | man -l -`.",
 	.group = GROUP_RUN,
 	.run = run,
 };
-COMMAND(manual);

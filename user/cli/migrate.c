@@ -3,28 +3,23 @@
 
 static gboolean wait, force;
 
-static int migrate(char **arguments)
+static bool migrate(char **arguments, GError **error)
 {
 	g_autoptr(json_t) request = json_pack("{ss ss* sb}", "command", "migrate", "pool",
 					      arguments[1], "force", force);
 	bool pause = !g_ascii_strcasecmp(arguments[0], "pause");
-	g_autoptr(GError) error = NULL;
 	double fraction;
 
 	if (pause || !g_ascii_strcasecmp(arguments[0], "resume"))
 		json_object_set_new(request, "pause", json_boolean(pause));
-	else if (parse_percent(arguments[0], &fraction, &error))
+	else if (parse_percent(arguments[0], &fraction, error))
 		json_object_set_new(request, "fraction", json_real(fraction));
 	else
-		return report_usage("%s, nor `pause` or `resume`", error->message);
-
-	g_autoptr(json_t) result = ask_controller(g_steal_pointer(&request), &error);
-	int status = report_change(json_incref(result), error);
-
-	return result && wait ? wait_for_migrations(json_object_get(result, "migrating")) : status;
+		return fail_usage(error, "%s, nor `pause` or `resume`", (*error)->message);
+	return report_change(ask_controller(g_steal_pointer(&request), error), wait, error);
 }
 
-static const struct command migrate_command = {
+COMMAND(migrate_command) = {
 	.name = "migrate",
 	.arguments = "PERCENT|pause|resume [POOL]",
 	.summary = "Turn the dial of a migration; 100 ends it",
@@ -32,8 +27,6 @@ static const struct command migrate_command = {
 		   "back. Turning a timed\n"
 		   "migration by hand pauses its timer.",
 	.group = GROUP_CHANGE,
-	.least = 1,
-	.most = 2,
 	.reports = true,
 	.options = (const GOptionEntry[]){ { "wait", 0, 0, G_OPTION_ARG_NONE, &wait,
 					     "Follow a timed migration to its end", NULL },
@@ -42,18 +35,15 @@ static const struct command migrate_command = {
 					   { 0 } },
 	.run = migrate,
 };
-COMMAND(migrate_command);
 
-static int rollback(char **arguments)
+static bool rollback(char **arguments, GError **error)
 {
-	g_autoptr(GError) error = NULL;
-	json_t *result = ask_controller(
-		json_pack("{ss ss*}", "command", "rollback", "pool", arguments[0]), &error);
+	json_t *request = json_pack("{ss ss*}", "command", "rollback", "pool", arguments[0]);
 
-	return report_change(result, error);
+	return report_change(ask_controller(request, error), false, error);
 }
 
-static const struct command rollback_command = {
+COMMAND(rollback_command) = {
 	.name = "rollback",
 	.arguments = "[POOL]",
 	.summary = "Return to the config before, in mid-migration or after it",
@@ -62,8 +52,6 @@ static const struct command rollback_command = {
 		   "change further back, up to 15. A reload or restart does not bring a "
 		   "rolled-back file back.",
 	.group = GROUP_CHANGE,
-	.most = 1,
 	.reports = true,
 	.run = rollback,
 };
-COMMAND(rollback_command);

@@ -1,20 +1,10 @@
 #include "cli/remote.h"
 
-static int run(char **arguments)
+static void print_plan(const json_t *result)
 {
-	g_autoptr(GError) error = NULL;
-	g_autoptr(json_t) result =
-		ask_with_config(json_pack("{ss}", "command", "plan"), arguments[0], &error);
-
-	if (!result)
-		return report_error(error);
-	if (common.json) {
-		print_json(g_steal_pointer(&result));
-		return EXIT_DONE;
-	}
 	if (!json_get_flag(result, "changed")) {
 		say("The config is unchanged, so `apply` would do nothing.");
-		return EXIT_DONE;
+		return;
 	}
 	say("`apply` would:");
 	say_each(json_object_get(result, "changes"), "  ");
@@ -22,10 +12,17 @@ static int run(char **arguments)
 	if (json_get_number(result, "moved") == 0)
 		say("No flow would get a new backend.");
 	say_each(json_object_get(result, "breaks"), "It needs --force: ");
-	return EXIT_DONE;
 }
 
-static const struct command command = {
+static bool run(char **arguments, GError **error)
+{
+	g_autoptr(json_t) result =
+		ask_with_config(json_pack("{ss}", "command", "plan"), arguments[0], error);
+
+	return print_result(result, print_plan);
+}
+
+COMMAND(command) = {
 	.name = "plan",
 	.arguments = "CONFIG",
 	.summary = "Show what `apply` would change, and the exact share of flows that would move",
@@ -33,9 +30,6 @@ static const struct command command = {
 		   "diff` compares two\n"
 		   "files without a controller.",
 	.group = GROUP_CHANGE,
-	.least = 1,
-	.most = 1,
 	.reports = true,
 	.run = run,
 };
-COMMAND(command);

@@ -37,29 +37,24 @@ static void print_verdicts(const json_t *report)
 	}
 }
 
-static int run(char **arguments)
+static bool run(char **arguments, GError **error)
 {
-	g_autoptr(GError) error = NULL;
 	struct address vip;
 
-	if (arguments[0] && !address_parse(arguments[0], &vip, &error))
-		return report_usage("%s", error->message);
+	if (arguments[0] && !address_parse(arguments[0], &vip, error))
+		return as_usage(error);
 
 	const struct address *wanted = arguments[0] ? &vip : NULL;
 	/* A change that lands in the middle of a reading can spoil it, so one failure is not final.
 	 */
 	g_autoptr(json_t) report = judge(wanted, NULL);
 
-	if (!report && !(report = judge(wanted, &error)))
-		return report_error(error);
-	if (common.json)
-		print_json(json_incref(report));
-	else
-		print_verdicts(report);
-	return json_get_flag(report, "ready") ? EXIT_DONE : EXIT_FAILED;
+	if (!report)
+		report = judge(wanted, error);
+	return print_result(report, print_verdicts) && json_get_flag(report, "ready");
 }
 
-static const struct command command = {
+COMMAND(command) = {
 	.name = "ready",
 	.arguments = "[VIP]",
 	.summary = "Exit 0 if this balancer can serve a VIP, or else all of them",
@@ -68,8 +63,6 @@ static const struct command command = {
 		"the balancer is not out. This is for keepalived and the like. It needs no\n"
 		"controller, so a restart does not change the answer.",
 	.group = GROUP_WATCH,
-	.most = 1,
 	.reports = true,
 	.run = run,
 };
-COMMAND(command);

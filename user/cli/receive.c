@@ -139,14 +139,13 @@ static void print_report(const json_t *report)
 		print_counts(json_object_get(report, "packets"));
 }
 
-static int report(const char *interface)
+static bool report(const char *interface, GError **error)
 {
-	g_autoptr(GError) error = NULL;
-	json_auto_t *reports = receive_status(common.state_dir, interface, &error);
+	json_auto_t *reports = receive_status(common.state_dir, interface, error);
 	bool working = json_array_size(reports);
 
 	if (!reports)
-		return report_error(error);
+		return false;
 	if (common.json)
 		print_json(json_pack("{sO}", "interfaces", reports));
 	else if (!working)
@@ -156,29 +155,28 @@ static int report(const char *interface)
 			print_report(one);
 		working &= !json_array_size(json_object_get(one, "problems"));
 	}
-	return working || given.undo ? EXIT_DONE : EXIT_FAILED;
+	return working || given.undo;
 }
 
-static int run(char **arguments)
+static bool run(char **arguments, GError **error)
 {
 	g_autoptr(GArray) vips = g_array_new(false, false, sizeof(struct address));
 	g_autoptr(GArray) sources = g_array_new(false, false, sizeof(struct prefix));
 	struct receive_request request = { .vips = vips, .sources = sources };
-	g_autoptr(GError) error = NULL;
 
-	if (!parse_request(arguments, &request, &error))
-		return report_usage("%s", error->message);
+	if (!parse_request(arguments, &request, error))
+		return as_usage(error);
 	if (given.watch) {
-		receive_watch(common.state_dir, &error);
-		return report_error(error);
+		receive_watch(common.state_dir, error);
+		return false;
 	}
-	if (given.undo ? !receive_undo(common.state_dir, request.interface, vips, &error)
-		       : !given.status && !receive_apply(common.state_dir, &request, &error))
-		return report_error(error);
-	return given.undo && !common.json ? EXIT_DONE : report(request.interface);
+	if (given.undo ? !receive_undo(common.state_dir, request.interface, vips, error)
+		       : !given.status && !receive_apply(common.state_dir, &request, error))
+		return false;
+	return (given.undo && !common.json) || report(request.interface, error);
 }
 
-static const struct command receive = {
+COMMAND(receive) = {
 	.name = "receive",
 	.arguments = "--interface IF [--from CIDR]... VIP...",
 	.summary = "On a backend: hold VIPs silently, and unwrap tunnels to them",
@@ -188,9 +186,7 @@ static const struct command receive = {
 		"VIPs; `forward: l2` needs no --from. Running it again replaces the interface's\n"
 		"VIPs and sources with no gap. The effect lasts until --undo or a reboot.",
 	.group = GROUP_RUN,
-	.most = ANY_NUMBER,
 	.reports = true,
 	.options = options,
 	.run = run,
 };
-COMMAND(receive);

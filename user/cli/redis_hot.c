@@ -100,31 +100,29 @@ static json_t *report_on(const struct names *names, const char *pool, uint32_t m
 			 pool ? "pool \"" : "the config", pool ? pool : "", pool ? "\"" : "");
 }
 
-static int run(char **arguments)
+static bool run(char **arguments, GError **error)
 {
-	g_autoptr(GError) error = NULL;
 	uint64_t most;
 
-	if (!parse_number(count_option, 1, SLOT_COUNT, &most, &error))
-		return report_usage("--count: %s", error->message);
+	if (!parse_number(count_option, 1, SLOT_COUNT, &most, error))
+		return fail_usage(error, "--count: %s", (*error)->message);
 
-	g_autoptr(Names) names = names_open(common.state_dir, &error);
+	g_autoptr(Names) names = names_open(common.state_dir, error);
 	g_autoptr(json_t) pools =
-		names ? report_on(names, arguments[0], chart_all ? SLOT_COUNT : most, &error)
-		      : NULL;
+		names ? report_on(names, arguments[0], chart_all ? SLOT_COUNT : most, error) : NULL;
 
 	if (!pools)
-		return report_error(error);
+		return false;
 	if (common.json)
 		print_json(json_pack("{sO}", "pools", pools));
 	for (size_t i = 0; !common.json && i < json_array_size(pools); i++) {
 		fputs(i ? "\n" : "", stdout);
 		print_pool(json_array_get(pools, i));
 	}
-	return EXIT_DONE;
+	return true;
 }
 
-static const struct command command = {
+COMMAND(command) = {
 	.name = "redis hot",
 	.arguments = "[POOL]",
 	.summary = "Show the slots and nodes that get the most requests",
@@ -132,7 +130,6 @@ static const struct command command = {
 		"The balancer samples the requests of `steer: slot` and `steer: node` services, so "
 		"this asks Redis nothing. The controller halves the counts every 30 seconds.",
 	.group = GROUP_REDIS,
-	.most = 1,
 	.reports = true,
 	.options = (const GOptionEntry[]){ { "count", 'n', 0, G_OPTION_ARG_STRING, &count_option,
 					     "How many slots to show (default: 10)", "N" },
@@ -140,4 +137,3 @@ static const struct command command = {
 					   { 0 } },
 	.run = run,
 };
-COMMAND(command);

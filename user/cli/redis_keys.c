@@ -215,20 +215,18 @@ static void print_as_text(const struct tally *tally, const struct key_reader *re
 		print_paragraph(g_array_index(advice, struct advice, i).text);
 }
 
-static int run(char **arguments)
+static bool run(char **arguments, GError **error)
 {
-	g_autoptr(GError) error = NULL;
-	g_autofree struct shards *shards = NULL;
-	int status = shards_from_options(&shards);
+	g_autofree struct shards *shards = shards_from_options(error);
 
-	if (status != EXIT_DONE)
-		return status;
+	if (!shards)
+		return false;
 
 	g_autoptr(KeyReader) reader = key_reader_new();
 	g_autofree struct tally *tally = tally_new(shards);
 
-	if (!read_file(arguments[0], reader, tally, &error))
-		return report_error(error);
+	if (!read_file(arguments[0], reader, tally, error))
+		return false;
 
 	g_autoptr(GArray) advice = advise(tally, reader);
 
@@ -236,10 +234,10 @@ static int run(char **arguments)
 		print_as_json(tally, reader, advice);
 	else
 		print_as_text(tally, reader, advice);
-	return EXIT_DONE;
+	return true;
 }
 
-static const struct command redis_keys = {
+COMMAND(redis_keys) = {
 	.name = "redis keys",
 	.arguments = "FILE",
 	.summary = "Judge a key design: round trips, hot nodes and hot tags",
@@ -247,10 +245,7 @@ static const struct command redis_keys = {
 		"FILE has one batch of keys a line, with spaces between them and redis-cli's\n"
 		"quoting, or is the output of `redis-cli MONITOR`. A FILE of - is standard input.",
 	.group = GROUP_REDIS,
-	.least = 1,
-	.most = 1,
 	.reports = true,
 	.options = (const GOptionEntry[]){ SHARD_OPTIONS, ALL_OPTION, { 0 } },
 	.run = run,
 };
-COMMAND(redis_keys);

@@ -8,36 +8,30 @@
 
 struct shard_options shard_options;
 
-static int ask_cluster(struct shards **shards)
+static struct shards *ask_cluster(GError **error)
 {
-	g_autoptr(GError) error = NULL;
 	/* Ignore SIGPIPE only while talking to Redis, so that `| head` still ends us.
 	 */
 	sighandler_t usual = signal(SIGPIPE, SIG_IGN);
 	g_autoptr(Topology) topology =
-		topology_fetch(shard_options.cluster, &shard_options.credentials, &error);
+		topology_fetch(shard_options.cluster, &shard_options.credentials, error);
 
 	signal(SIGPIPE, usual);
-	if (!topology)
-		return report_error(error);
-	*shards = shards_of(topology);
-	return EXIT_DONE;
+	return topology ? shards_of(topology) : NULL;
 }
 
-int shards_from_options(struct shards **shards)
+struct shards *shards_from_options(GError **error)
 {
-	g_autoptr(GError) error = NULL;
 	uint64_t count = 3;
 
 	if (shard_options.cluster && shard_options.nodes)
-		return report_usage("give --cluster or --nodes, not both");
-	if (shard_options.cluster)
-		return ask_cluster(shards);
-	if (!shard_options.nodes)
+		fail_usage(error, "give --cluster or --nodes, not both");
+	else if (shard_options.cluster)
+		return ask_cluster(error);
+	else if (!shard_options.nodes)
 		fputs("ringlb: assuming 3 primaries; --cluster or --nodes says otherwise\n",
 		      stderr);
-	else if (!parse_number(shard_options.nodes, 1, SLOT_COUNT, &count, &error))
-		return report_usage("--nodes: %s", error->message);
-	*shards = shards_even(count);
-	return EXIT_DONE;
+	else if (!parse_number(shard_options.nodes, 1, SLOT_COUNT, &count, error))
+		fail_usage(error, "--nodes: %s", (*error)->message);
+	return *error ? NULL : shards_even(count);
 }

@@ -20,5 +20,5 @@ extern struct shard_options {
 	CREDENTIAL_OPTIONS(shard_options.credentials)
 /* clang-format on */
 
-/* Returns an exit status, having reported any failure. */
-int shards_from_options(struct shards **shards);
+/* Free the result with g_free(). */
+struct shards *shards_from_options(GError **error);

@@ -49,28 +49,24 @@ static bool print_slots_of_input(GError **error)
 	return !*error;
 }
 
-static int run(char **keys)
+static bool run(char **keys, GError **error)
 {
-	g_autoptr(GError) error = NULL;
-
 	fputs(common.json ? "[" : "", stdout);
 	for (char **key = keys; *key; key++)
 		print_slot(*key, strlen(*key), key == keys);
-	if (!*keys && !print_slots_of_input(&error))
-		return report_error(error);
+	if (!*keys && !print_slots_of_input(error))
+		return false;
 	fputs(common.json ? "]\n" : "", stdout);
-	return EXIT_DONE;
+	return true;
 }
 
-static const struct command redis_slot = {
+COMMAND(redis_slot) = {
 	.name = "redis slot",
 	.arguments = "[KEY...]",
 	.summary = "Print the Redis Cluster slot of each key",
 	.details = "With no KEY, each line of standard input is one key, spaces and all. Put --\n"
 		   "before a key that starts with a dash.",
 	.group = GROUP_REDIS,
-	.most = ANY_NUMBER,
 	.reports = true,
 	.run = run,
 };
-COMMAND(redis_slot);

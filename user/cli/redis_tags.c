@@ -15,32 +15,26 @@ static void print_as_json(const struct shards *shards, const struct tag *tags, u
 	print_json(json_pack("{so}", "tags", list));
 }
 
-static int run(char **arguments)
+static bool run(char **arguments, GError **error)
 {
-	g_autoptr(GError) error = NULL;
-	g_autofree struct shards *shards = NULL;
 	uint64_t each = 1;
 
-	if (per_node && !parse_number(per_node, 1, SLOT_COUNT, &each, &error))
-		return report_usage("--per-node: %s", error->message);
+	if (per_node && !parse_number(per_node, 1, SLOT_COUNT, &each, error))
+		return fail_usage(error, "--per-node: %s", (*error)->message);
 
-	int status = shards_from_options(&shards);
-
-	if (status != EXIT_DONE)
-		return status;
-
-	g_autofree struct tag *tags = shards_tags(shards, each, &error);
+	g_autofree struct shards *shards = shards_from_options(error);
+	g_autofree struct tag *tags = shards ? shards_tags(shards, each, error) : NULL;
 
 	if (!tags)
-		return report_error(error);
+		return false;
 	if (common.json)
 		print_as_json(shards, tags, each * shards->count);
 	for (uint32_t i = 0; !common.json && i < each * shards->count; i++)
 		puts(tags[i].text);
-	return EXIT_DONE;
+	return true;
 }
 
-static const struct command redis_tags = {
+COMMAND(redis_tags) = {
 	.name = "redis tags",
 	.summary = "Print short hash tags that fall evenly on the primaries",
 	.details =
@@ -59,4 +53,3 @@ static const struct command redis_tags = {
 		},
 	.run = run,
 };
-COMMAND(redis_tags);

@@ -61,22 +61,14 @@ void print_moves(const json_t *result, const char *verb)
 		    json_array_size(services) - MOST);
 }
 
-int report_change(json_t *result, const GError *error)
+static void print_change(const json_t *result)
 {
-	if (!result)
-		return report_error(error);
-	if (common.json) {
-		print_json(result);
-		return EXIT_DONE;
-	}
 	if (json_get_flag(result, "changed"))
 		say("Live: %s.", json_get_text(result, "summary"));
 	print_moves(result, "have a new backend");
 	say_each(json_object_get(result, "notes"), "");
 	say_each(json_object_get(result, "breaks"), "Warning: ");
 	say_each(json_object_get(result, "warnings"), "Warning: ");
-	json_decref(result);
-	return EXIT_DONE;
 }
 
 static struct {
@@ -134,36 +126,45 @@ static bool show_migrations(const json_t *pools, const json_t *report)
 	return slowest;
 }
 
-static int report_ends(const json_t *pools, const json_t *report)
+static bool report_ends(const json_t *pools, const json_t *report)
 {
-	int status = EXIT_DONE;
+	bool done = true;
 
 	EACH_JSON(pool, pools) {
 		const char *name = json_string_value(pool),
 			   *why = json_get_text(json_object_get(report, "rolled_back"), name);
 		g_autoptr(GError) error = NULL;
 
-		if (why && !fail(&error, "pool \"%s\" was rolled back, because %s", name, why))
-			status = report_error(error);
-		else if (!common.json &&
-			 !json_object_get(json_object_get(report, "migrating"), name))
+		if (why) {
+			done = fail(&error, "pool \"%s\" was rolled back, because %s", name, why);
+			report_error(error);
+		} else if (!common.json &&
+			   !json_object_get(json_object_get(report, "migrating"), name)) {
 			say("Pool \"%s\" has migrated.", name);
+		}
 	}
-	return status;
+	return done;
 }
 
-int wait_for_migrations(const json_t *pools)
+static bool wait_for_migrations(const json_t *pools, GError **error)
 {
 	for (;; g_usleep(POLL_MICROSECONDS)) {
-		g_autoptr(GError) error = NULL;
 		g_autoptr(json_t) report = ask_across_restarts(
-			json_pack("{ss}", "command", "migrations"), INT64_MAX, &error);
+			json_pack("{ss}", "command", "migrations"), INT64_MAX, error);
 
 		if (report && show_migrations(pools, report))
 			continue;
 		end_progress();
-		return report ? report_ends(pools, report) : report_error(error);
+		return report && report_ends(pools, report);
 	}
+}
+
+bool report_change(json_t *result, bool wait, GError **error)
+{
+	g_autoptr(json_t) taken = result;
+
+	return print_result(taken, print_change) &&
+	       (!wait || wait_for_migrations(json_object_get(taken, "migrating"), error));
 }
 
 json_t *fetch_status(GError **error)

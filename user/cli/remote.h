@@ -11,17 +11,15 @@ json_t *ask_across_restarts(json_t *request, int64_t deadline, GError **error);
 /* Like ask_controller(), and sends a config file along. */
 json_t *ask_with_config(json_t *request, const char *path, GError **error);
 
-/* Prints what a change did, or its error. Takes the result. Returns the exit status. */
-int report_change(json_t *result, const GError *error);
+/* Prints what a change did. Takes the result, and returns whether there is one. With `wait`, it
+ * then follows the timed migrations that the result names to their end. */
+bool report_change(json_t *result, bool wait, GError **error);
 void print_moves(const json_t *result, const char *verb);
 
 /* A line that rewrites itself on a terminal. Elsewhere it is printed when its text changes, at most
  * once a second. It goes to standard error. */
 void show_progress(double fraction, const char *format, ...) G_GNUC_PRINTF(2, 3);
 void end_progress(void);
-
-/* Follows those pools' timed migrations to their end. Returns the exit status. */
-int wait_for_migrations(const json_t *pools);
 
 /* The status report, from the controller or else from the maps and saved state. It needs an
  * `error`. */

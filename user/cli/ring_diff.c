@@ -165,22 +165,21 @@ static void print_summary(struct ring_diff diff)
 		       show_share(diff.minimum).text);
 }
 
-static int run(char **arguments)
+static bool run(char **arguments, GError **error)
 {
-	g_autoptr(GError) error = NULL;
 	g_auto(RingSource) old = { 0 };
 	g_auto(RingSource) new = { 0 };
 
-	if (!ring_source_place(&old, arguments[0], arguments[2], &error) ||
-	    !ring_source_place(&new, arguments[1], arguments[2], &error))
-		return report_error(error);
+	if (!ring_source_place(&old, arguments[0], arguments[2], error) ||
+	    !ring_source_place(&new, arguments[1], arguments[2], error))
+		return false;
 	if (old.slots != new.slots)
-		return report_usage("only one config steers this pool by slot; give --slots");
+		return fail_usage(error, "only one config steers this pool by slot; give --slots");
 
-	g_autoptr(GArray) rows = pair_backends(&old, &new, &error);
+	g_autoptr(GArray) rows = pair_backends(&old, &new, error);
 
 	if (!rows)
-		return report_error(error);
+		return false;
 	struct ring_diff diff = ring_diff(old.ring, new.ring, rows->len);
 
 	tally(old.ring, new.ring, (struct diff_row *)rows->data);
@@ -191,20 +190,17 @@ static int run(char **arguments)
 		print_summary(diff);
 		print_rows((struct diff_row *)rows->data, rows->len);
 	}
-	return EXIT_DONE;
+	return true;
 }
 
-static const struct command ring_diff_command = {
+COMMAND(ring_diff_command) = {
 	.name = "ring diff",
 	.arguments = "OLD NEW POOL",
 	.summary = "Show how much of a ring moves between two configs",
 	.details = "The minimum is the least that any ring with the new shares could have moved.\n"
 		   "A backend is the same in both configs if its name is, or else its address.",
 	.group = GROUP_RING,
-	.least = 3,
-	.most = 3,
 	.reports = true,
 	.options = (const GOptionEntry[]){ REQUIRE_OPTION, SLOTS_OPTION, ALL_OPTION, { 0 } },
 	.run = run,
 };
-COMMAND(ring_diff_command);

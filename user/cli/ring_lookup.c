@@ -32,27 +32,27 @@ static void answer(const struct ring_source *source, const struct search_array *
 	} while (count == BATCH);
 }
 
-static int run(char **arguments)
+static bool run(char **arguments, GError **error)
 {
-	g_autoptr(GError) error = NULL;
 	g_auto(RingSource) source = { 0 };
 
 	if (!strcmp(arguments[0], "-"))
-		return report_usage("the keys are on standard input, so CONFIG must be a file");
-	if (!ring_source_place(&source, arguments[0], arguments[1], &error))
-		return report_error(error);
+		return fail_usage(error,
+				  "the keys are on standard input, so CONFIG must be a file");
+	if (!ring_source_place(&source, arguments[0], arguments[1], error))
+		return false;
 
 	g_autofree struct search_array *packed =
-		ring_pack(source.ring, source.members->count, &error);
+		ring_pack(source.ring, source.members->count, error);
 	g_autoptr(Lines) lines = lines_open("-", NULL);
 
 	g_clear_pointer(&source.ring, g_free);
-	while (packed && !fflush(stdout) && lines_fill(lines, &error))
+	while (packed && !fflush(stdout) && lines_fill(lines, error))
 		answer(&source, packed, lines);
-	return error ? report_error(error) : EXIT_DONE;
+	return !*error;
 }
 
-static const struct command ring_lookup = {
+COMMAND(ring_lookup) = {
 	.name = "ring lookup",
 	.arguments = "CONFIG POOL",
 	.summary = "Print the backend of each key on standard input",
@@ -61,9 +61,6 @@ static const struct command ring_lookup = {
 		"address as the config writes it. A ketama ring answers as nginx's\n"
 		"`hash ... consistent` does. For a flow, use `ringlb which`.",
 	.group = GROUP_RING,
-	.least = 2,
-	.most = 2,
 	.options = (const GOptionEntry[]){ REQUIRE_OPTION, SLOTS_OPTION, { 0 } },
 	.run = run,
 };
-COMMAND(ring_lookup);

@@ -112,13 +112,12 @@ static void print_as_text(const struct ring_stats *stats)
 	printf("fingerprint               %016" PRIx64 "\n", stats->fingerprint);
 }
 
-static int run(char **arguments)
+static bool run(char **arguments, GError **error)
 {
-	g_autoptr(GError) error = NULL;
 	g_auto(RingSource) source = { 0 };
 
-	if (!ring_source_place(&source, arguments[0], arguments[1], &error))
-		return report_error(error);
+	if (!ring_source_place(&source, arguments[0], arguments[1], error))
+		return false;
 
 	const struct members *members = source.members;
 	g_autofree struct share_row *rows = g_new(struct share_row, members->count);
@@ -140,20 +139,17 @@ static int run(char **arguments)
 		print_as_json(&stats);
 	else
 		print_as_text(&stats);
-	return EXIT_DONE;
+	return true;
 }
 
-static const struct command ring_stats = {
+COMMAND(ring_stats) = {
 	.name = "ring stats",
 	.arguments = "CONFIG POOL",
 	.summary = "Show each backend's share of a ring against its weight",
 	.details = "Shares are exact: they are summed from the ring's arcs, with no sampling. The\n"
 		   "tick on each bar is the fair share. Bytes are what the kernel allocates.",
 	.group = GROUP_RING,
-	.least = 2,
-	.most = 2,
 	.reports = true,
 	.options = (const GOptionEntry[]){ REQUIRE_OPTION, SLOTS_OPTION, ALL_OPTION, { 0 } },
 	.run = run,
 };
-COMMAND(ring_stats);

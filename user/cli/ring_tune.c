@@ -173,34 +173,33 @@ static void print_as_text(const struct tuning *tuning)
 	print_verdict(tuning, RING_BALANCED);
 }
 
-static int run(char **arguments)
+static bool run(char **arguments, GError **error)
 {
-	g_autoptr(GError) error = NULL;
 	g_auto(RingSource) source = { 0 };
 	g_autoptr(GArray) trials = g_array_new(false, false, sizeof(struct trial));
 	struct tuning tuning = { .tolerance = 0.01,
 				 .most_points = DEFAULT_MOST_POINTS,
 				 .trials = trials };
 
-	if (tolerance_text && !parse_percent(tolerance_text, &tuning.tolerance, &error))
-		return report_usage("--tolerance: %s", error->message);
+	if (tolerance_text && !parse_percent(tolerance_text, &tuning.tolerance, error))
+		return fail_usage(error, "--tolerance: %s", (*error)->message);
 	if (most_points_text &&
-	    !parse_number(most_points_text, 1, MAX_RING_POINTS, &tuning.most_points, &error))
-		return report_usage("--max-points: %s", error->message);
-	if (!ring_source_select(&source, arguments[0], arguments[1], &error))
-		return report_error(error);
+	    !parse_number(most_points_text, 1, MAX_RING_POINTS, &tuning.most_points, error))
+		return fail_usage(error, "--max-points: %s", (*error)->message);
+	if (!ring_source_select(&source, arguments[0], arguments[1], error))
+		return false;
 	tuning.pool = source.pool;
 	tuning.require = source.require;
-	if (!try_kind(&tuning, RING_KETAMA, &error) || !try_kind(&tuning, RING_BALANCED, &error))
-		return report_error(error);
+	if (!try_kind(&tuning, RING_KETAMA, error) || !try_kind(&tuning, RING_BALANCED, error))
+		return false;
 	if (common.json)
 		print_as_json(&tuning);
 	else
 		print_as_text(&tuning);
-	return EXIT_DONE;
+	return true;
 }
 
-static const struct command ring_tune = {
+COMMAND(ring_tune) = {
 	.name = "ring tune",
 	.arguments = "CONFIG POOL",
 	.summary = "Plot balance, collisions and memory against points",
@@ -208,8 +207,6 @@ static const struct command ring_tune = {
 		"Builds both kinds of ring for the pool over a range of `points`, measures each,\n"
 		"and ends with the smallest setting tried that meets the tolerance.",
 	.group = GROUP_RING,
-	.least = 2,
-	.most = 2,
 	.reports = true,
 	.options =
 		(const GOptionEntry[]){
@@ -222,4 +219,3 @@ static const struct command ring_tune = {
 		},
 	.run = run,
 };
-COMMAND(ring_tune);

@@ -3,15 +3,12 @@
 
 static gboolean force;
 
-static int run(char **arguments)
+static bool run(char **arguments, GError **error)
 {
-	g_autoptr(GError) error = NULL;
-
-	return daemon_run(common.state_dir, arguments[0], force, &error) ? EXIT_DONE
-									 : report_error(error);
+	return daemon_run(common.state_dir, arguments[0], force, error);
 }
 
-static const struct command command = {
+COMMAND(command) = {
 	.name = "run",
 	.arguments = "CONFIG",
 	.summary = "Run the controller: attach XDP, or adopt what is forwarding",
@@ -20,12 +17,9 @@ static const struct command command = {
 		   "back, command-line changes included, unless CONFIG has changed meanwhile. "
 		   "SIGHUP applies CONFIG again.",
 	.group = GROUP_RUN,
-	.least = 1,
-	.most = 1,
 	.options = (const GOptionEntry[]){ { "force", 0, 0, G_OPTION_ARG_NONE, &force,
 					     "Apply a changed file even if that breaks connections",
 					     NULL },
 					   { 0 } },
 	.run = run,
 };
-COMMAND(command);

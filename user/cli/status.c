@@ -172,28 +172,18 @@ static void print_report(const json_t *report)
 	say_each(json_object_get(report, "problems"), "WARNING: ");
 }
 
-static int run(char **arguments)
+static bool run(char **arguments, GError **error)
 {
-	g_autoptr(GError) error = NULL;
-	g_autoptr(json_t) report = fetch_status(&error);
-	int status = json_get_flag(report, "controller") && json_get_flag(report, "forwarding")
-			     ? EXIT_DONE
-			     : EXIT_FAILED;
+	g_autoptr(json_t) report = fetch_status(error);
 
-	if (!report) {
-		if (common.json)
-			print_json(json_pack("{sb sb s[o]}", "controller", false, "forwarding",
-					     false, "problems", json_text(error->message)));
-		return report_error(error);
-	}
-	if (common.json)
-		print_json(g_steal_pointer(&report));
-	else
-		print_report(report);
-	return status;
+	if (!report && common.json)
+		print_json(json_pack("{sb sb s[o]}", "controller", false, "forwarding", false,
+				     "problems", json_text((*error)->message)));
+	return print_result(report, print_report) && json_get_flag(report, "controller") &&
+	       json_get_flag(report, "forwarding");
 }
 
-static const struct command command = {
+COMMAND(command) = {
 	.name = "status",
 	.summary = "Show interfaces, services, backends, traffic and drops",
 	.details = "It exits 0 once a controller is up and forwarding. Without one it still "
@@ -205,4 +195,3 @@ static const struct command command = {
 					   { 0 } },
 	.run = run,
 };
-COMMAND(command);

@@ -185,21 +185,20 @@ static SCREEN *open_terminal(void)
 	return newterm(NULL, stdout, stdin);
 }
 
-static int run(char **arguments)
+static bool run(char **arguments, GError **error)
 {
-	g_autoptr(GError) error = NULL;
 	struct reading reading = { 0 };
 	uint64_t count = 0;
 	int64_t interval;
 
-	if (!parse_duration(options.interval, &interval, &error) ||
-	    (options.count && !parse_number(options.count, 1, INT64_MAX, &count, &error)))
-		return report_usage("%s", error->message);
+	if (!parse_duration(options.interval, &interval, error) ||
+	    (options.count && !parse_number(options.count, 1, INT64_MAX, &count, error)))
+		return as_usage(error);
 	if (interval < LEAST_INTERVAL)
-		return report_usage("--interval is at least %dms, not %s", LEAST_INTERVAL,
-				    options.interval);
-	if (!take_reading(&reading, &error))
-		return report_error(error);
+		return fail_usage(error, "--interval is at least %dms, not %s", LEAST_INTERVAL,
+				  options.interval);
+	if (!take_reading(&reading, error))
+		return false;
 
 	SCREEN *terminal = open_terminal();
 
@@ -207,10 +206,10 @@ static int run(char **arguments)
 		show_live(&reading, interval, count ? count : UINT64_MAX);
 		delscreen(terminal);
 	} else {
-		print_readings(&reading, interval, MAX(count, 1), &error);
+		print_readings(&reading, interval, MAX(count, 1), error);
 	}
 	json_decref(reading.report);
-	return error ? report_error(error) : EXIT_DONE;
+	return !*error;
 }
 
 /* clang-format off */
@@ -224,7 +223,7 @@ static const GOptionEntry entries[] = {
 };
 /* clang-format on */
 
-static const struct command command = {
+COMMAND(command) = {
 	.name = "top",
 	.summary = "Watch rates, shares, health, migrations, drops and hot slots",
 	.details = "Keys: q quits, s sorts, p pauses, and the arrows, PgUp, PgDn, Home and End "
@@ -235,4 +234,3 @@ static const struct command command = {
 	.options = entries,
 	.run = run,
 };
-COMMAND(command);

@@ -265,24 +265,23 @@ static void print_totals(const struct trace *trace)
 			lapsed);
 }
 
-static int run(char **arguments)
+static bool run(char **arguments, GError **error)
 {
 	struct trace trace = { .most = UINT64_MAX,
 			       .pcap = pcap_open_dead(DLT_EN10MB, TRACE_BYTES) };
-	g_autoptr(GError) error = NULL;
-	bool understood = read_options(&trace, arguments, &error);
+	bool understood = read_options(&trace, arguments, error);
 
-	if (understood && start(&trace, &error)) {
+	if (understood && start(&trace, error)) {
 		fputs("Tracing; Ctrl-C ends it.\n", stderr);
-		follow(&trace, &error);
+		follow(&trace, error);
 		print_totals(&trace);
 	}
 	trace_clear(&trace);
 	if (caught == SIGPIPE && signal(SIGPIPE, SIG_DFL) != SIG_ERR)
 		raise(SIGPIPE);
 	if (!understood)
-		return report_usage("%s", error->message);
-	return error ? report_error(error) : EXIT_DONE;
+		return as_usage(error);
+	return !*error;
 }
 
 /* clang-format off */
@@ -306,7 +305,7 @@ static const GOptionEntry entries[] = {
 };
 /* clang-format on */
 
-static const struct command command = {
+COMMAND(command) = {
 	.name = "trace",
 	.arguments = "[EXPRESSION...]",
 	.summary = "Show what happens to each packet, or capture a pcap",
@@ -314,9 +313,7 @@ static const struct command command = {
 		   "packets as they arrived. The options filter in the kernel, so prefer them "
 		   "under load. With --json each packet is one line. It needs no controller.",
 	.group = GROUP_WATCH,
-	.most = ANY_NUMBER,
 	.reports = true,
 	.options = entries,
 	.run = run,
 };
-COMMAND(command);

@@ -130,44 +130,34 @@ static void print_any_port(const json_t *answer)
 	    service ? service : "?");
 }
 
-static int run(char **arguments)
+static bool run(char **arguments, GError **error)
 {
 	struct packet packet = { 0 };
-	g_autoptr(GError) error = NULL;
 
-	if (!read_flow(arguments, &packet.flow, &error))
-		return report_usage("%s", error->message);
+	if (!read_flow(arguments, &packet.flow, error))
+		return as_usage(error);
 	packet.tcp_flags = packet.flow.protocol == IPPROTO_TCP ? TH_SYN : 0;
 
-	g_autoptr(Names) names = names_open(common.state_dir, &error);
+	g_autoptr(Names) names = names_open(common.state_dir, error);
 
-	if (!names || !dataplane_ask(names->dataplane, &packet, &error) ||
-	    !is_steered(names, &packet, arguments[2], &error))
-		return report_error(error);
+	if (!names || !dataplane_ask(names->dataplane, &packet, error) ||
+	    !is_steered(names, &packet, arguments[2], error))
+		return false;
 
 	const struct rule *rule = &names->dataplane->root->rules[packet.rule];
 	bool any_port = !packet.flow.source_port && steer_modes[rule->steer].hashes_ports;
-	g_autoptr(json_t) answer = any_port ? answer_for_any_port(names, &packet, &error)
-					    : answer_json(names, &packet);
+	g_autoptr(json_t) answer =
+		any_port ? answer_for_any_port(names, &packet, error) : answer_json(names, &packet);
 
-	if (!answer)
-		return report_error(error);
-	if (common.json)
-		print_json(g_steal_pointer(&answer));
-	else
-		(any_port ? print_any_port : print_answer)(answer);
-	return EXIT_DONE;
+	return print_result(answer, any_port ? print_any_port : print_answer);
 }
 
-static const struct command command = {
+COMMAND(command) = {
 	.name = "which",
 	.arguments = "tcp|udp SOURCE[:PORT] DESTINATION:PORT",
 	.summary = "Show where a flow goes; the first word is the backend's address",
 	.details = "It runs the balancer's own logic on the live maps, and needs no controller.",
 	.group = GROUP_WATCH,
-	.least = 3,
-	.most = 3,
 	.reports = true,
 	.run = run,
 };
-COMMAND(command);
