@@ -1,6 +1,5 @@
 #include "base/lines.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <unistd.h>

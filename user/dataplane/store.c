@@ -1,7 +1,6 @@
 #include "dataplane/store.h"
 
 #include <bpf/bpf.h>
-#include <unistd.h>
 
 /* An arena is rewritten once this part of it is unused, or when there are too many. */
 enum { WASTE_DIVISOR = 8, MOST_ARENAS = ARENA_SLOTS / 2 };
