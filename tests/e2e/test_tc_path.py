@@ -6,10 +6,9 @@ import os
 import socket
 import struct
 
-import pytest
-
 from lab import VIP4, VIPS, Backend, Balancer, wait_until
 from lab.host import Link
+from sampling import sampled
 from traffic import drops, echo, serves, transfer
 
 MODES = ["nat", "l2", "ipip", "gue"]
@@ -81,7 +80,7 @@ def through_tc(balancer):
     return {each["name"]: each["through_tc"] for each in balancer.status()["interfaces"]}
 
 
-@pytest.mark.parametrize("forward, xdp", itertools.product(MODES, ["auto", "generic"]))
+@sampled("forward, xdp", itertools.product(MODES, ["auto", "generic"]), quick=[0, 1])
 def test_a_container_behind_a_bridge(make_site, forward, xdp):
     site = make_site(backends=0, offload=True)
     lb, web = site.balancer, in_container(site)
@@ -96,7 +95,7 @@ def test_a_container_behind_a_bridge(make_site, forward, xdp):
     assert lb.status()["events"]["packets_sent_by_tc"]
 
 
-@pytest.mark.parametrize("forward, outer", itertools.product(["ipip", "gue"], VIPS))
+@sampled("forward, outer", itertools.product(["ipip", "gue"], VIPS), quick=[1])
 def test_a_container_that_receives_in_generic_mode(make_site, forward, outer):
     """Batches reach it whole, and since Linux 6.3 they skip its XDP program."""
     site = make_site(backends=0, offload=True)
@@ -109,13 +108,12 @@ def test_a_container_that_receives_in_generic_mode(make_site, forward, outer):
 
 
 def check_in_software(site):
-    """Makes the kernel cut batches and finish checksums on the way out, and backends check them.
-    """
+    """The balancer's kernel then cuts batches and finishes checksums, and others check them."""
     site.balancer.run("ethtool", "-K", "eth0", "tx", "off")
 
 
-@pytest.mark.parametrize("forward, outer", [
-    ("nat", None), ("l2", None), *itertools.product(["ipip", "gue"], VIPS)])
+@sampled("forward, outer", [
+    ("nat", None), ("l2", None), *itertools.product(["ipip", "gue"], VIPS)], quick=[2, 5])
 def test_batches_leave_as_sound_packets(make_site, forward, outer):
     site = make_site(backends=1, offload=True)
     check_in_software(site)
@@ -128,7 +126,7 @@ def test_batches_leave_as_sound_packets(make_site, forward, outer):
         assert "CsumErrors" not in counters
 
 
-@pytest.mark.parametrize("forward, family", itertools.product(["nat", "gue"], VIPS))
+@sampled("forward, family", itertools.product(["nat", "gue"], VIPS), quick=[1])
 def test_a_batch_of_segments_that_are_too_big_is_answered(make_site, forward, family):
     site = make_site(backends=1, offload=True)
     lb, web = site.balancer, site.backends[0]
@@ -140,15 +138,15 @@ def test_a_batch_of_segments_that_are_too_big_is_answered(make_site, forward, fa
     assert transfer(site.client, VIPS[family], web, 1_000_000)["upload"] == {room}
 
 
-@pytest.mark.parametrize("forward", MODES)
-def test_a_veth_whose_peer_does_not_poll(make_site, forward):
+@sampled("forward, xdp", itertools.product(MODES, ["auto"]), quick=[3])
+def test_a_veth_whose_peer_does_not_poll(make_site, forward, xdp):
     """As in a container that runs the balancer."""
     site = make_site(backends=1, offload=True)
     lb, web = site.balancer, site.backends[0]
     site.fabric.run("ethtool", "-K", lb.links[0].port, "gro", "off")
     site.receive()
     serve_udp(web, forward)
-    lb.start(both_families(site, forward))
+    lb.start(both_families(site, forward, xdp=xdp))
     everything_flows(site)
     for vip in VIPS.values():
         site.client.run("ping", "-c", "1", "-W", "5", vip)
@@ -208,8 +206,8 @@ def behind_eth1(site):
     site.backends.append(Backend(site, "web", back, ports=()))
 
 
-@pytest.mark.parametrize("xdp, fault", [
-    ("native", "tx"), ("native", "redirect"), ("native", "down"), ("generic", "down")])
+@sampled("xdp, fault", [("native", "tx"), ("native", "redirect"), ("native", "down"),
+                        ("generic", "down")], quick=[0, 3])
 def test_frames_that_fail_to_leave_are_counted_with_no_controller(make_site, xdp, fault):
     site = make_site(backends=int(fault == "tx"))
     lb, bystander = site.balancer, Balancer(site, "bystander", site.inside)
