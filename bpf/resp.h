@@ -3,6 +3,7 @@
 #pragma once
 
 #include "payload.h"
+#include "redis_keys.h"
 
 /* Each CPU looks at so many packets in a tick, and then at one in SAMPLE_RATE. */
 enum { SAMPLES_PER_TICK = 256, SAMPLE_RATE = 64, SAMPLE_BYTES = 512 };
@@ -40,42 +41,23 @@ INLINE bool read_bulk(const struct cpu *cpu, struct resp_reader *reader)
 	return size >= 0 && reader->start + size <= reader->end;
 }
 
+/* Sets bit 5 of each byte that has bit 6. */
+#define LOWER_CASE(name) ((name) | ((name)&0x4040404040404040) >> 1)
+
 /* Which argument is the command's first key; 0 if it has none. A password must never be taken for
  * one. */
 SEPARATE int key_argument(__u64 name)
 {
-	static const __u64 keyless[] = {
-		NAME("auth"),	  NAME("hello"),    NAME("acl"),      NAME("config"),
-		NAME("migrate"),  NAME("ping"),	    NAME("echo"),     NAME("select"),
-		NAME("client"),	  NAME("cluster"),  NAME("command"),  NAME("info"),
-		NAME("script"),	  NAME("function"), NAME("scan"),     NAME("keys"),
-		NAME("publish"),  NAME("subscrib"), NAME("unsubscr"), NAME("psubscri"),
-		NAME("punsubsc"), NAME("pubsub"),   NAME("wait"),     NAME("waitaof"),
-		NAME("flushall"), NAME("flushdb"),  NAME("debug"),    NAME("slowlog"),
-		NAME("latency"),  NAME("memory"),   NAME("module"),   NAME("shutdown"),
-		NAME("replconf"), NAME("psync"),    NAME("xread"),    NAME("xreadgro"),
-		NAME("bgsave"),	  NAME("failover"), NAME("replicao"), NAME("swapdb"),
-		NAME("slaveof"),  NAME("sentinel"), NAME("lolwut"),
-	};
-	static const __u64 second[] = { NAME("object"),	  NAME("xinfo"),    NAME("xgroup"),
-					NAME("bitop"),	  NAME("lmpop"),    NAME("zmpop"),
-					NAME("zunion"),	  NAME("zinter"),   NAME("zdiff"),
-					NAME("sinterca"), NAME("zinterca"), NAME("msetex") };
-	static const __u64 third[] = { NAME("eval"),	    NAME("eval\x7fro"), NAME("evalsha"),
-				       NAME("evalsha\x7f"), NAME("fcall"),	NAME("fcall\x7fro"),
-				       NAME("blmpop"),	    NAME("bzmpop") };
+	int argument;
 
-	/* Lower case: set bit 5 of each byte that has bit 6. That turns '_' into \x7f. */
-	name |= (name & 0x4040404040404040) >> 1;
-	for (__u32 i = 0; i < sizeof(keyless) / 8; i++)
-		if (name == keyless[i])
-			return 0;
-	for (__u32 i = 0; i < sizeof(second) / 8; i++)
-		if (name == second[i])
-			return 2;
-	for (__u32 i = 0; i < sizeof(third) / 8; i++)
-		if (name == third[i])
-			return 3;
+	name = LOWER_CASE(name);
+#define POSITIONS(...) argument = first_key_argument((struct key_positions){ __VA_ARGS__ });
+#define COMMAND(text)                                                                              \
+	if (name == LOWER_CASE(NAME(text)))                                                        \
+		return argument;
+	REDIS_KEY_POSITIONS(POSITIONS, COMMAND)
+#undef POSITIONS
+#undef COMMAND
 	return 1;
 }
 

@@ -269,6 +269,7 @@ def test_sampling_finds_the_key_wherever_it_is(site):
     client = site.redis(SLOT_ZERO)
     for key, requests in {"in-script": [("EVALSHA_RO", "0" * 40, 1, "in-script")],
                           "second": [("object", "encoding", "second")],
+                          "sized": [("MEMORY", "USAGE", "sized")],
                           "queued": [("MULTI",), ("GET", "queued"), ("EXEC",)]}.items():
         slot = site.cluster.slot(key)
         sample = wait_until(lambda: client.pipeline(requests) and samples(site).get(slot), key)
@@ -280,7 +281,7 @@ def test_sampling_keeps_no_secret(site):
     requests = [("AUTH", secret), ("auth", "app", secret), ("HELLO", 2, "AUTH", "app", secret),
                 ("ACL", "DRYRUN", "app", "AUTH", secret), ("CONFIG", "GET", secret),
                 ("MIGRATE", secret, 1, "", 0, 1, "AUTH", secret, "KEYS"), ("PING", secret),
-                ("EVAL", "return 1", 0, secret), ("SET", "marker", secret)]
+                ("COMMANDLOG", secret), ("EVAL", "return 1", 0, secret), ("SET", "marker", secret)]
 
     def send_all():
         client.socket.sendall(f"AUTH {secret}\r\n".encode())
