@@ -114,7 +114,7 @@ static void add_command(struct catalog *catalog, const redisReply *command)
 	catalog->classify(spec, &traits);
 }
 
-/* The length and three letters tell names apart well enough, and take no loop. */
+/* Hashes only the length and three letters, which is distinct enough and needs no loop. */
 static uint32_t hash_name(const char *name, size_t length)
 {
 	const uint8_t *bytes = (const uint8_t *)name;

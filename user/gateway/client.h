@@ -3,7 +3,7 @@
 
 #include "gateway/upstream_pool.h"
 
-/* Whether a client that has sent no AUTH may go on is for the nodes to say. */
+/* Whether the client may run commands. For one that sends no AUTH, a node is asked. */
 enum admission {
 	ADMISSION_UNKNOWN,
 	ADMISSION_UNREACHABLE, /* no node said; the next command gets an error */
@@ -58,8 +58,8 @@ struct client {
 /* More output than this holds back a client's commands and messages. */
 enum { OUTPUT_HIGH_WATER = 256 << 10 };
 
-/* A client's window of requests in flight opens as replies come, and narrows when they are large,
- * since a reply that is on its way must be taken in whether or not the client reads. */
+/* The limit on a client's requests in flight grows as replies come. Large replies lower it, since
+ * the gateway must buffer every reply that it has asked for, even if the client does not read. */
 enum { FIRST_WINDOW = 32, WIDEST_WINDOW = 256, WINDOW_BYTES = 8 << 20 };
 
 /* Gives it a turn, at the end of this round of events. */

@@ -83,7 +83,8 @@ void client_open(struct worker *worker, int fd)
 	client_wake(client);
 }
 
-/* What waits behind the reply that is being written. One reply may be of any size. */
+/* Bytes buffered for the client besides its output. A single reply that is larger than
+ * --client-memory does not count, so that any value can be read. */
 static size_t backlog(const struct client *client)
 {
 	size_t size = buffer_size(&client->input), largest = 0;
@@ -96,7 +97,8 @@ static size_t backlog(const struct client *client)
 	return size - (largest > client->worker->options->client_memory ? largest : 0);
 }
 
-/* Replies that were on their way can take a client far past its limit. Then it gets less time. */
+/* Past --client-memory, a client that does not read is closed after --timeout. Replies already in
+ * flight can take it far past the limit, and then it is closed almost at once. */
 static bool is_over_limit(const struct client *client)
 {
 	size_t limit = client->worker->options->client_memory;
@@ -116,7 +118,8 @@ void client_cut(struct client *client, const char *limit)
 	client_close(client);
 }
 
-/* A large reply waits until it can take the output's place, so that it is never copied. */
+/* Moves finished replies to the output. A large one waits until the output is empty, so that its
+ * buffer can be handed over rather than copied. */
 static void collect_replies(struct client *client)
 {
 	while (client->first && client->first->done) {
@@ -127,7 +130,7 @@ static void collect_replies(struct client *client)
 		if (buffer_size(&client->output) &&
 		    buffer_size(&client->output) + buffer_size(reply) > GATHER_OUTPUT)
 			return;
-		/* Small replies would otherwise move house at each doubling. */
+		/* Reserved at once, to avoid copying the buffer each time it doubles. */
 		if (client->first->next && !client->output.block &&
 		    buffer_size(reply) < SMALL_OUTPUT)
 			buffer_reserve(&client->output, SMALL_OUTPUT);
@@ -341,7 +344,8 @@ static void wake_delayed(struct worker *worker)
 	}
 }
 
-/* One that wakes itself goes to the back and waits for the next round, so none can hog the loop. */
+/* Each ready client gets one turn. One with more to do waits for the next round, so that it cannot
+ * starve the others. */
 void clients_advance(struct worker *worker)
 {
 	struct client *client;

@@ -70,7 +70,8 @@ static bool run(struct client *client, struct redis_call *call)
 	return spec->handle(client, spec, call);
 }
 
-/* The tighter limits apply until a node has said that the client needs no password. */
+/* Like Redis, the parser limits the size of requests before login. A client that may need no
+ * password is not refused for that until a node has been asked. */
 static void refuse_malformed(struct client *client, const char *problem)
 {
 	if (client->admission == ADMISSION_UNKNOWN && g_str_has_prefix(problem, "unauth")) {

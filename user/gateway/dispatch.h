@@ -3,5 +3,5 @@
 
 #include "gateway/client.h"
 
-/* Consumes a command, or leaves the client needs_input, held or quitting. */
+/* Consumes a command, or sets one of the client's flags `needs_input`, `held` and `quitting`. */
 void dispatch_next(struct client *client);

@@ -57,7 +57,7 @@ bool is_login_refusal(struct text reply)
 	       text_starts(reply, "-ERR AUTH <password> called without any password");
 }
 
-/* One node may merely lack the user. It takes a second to show that the password has changed. */
+/* One node may merely lack the user. A refusal by two shows that the password has changed. */
 void login_note_refusal(struct login *login, uint16_t node, uint32_t primaries)
 {
 	login->revoked |=

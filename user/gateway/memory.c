@@ -37,7 +37,8 @@ static bool cut_largest(struct worker *worker, size_t limit)
 	worker->largest_client = held;
 	if (!largest || (pool_total() <= limit && !client_is_stuck(largest)))
 		return false;
-	/* If nobody holds much, it is closed clients' requests that do, and they will time out. */
+	/* If no client holds much, the memory belongs to requests of clients that have closed.
+	 * Those will time out, so nobody is closed for them. */
 	if (held < limit / 2 / MAX(worker->shared->clients, 1) ||
 	    !is_largest_anywhere(worker->shared, held))
 		return false;

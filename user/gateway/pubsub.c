@@ -257,7 +257,8 @@ bool handle_publish(struct client *client, const struct command_spec *spec, stru
 	return forward_as(client, spec, call, &kind);
 }
 
-/* A node drops a shard channel when its slot leaves. The client is not to notice. */
+/* A node unsubscribes a shard channel when its slot moves. This subscribes it on the new owner,
+ * without telling the client. */
 static void follow_channel(struct client *client, struct text name)
 {
 	struct redis_request *request = request_new(client, &resubscribing, 0);

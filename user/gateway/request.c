@@ -178,7 +178,8 @@ static void hang_up_for_node(struct redis_request *request)
 	hang_up(request);
 }
 
-/* With one Redis it would stay logged in. Here new upstreams need the password again. */
+/* Closes a logged-in client whose credentials a node now refuses, so that it logs in again. Returns
+ * false if the refusal is for a login that the client is only attempting. */
 static bool hang_up_for_login(struct redis_request *request, const struct part *part)
 {
 	const struct client *client = request->client;
@@ -362,7 +363,8 @@ struct redirect request_redirect(struct redis_request *request, const struct par
 	if (kind == REDIRECT_MOVED && node != NO_NODE)
 		routes_move(&worker->routes, slot, node);
 	request->slot = slot;
-	/* A blocking command may be moved again and again in the course of a long wait. */
+	/* A blocking command may be redirected many times in a long wait, so its retry deadline
+	 * starts afresh. */
 	if (request->blocking && worker->loop.now - request->retry_at > worker->options->timeout)
 		request->deadline = request->attempts = 0;
 	if (!request_try_again(request, node != NO_NODE) && request->attempts >= PROMPT_ATTEMPTS) {

@@ -61,8 +61,9 @@ struct buffer *client_reply(struct client *client);
 
 size_t request_memory(const struct redis_request *request);
 
-/* Requests wait long enough to leave the cache. Whoever walks a queue of them asks for the next one
- * ahead, along with the start of its state. The address need not be valid. */
+/* By the time its reply comes, a request has left the CPU's cache. Code that walks a queue
+ * therefore prefetches the next request and the start of its state. The address need not be valid.
+ */
 static inline void request_prefetch(const void *request)
 {
 	for (size_t at = 0; at < sizeof(struct redis_request) + 2 * CACHE_LINE; at += CACHE_LINE)
@@ -109,7 +110,7 @@ struct redirect {
 	uint16_t asked; /* or NO_NODE */
 };
 
-/* If the reply turns a command for `slot` away, notes what it teaches and parks the request. */
+/* If the reply is MOVED, ASK or TRYAGAIN for `slot`, updates the routes and parks the request. */
 struct redirect request_redirect(struct redis_request *request, const struct part *part,
 				 uint16_t slot, struct text reply);
 

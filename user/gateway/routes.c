@@ -37,7 +37,7 @@ static void list_primaries(struct routes *routes)
 			listed[owner] = true;
 		}
 	}
-	/* One without slots holds keys while it imports its first. */
+	/* A primary without slots counts too: it holds keys while it imports its first slot. */
 	for (uint32_t i = 0; i < routes->node_count; i++) {
 		const struct node_state *node = &routes->nodes[i];
 

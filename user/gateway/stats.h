@@ -61,7 +61,8 @@ static inline void count_noted_slots(struct stats *stats)
 	stats->noted_count = 0;
 }
 
-/* The table is too large to stay in cache. Counted in bulk, the misses overlap. */
+/* Slots are queued and counted in batches: the table of counts is too large for the CPU's cache,
+ * and in a batch the cache misses overlap. */
 static inline void note_slot(struct stats *stats, uint16_t slot)
 {
 	stats->noted_slots[stats->noted_count++] = slot;

@@ -113,7 +113,8 @@ static inline bool upstream_is_open(const struct upstream *upstream)
 	return upstream->stream.fd != -1;
 }
 
-/* The node has answered everything before a blocking command, and nothing of that. */
+/* Its blocking command is really waiting: the node has answered all before it, and sent nothing
+ * more. */
 static inline bool upstream_is_blocked(const struct upstream *upstream)
 {
 	return upstream->blocking && upstream->first && upstream->first == upstream->last &&
@@ -142,7 +143,8 @@ void upstream_resume(struct upstream *upstream);
 
 /* Ends a client's use of a private upstream. It is kept for another if it is clean. */
 void upstream_release(struct upstream *upstream);
-/* What is not yet delivered never will be. `refusal` is an error for its clients, or empty. */
+/* Resets the connection, so that commands not yet delivered never will be. `refusal` is an error
+ * for its clients, or empty. */
 void upstream_close(struct upstream *upstream, const char *reason, struct text refusal);
 /* Closes it through the node's fault. */
 void upstream_fail(struct upstream *upstream, const char *reason);

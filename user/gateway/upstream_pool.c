@@ -98,7 +98,8 @@ struct upstream *upstream_private(struct worker *worker, struct upstream_owner *
 	return upstream;
 }
 
-/* Upstreams outlive their last client for a while, for programs that connect for each job. */
+/* Whether to close it. An upstream is kept for a while after its last client, for programs that
+ * connect for each job. */
 static bool is_idle(const struct upstream *upstream)
 {
 	const struct worker *worker = upstream->worker;

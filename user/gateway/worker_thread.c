@@ -80,7 +80,8 @@ static void wait_for_events(struct worker *worker)
 	loop_wait(&worker->loop, idle ? patience : 0);
 }
 
-/* Clients are freed only after the events have been handed out, and upstreams at the very end. */
+/* Events point at clients and upstreams, so clients are freed only after all events are handled,
+ * and upstreams at the end of the turn. */
 static void turn(struct worker *worker)
 {
 	wait_for_events(worker);

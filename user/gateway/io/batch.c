@@ -69,7 +69,8 @@ void io_batch_run(struct io_batch *batch, struct transfer *transfers, unsigned c
 
 	if (batch->ring && count > 1) {
 		done = run_together(batch->ring, transfers, count);
-		/* What the kernel left in the ring must never run. */
+		/* The rest run below, so the ring, which still holds them, must not be used again.
+		 */
 		if (done < count)
 			io_batch_close(batch);
 	}

@@ -59,7 +59,8 @@ void stream_note(struct stream *stream, uint32_t events)
 	stream->on_event(stream);
 }
 
-/* A stated length earns memory only in step with the bytes that have really come. */
+/* The buffer grows with the bytes received, not with the length that the peer announces, so a short
+ * header cannot make it allocate much. */
 static size_t room_for(const struct buffer *input, size_t needed)
 {
 	size_t size = buffer_size(input), missing = needed > size ? needed - size : 0;
@@ -76,7 +77,8 @@ struct transfer stream_begin_read(const struct stream *stream, struct buffer *in
 {
 	char *at = buffer_reserve(input, room_for(input, needed));
 	size_t missing = needed > buffer_size(input) ? needed - buffer_size(input) : 0;
-	/* Stopping at the end of a large message lets it keep the block. */
+	/* Reading no further than the end of a large message lets its block be handed over without
+	 * a copy. */
 	size_t room = MIN(input->capacity - input->end, CLAMP(missing, USUAL_READ, LARGEST_STEP));
 
 	return (struct transfer){ stream->fd, false, at, room };
