@@ -198,16 +198,17 @@ static bool hang_up_for_login(struct redis_request *request, const struct part *
 	return true;
 }
 
-/* Whether the error has ended the client's connection. */
-G_GNUC_NO_INLINE static bool take_fatal_error(struct redis_request *request,
-					      const struct part *part, struct text error)
+/* Some errors end the client's connection. Not inlined, to keep the usual reply's path short. */
+G_GNUC_NO_INLINE static void take_error(struct redis_request *request, struct part *part,
+					struct io_frame *frame)
 {
-	if (text_starts(error, "-NOAUTH Authentication required.\r\n"))
-		return hang_up_for_login(request, part);
-	if (!text_starts(error, "-CLUSTERDOWN ") || !expects_hang_up(request))
-		return false;
-	hang_up_for_node(request);
-	return true;
+	struct text error = frame_text(frame);
+
+	if (text_starts(error, "-CLUSTERDOWN ") && expects_hang_up(request))
+		hang_up_for_node(request);
+	else if (!text_starts(error, "-NOAUTH Authentication required.\r\n") ||
+		 !hang_up_for_login(request, part))
+		request->kind->reply(request, part, frame);
 }
 
 static void settle(struct redis_request *request)
@@ -238,10 +239,13 @@ void request_take_reply(struct part *part, struct io_frame *frame)
 {
 	struct redis_request *request = part->request;
 
-	if (part->next)
+	if (!part->replies && part->next)
 		request_prefetch((char *)part->next - offsetof(struct redis_request, part));
-	if (request_is_wanted(request) &&
-	    (*frame->data != '-' || !take_fatal_error(request, part, frame_text(frame))))
+	if (!request_is_wanted(request))
+		return;
+	if (*frame->data == '-')
+		take_error(request, part, frame);
+	else
 		request->kind->reply(request, part, frame);
 }
 
