@@ -170,8 +170,7 @@ static bool any_goes_by_tc(const struct root *root, uint32_t ifindex, bool refus
 
 static void flag_interfaces(struct exits *exits, const struct config *config, struct root *root)
 {
-	for (struct interface *interface = root->interfaces;
-	     interface < root->interfaces + INTERFACE_SLOTS; interface++) {
+	EACH_OF(interface, root->interfaces, INTERFACE_SLOTS) {
 		const struct link *link =
 			network_link(exits->interfaces->network, (int)interface->ifindex);
 
@@ -189,8 +188,7 @@ static void flag_backends(struct exits *exits, const struct config *config, stru
 	bool refuses = false, by_tc = false;
 	uint32_t last = 0;
 
-	for (struct backend_slot *backend = root->backends;
-	     backend < root->backends + root->backend_count; backend++) {
+	EACH_OF(backend, root->backends, root->backend_count) {
 		uint32_t ifindex = root->paths[backend->path].ifindex;
 
 		if (!backend->path)
@@ -213,8 +211,7 @@ static GHashTable *find_exits_by_tc(const struct root *root, const struct interf
 {
 	GHashTable *devices = g_hash_table_new(NULL, NULL);
 
-	for (const struct interface *exit = root->interfaces;
-	     exit < root->interfaces + INTERFACE_SLOTS; exit++)
+	EACH_OF(exit, root->interfaces, INTERFACE_SLOTS)
 		if (exit->ifindex && (exit == arrival || root->nat.table.array_count) &&
 		    goes_by_tc(arrival, exit->ifindex, exit->refuses_frames))
 			g_hash_table_add(devices, GUINT_TO_POINTER(exit->ifindex));
@@ -276,17 +273,15 @@ static void watch_interfaces(struct exits *exits)
 {
 	const struct interfaces *interfaces = exits->interfaces;
 	g_autoptr(GHashTable) devices = g_hash_table_new(NULL, NULL);
-	size_t count;
-	const struct link *links = network_links(interfaces->network, &count);
 
 	EACH_INTERFACE(attached, interfaces) {
 		const struct link *listed = network_link(interfaces->network, attached->ifindex);
 		bool bond = listed && !strcmp(listed->kind, "bond");
 
 		g_hash_table_add(devices, GINT_TO_POINTER(attached->ifindex));
-		for (size_t i = 0; bond && i < count; i++)
-			if (links[i].master == attached->ifindex)
-				g_hash_table_add(devices, GINT_TO_POINTER(links[i].index));
+		EACH_LINK(member, network_host(interfaces->network))
+			if (bond && member->master == attached->ifindex)
+				g_hash_table_add(devices, GINT_TO_POINTER(member->index));
 	}
 	send_failures_watch(exits->counter, devices);
 }

@@ -188,3 +188,14 @@ bool dataplane_swap(struct dataplane *dataplane, GError **error)
 	dataplane->root = dataplane->live.memory;
 	return true;
 }
+
+bool reuse_maps(const struct dataplane *dataplane, struct bpf_object *object)
+{
+	for (int i = 0; i < MAP_COUNT; i++) {
+		struct bpf_map *map = bpf_object__find_map_by_name(object, map_names[i]);
+
+		if (map && bpf_map__reuse_fd(map, dataplane->maps[i]))
+			return false;
+	}
+	return true;
+}

@@ -69,3 +69,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Dataplane, dataplane_close)
 struct root *dataplane_spare(struct dataplane *dataplane, GError **error);
 /* Makes the spare root live, for every packet at once. */
 bool dataplane_swap(struct dataplane *dataplane, GError **error);
+
+struct bpf_object;
+
+/* Gives an open object that includes bpf/maps.h the instance's maps. */
+bool reuse_maps(const struct dataplane *dataplane, struct bpf_object *object);

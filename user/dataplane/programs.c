@@ -17,10 +17,8 @@ static struct balancer_bpf *open_for(const struct dataplane *dataplane, const ch
 	g_autoptr(BalancerSkeleton) skeleton = balancer_bpf__open();
 	struct bpf_program *program;
 
-	if (!skeleton || !reuse_maps(dataplane, skeleton->obj)) {
-		fail(error, "cannot open the BPF object: %m");
-		return NULL;
-	}
+	if (!skeleton || !reuse_maps(dataplane, skeleton->obj))
+		return fail_null(error, "cannot open the BPF object: %m");
 	bpf_object__for_each_program(program, skeleton->obj)
 		bpf_program__set_autoload(program, !strcmp(bpf_program__name(program), name));
 	skeleton->rodata->probe_cpu = dataplane->cpu_count;
@@ -44,15 +42,9 @@ int load_program(const struct dataplane *dataplane, const char *name, GError **e
 
 uint64_t instance_on(int ifindex)
 {
-	int program = attach_query(BALANCER_PROGRAM, ifindex, NULL);
+	auto_close int program = attach_query(BALANCER_PROGRAM, ifindex, NULL);
 
-	if (program < 0)
-		return 0;
-
-	uint64_t instance = instance_of_program(program);
-
-	close(program);
-	return instance;
+	return program < 0 ? 0 : instance_of_program(program);
 }
 
 bool balancer_can_attach(uint64_t instance, int ifindex, enum xdp_choice choice, GError **error)
@@ -158,16 +150,12 @@ void restorer_detach(int ifindex)
 
 bool dataplane_ask(const struct dataplane *dataplane, struct packet *packet, GError **error)
 {
-	int program = load_program(dataplane, "ringlb_ask", error);
+	auto_close int program = load_program(dataplane, "ringlb_ask", error);
 	LIBBPF_OPTS(bpf_test_run_opts, run, .data_in = packet, .data_size_in = sizeof(*packet),
 		    .data_out = packet, .data_size_out = sizeof(*packet));
 
 	if (program < 0)
 		return false;
-
-	bool done = (!bpf_prog_test_run_opts(program, &run) && run.retval == XDP_PASS) ||
-		    fail(error, "cannot run the BPF program that answers questions: %m");
-
-	close(program);
-	return done;
+	return (!bpf_prog_test_run_opts(program, &run) && run.retval == XDP_PASS) ||
+	       fail(error, "cannot run the BPF program that answers questions: %m");
 }

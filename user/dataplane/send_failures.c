@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include "dataplane/attach.h"
-#include "dataplane/skeleton.h"
 #include "send_failures.skel.h"
 
 enum { PROGRAM_COUNT = sizeof(((struct send_failures_bpf *)0)->links) / sizeof(struct bpf_link *) };

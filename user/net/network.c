@@ -451,12 +451,6 @@ const struct link *network_link(const struct network *self, int index)
 	return host_link(&self->host, index);
 }
 
-const struct link *network_links(const struct network *self, size_t *count)
-{
-	*count = self->host.links->len;
-	return (const struct link *)self->host.links->data;
-}
-
 const struct link *network_link_named(const struct network *self, const char *name)
 {
 	return host_link_named(&self->host, name);

@@ -46,8 +46,6 @@ const struct host *network_host(const struct network *network);
 /* NULL if there is none. */
 const struct link *network_link(const struct network *network, int index);
 const struct link *network_link_named(const struct network *network, const char *name);
-/* All of them, by index. */
-const struct link *network_links(const struct network *network, size_t *count);
 
 /* Whether any link has the address, in any scope. */
 bool network_is_local(const struct network *network, const struct address *address);
