@@ -43,6 +43,19 @@ def test_nat_checks_the_backends_own_address_by_default(site, family):
     assert "Pool api: balanced, unchecked" in site.balancer.ringlb("status").stdout
 
 
+def test_ports_and_packet_sockets_are_opened_only_for_direct_return(site):
+    def listens():
+        return [len(site.balancer.run("ss", "-Hn", *options).stdout.splitlines())
+                for options in (["-lt", "sport > :32767"], ["-a0"])]
+    site.receive()
+    site.balancer.start(site.config(health=HTTP))
+    ports, packet_sockets = listens()
+    assert ports == 0 and column(site, "health") == ["up"] * 3
+    site.balancer.apply(with_second(site.config(health=HTTP),
+                                    site.config(forward="ipip", health=HTTP)))
+    assert listens() == [128, packet_sockets + 2]
+
+
 def test_dns_and_redis_checks(make_site):
     site = make_site(backends=2)
     site.receive()

@@ -1,17 +1,18 @@
 /* What a backend can send to a probe: a packet, and an answer of each kind. */
-#include "health/dialog.h"
+#include "health/checks.h"
 #include "health/packet.h"
 
-static void judge(const struct dialog *dialog, const uint8_t *data, size_t size)
+static void judge(const struct question *question, const uint8_t *data, size_t size)
 {
+	const struct check_type *type = &check_types[question->plan->health.kind];
 	g_autoptr(GError) error = NULL;
-	enum outcome whole = dialog_judge(dialog, (const char *)data, size, &error);
-	enum outcome half = dialog_judge(dialog, (const char *)data, size / 2, NULL);
+	enum probe_result whole = type->judge(question, (const char *)data, size, &error);
+	enum probe_result half = type->judge(question, (const char *)data, size / 2, NULL);
 
-	g_assert((whole == OUTCOME_FAILED) == (error != NULL));
-	g_assert(whole != OUTCOME_UNDECIDED || size < ANSWER_BYTES);
+	g_assert((whole == PROBE_FAILED) == (error != NULL));
+	g_assert(question->stream || whole != PROBE_UNDECIDED);
 	/* Where a stream is cut into packets changes nothing. */
-	g_assert(!dialog->stream || half == OUTCOME_UNDECIDED || half == whole);
+	g_assert(!question->stream || half == PROBE_UNDECIDED || half == whole);
 	for (const char *c = error ? error->message : ""; *c; c++)
 		g_assert(g_ascii_isprint(*c));
 }
@@ -38,10 +39,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	for (enum health_kind kind = HEALTH_HTTP; kind <= HEALTH_REDIS; kind++) {
 		struct probe_plan plan = { { kind, "example.com" } };
 
-		judge(&(struct dialog){ &plan, .stream = true, .id = 0x6964 }, data, size);
+		judge(&(struct question){ &plan, .stream = true, .id = 0x6964 }, data, size);
 		plan.password = "password";
-		judge(&(struct dialog){ &plan, .stream = kind != HEALTH_DNS, .id = 0x6964 }, data,
-		      size);
+		judge(&(struct question){ &plan, .stream = !check_types[kind].allows_udp,
+					  .id = 0x6964 },
+		      data, size);
 	}
 	return 0;
 }

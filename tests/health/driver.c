@@ -1,5 +1,6 @@
 /* Runs the prober alone. Each line of input is a JSON command, answered with every check's report.
  * A path that is not direct goes out of eth0 to the backend's MAC address, as with `forward: l2`.
+ * A direct one uses a kernel socket, unless the command says `raw`.
  */
 #include <jansson.h>
 #include <linux/if_packet.h>
@@ -11,7 +12,7 @@
 
 #include "health/prober.h"
 
-struct target {
+struct checked_host {
 	struct check *check;
 	struct ether_addr mac;
 	unsigned changes;
@@ -22,7 +23,7 @@ static GPtrArray *targets;
 static struct address from;
 static int link_socket;
 static int64_t lose_every, packets, unresolved, longest_turn;
-static bool done;
+static bool done, always_raw;
 
 static const char *text_of(const json_t *object, const char *key)
 {
@@ -38,6 +39,7 @@ static bool source(void *target, const struct probe_path *path, struct probe_sou
 		   GError **error)
 {
 	chosen->address = from;
+	chosen->raw = always_raw || !path->direct;
 	return from.halves[1] || fail(error, "no route");
 }
 
@@ -51,14 +53,14 @@ static bool send_frame(void *user, const struct probe_path *path, const void *pa
 		return fail(error, "the next hop is unresolved");
 	if (lose_every && packets++ % lose_every == 0)
 		return true;
-	memcpy(to.sll_addr, &((struct target *)user)->mac, ETH_ALEN);
+	memcpy(to.sll_addr, &((struct checked_host *)user)->mac, ETH_ALEN);
 	return sendto(link_socket, packet, size, 0, (struct sockaddr *)&to, sizeof(to)) >= 0 ||
 	       fail(error, "%m");
 }
 
 static void changed(void *target)
 {
-	((struct target *)target)->changes++;
+	((struct checked_host *)target)->changes++;
 }
 
 static const struct probe_plan *read_plan(const json_t *spec)
@@ -86,7 +88,7 @@ static const struct probe_plan *read_plan(const json_t *spec)
 
 static void start(const json_t *spec, const struct probe_plan *plan, enum verdict verdict)
 {
-	struct target *target = g_new0(struct target, 1);
+	struct checked_host *target = g_new0(struct checked_host, 1);
 	struct endpoint at;
 
 	if (!endpoint_parse(text_of(spec, "address"), &at, NULL) ||
@@ -108,9 +110,10 @@ static void obey(const json_t *command)
 
 	address_parse(text_of(command, "source"), &from, NULL);
 	lose_every = number_of(command, "lose_every");
+	always_raw = json_is_true(json_object_get(command, "raw"));
 	unresolved = number_of(command, "unresolved");
 	for (guint i = 0; i < targets->len; i++)
-		check_set_plan(((struct target *)targets->pdata[i])->check, plan);
+		check_set_plan(((struct checked_host *)targets->pdata[i])->check, plan);
 	for (size_t i = 0; i < json_array_size(backends); i++)
 		start(json_array_get(backends, i), plan, number_of(command, "verdict"));
 	probe_plan_unref(plan);
@@ -122,7 +125,7 @@ static json_t *report(void)
 	json_t *checks = json_array(), *ports = json_array();
 
 	for (guint i = 0; i < targets->len; i++) {
-		const struct target *target = targets->pdata[i];
+		const struct checked_host *target = targets->pdata[i];
 		const struct probe_report *found = check_report(target->check);
 
 		json_array_append_new(

@@ -1,6 +1,9 @@
 """The prober against real nginx, Redis and dnsmasq, through driver.c."""
 
+import contextlib
 import json
+import os
+import select
 import socket
 import time
 
@@ -12,15 +15,16 @@ from lab.machine import PATIENCE, ringlb_binary
 pytestmark = pytest.mark.bpf
 
 TCP, HTTP, DNS, REDIS = range(2, 6)
-UP = 1
+UP, DOWN = 1, 2
 TCP_REPAIR = 19
 VIP = {4: VIP4, 6: VIP6}
 
 
 class Prober:
-    def __init__(self, host):
-        self.host = host
-        self.process = host.popen(ringlb_binary().parent / "tests/health/driver", stdin=-1)
+    def __init__(self, host, raw=False, wrapper=()):
+        self.host, self.raw = host, raw
+        self.process = host.popen(*wrapper, ringlb_binary().parent / "tests/health/driver",
+                                  stdin=-1)
         self.ask()
 
     def ask(self, **command):
@@ -32,7 +36,7 @@ class Prober:
     def plan(self, kind, *backends, port=80, family=4, **changes):
         """Starts checks of hosts, and moves the earlier checks to the same plan."""
         plan = dict(kind=kind, paths=[None], protocol=socket.IPPROTO_TCP, interval=40, rise=2,
-                    fall=3, timeout=1000 * PATIENCE, source=self.host.address(family),
+                    raw=self.raw, fall=3, timeout=1000 * PATIENCE, source=self.host.address(family),
                     backends=[dict(address=at(b.address(family), port), mac=b.mac)
                               for b in backends])
         self.ask(**{**plan, **changes, "port": changes.get("health_port", 0)})
@@ -48,6 +52,12 @@ class Prober:
 
     def results(self):
         return [check["error"] or check["verdict"] for check in self.decided()]
+
+    def raw_ports(self):
+        """The first raw probe reserves them."""
+        self.plan(TCP, self.host, raw=True, interval=3600000)
+        self.decided()
+        return self.ask()["ports"]
 
     def close(self):
         _, errors = self.process.communicate(timeout=20 * PATIENCE)
@@ -74,11 +84,35 @@ def web(network):
         backend.set_healthy(True)
 
 
-@pytest.fixture
-def prober(network):
-    running = Prober(network[0])
-    yield running
-    running.close()
+@pytest.fixture(params=["socket", "raw"])
+def prober(network, request):
+    """The parameter is the transport of direct paths. Paths through a VIP are always raw."""
+    with contextlib.closing(Prober(network[0], raw=request.param == "raw")) as running:
+        yield running
+
+
+def only(transport):
+    return pytest.mark.parametrize("prober", [transport], indirect=True)
+
+
+@contextlib.contextmanager
+def listening(host, port=90, family=socket.AF_INET):
+    with host.open_socket(family) as server:
+        server.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        server.bind(("", port))
+        server.listen()
+        yield server
+
+
+@contextlib.contextmanager
+def firewall(host, rule):
+    host.run("nft", "add table inet test; add chain inet test input "
+                    f"{{ type filter hook input priority 0; }}; add rule inet test input {rule}")
+    try:
+        yield
+    finally:
+        host.run("nft", "delete table inet test")
 
 
 @pytest.fixture(scope="module")
@@ -116,6 +150,7 @@ def test_direct(prober, web, kind, family):
     assert not any(check["silent"] for check in prober.decided())
 
 
+@only("raw")
 @pytest.mark.parametrize("family", [4, 6])
 def test_through_a_vip_that_this_host_holds_too(prober, web, family):
     web[1].set_healthy(False)
@@ -165,31 +200,107 @@ def test_the_port_of_the_check_comes_first(prober, web):
     assert prober.results() == ["up"]
 
 
-def test_nothing_is_left_on_the_backend_and_the_host_stays_quiet(prober, web):
+def test_nothing_is_left_on_either_side_and_the_host_stays_quiet(prober, web):
     resets = counter(prober.host, "TcpOutRsts")
-    prober.plan(HTTP, web[0], target="/", interval=10)
+    prober.plan(HTTP, web[0], port=8080, target="/", interval=10)
     prober.until(lambda check: check["probes"] > 20)
     prober.plan(TCP, interval=10)
     assert prober.until(lambda check: check["probes"] > 40)[0]["failures"] == 0
     prober.plan(TCP, paths=[])
-    ports = prober.ask()["ports"]
     # Earlier tests leave sockets on the VIP, by ending in mid-probe.
-    ours = f"src {web[0].ip4} and dport >= :{ports[0]} and dport <= :{ports[-1]}"
-    wait_until(lambda: not web[0].run("ss", "-Htan", ours).stdout, "no sockets", timeout=2)
-    assert counter(prober.host, "TcpOutRsts") == resets
+    for host, end in (web[0], "src"), (prober.host, "dst"):
+        wait_until(lambda: not host.run("ss", "-Htan", f"{end} {web[0].ip4}:8080").stdout,
+                   "no sockets", timeout=2)
+    assert not prober.raw or counter(prober.host, "TcpOutRsts") == resets
+
+
+def test_only_raw_probes_open_raw_sockets(prober, web):
+    prober.plan(HTTP, web[0], target="/")
+    assert prober.results() == ["up"]
+    # The driver's own packet socket has protocol 0, which ss shows as [0].
+    found = [line for line in prober.host.run("ss", "-Hanp0w").stdout.splitlines()
+             if '"driver"' in line and "[0]" not in line]
+    assert (len(found), len(prober.ask()["ports"])) == ((3, 128) if prober.raw else (0, 0)), found
+
+
+def test_the_source_address_is_the_one_chosen(prober, web):
+    prober.host.ip("address replace 10.1.0.251/32 dev eth0")
+    with listening(web[0]) as server:
+        prober.plan(HTTP, web[0], port=90, target="/", source="10.1.0.251", interval=3600000)
+        peer, (address, _) = server.accept()
+        peer.close()
+    assert address == "10.1.0.251"
+
+
+def test_the_server_never_accepts_a_tcp_check(prober, web):
+    with listening(web[0]) as server:
+        prober.plan(TCP, web[0], port=90, interval=3600000)
+        assert prober.results() == ["up"]
+        assert not select.select([server], [], [], 0.3)[0]
+
+
+@pytest.mark.parametrize("family", [4, 6])
+@pytest.mark.parametrize("kind", [TCP, DNS])
+@pytest.mark.parametrize("action, result", [
+    ("drop", "no answer from {} within"),
+    ("reject with icmpx admin-prohibited", "rejected by a firewall"),
+    ("reject with icmpx host-unreachable", "host unreachable"),
+    ("reject with icmpx port-unreachable", "connection refused")])
+def test_firewalls(prober, web, family, kind, action, result):
+    web[2].sysctl({"net.ipv4.icmp_ratelimit": 0, "net.ipv6.icmp.ratelimit": 0})
+    with firewall(web[2], f"th dport 80 {action}"):
+        prober.plan(kind, web[2], family=family, protocol=socket.IPPROTO_UDP, target=".",
+                    interval=3600000, timeout=(100 if action == "drop" else 1000) * PATIENCE)
+        [check] = prober.decided()
+    assert check["error"].startswith(result.format(at(web[2].address(family), 80)))
+    assert check["silent"] == (result != "connection refused")
+
+
+def test_a_lost_syn_is_sent_again_sooner_than_the_kernel_would(prober, web):
+    with firewall(web[2], "tcp dport 80 tcp flags syn numgen inc mod 1000 == 0 drop"):
+        prober.plan(HTTP, web[2], target="/", interval=3600000, timeout=900)
+        assert prober.results() == ["up"]
+
+
+@pytest.mark.parametrize("status, result", [(200, "up"), (503, "HTTP 503")])
+def test_an_http_answer_is_read_to_its_end(prober, web, status, result):
+    """The verdict does not wait for the body, and the server's writes all succeed."""
+    with listening(web[0]) as server:
+        prober.plan(HTTP, web[0], port=90, target="/", interval=3600000, timeout=20000)
+        with server.accept()[0] as peer:
+            peer.recv(999)
+            peer.send(b"HTTP/1.1 %d X\r\n\r\n" % status)
+            assert prober.results() == [result]
+            peer.sendall(bytes(500000))
+            assert not select.select([peer], [], [], 0.1)[0]
+            peer.shutdown(socket.SHUT_WR)
+            assert select.select([peer], [], [], 5)[0]
+    assert prober.decided()[0]["probes"] == 1
+
+
+@pytest.mark.parametrize("endless, timeout", [(True, 60000), (False, 300 * PATIENCE)])
+def test_an_answer_with_no_end_is_cut_off_and_passes(prober, web, endless, timeout):
+    with listening(web[0]) as server:
+        prober.plan(HTTP, web[0], port=90, target="/", interval=3600000, timeout=timeout)
+        with server.accept()[0] as peer, pytest.raises(ConnectionError):
+            peer.recv(999)
+            peer.sendall(b"HTTP/1.1 200 OK\r\n\r\n" + bytes(endless * 20000000))
+            peer.recv(1)
+    assert prober.results() == ["up"]
 
 
 def test_ports_are_reserved_around_those_in_use(network):
     with network[0].open_socket() as other:
         other.bind(("", 60990))
         prober = Prober(network[0])
-        ports = prober.ask()["ports"]
+        ports = prober.raw_ports()
         assert len(ports) == 128 and 60990 not in ports and ports[0] < 60990 < ports[-1]
         with network[0].open_socket() as late, pytest.raises(OSError, match="in use"):
             late.bind(("", ports[0]))
         prober.close()
 
 
+@only("raw")
 def test_lost_packets_are_sent_again(prober, web):
     prober.plan(HTTP, web[0], target="/" + "a" * 1000, paths=[at(VIP[4], 80)], lose_every=3,
                 interval=3600000, timeout=3000 * PATIENCE)
@@ -201,7 +312,7 @@ def test_a_connection_that_the_backend_has_kept_fails_no_probe(network, web, def
     """As after a crash or a lost reset, but on every port."""
     host = network[0]
     prober = Prober(host)
-    ports = prober.ask()["ports"]
+    ports = prober.raw_ports()
     prober.close()
     with web[0].open_socket() as server:
         server.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -211,13 +322,14 @@ def test_a_connection_that_the_backend_has_kept_fails_no_probe(network, web, def
         for port in ports:
             with host.connect(web[0].ip4, 91, source=("", port)) as forgotten:
                 forgotten.setsockopt(socket.IPPROTO_TCP, TCP_REPAIR, 1)  # closes with no packet
-        prober = Prober(host)
+        prober = Prober(host, raw=True)
         prober.plan(TCP, web[0], port=91)
         assert prober.results() == ["up"]
         prober.close()
 
 
 @pytest.mark.parametrize("refusals, result", [(2, "up"), (10**6, "the next hop is unresolved")])
+@only("raw")
 def test_a_next_hop_gets_time_to_resolve(prober, web, refusals, result):
     prober.plan(TCP, web[0], paths=[at(VIP[4], 80)], unresolved=refusals, timeout=300 * PATIENCE)
     assert prober.results() == [result]
@@ -238,15 +350,12 @@ def test_a_stall_of_our_own_fails_no_probe(prober, web):
     ([b"HT", b"TP/1.1 2", b"04 No Content\r\n\r\n"], "up"),
     ([b"HTTP/1.1 103 Early Hints\r\nLink: x\r\n\r\n", b"HTTP/1.1 404 No\r\n"], "HTTP 404"),
     ([b"SSH-2.0\x1b[2J\r\n"], 'the answer is not HTTP: "SSH-2.0?[2J"'),
+    ([b"HTTP/1.1 100 " + b"x" * 3000], "no status in the first 2048 bytes"),
     ([b"HTTP/1."], "the backend closed the connection without a full answer"),
     (None, "connected to 10.1.0.2:90, but no answer within"),
 ])
 def test_http_servers_that_are_not_nginx(prober, web, pieces, result):
-    with web[0].open_socket() as server:
-        server.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        server.bind(("", 90))
-        server.listen()
+    with listening(web[0]) as server:
         prober.plan(HTTP, web[0], port=90, target="/a?b", host="www.example.com", interval=3600000)
         with server.accept()[0] as peer:
             assert peer.recv(999).startswith(b"GET /a?b HTTP/1.1\r\nHost: www.example.com\r\n")
@@ -265,7 +374,6 @@ def test_http_servers_that_are_not_nginx(prober, web, pieces, result):
     (6380, dict(user="probe", password="x" * 1500), "up"),
     (6380, dict(user="mute", password="pw"), "Redis says NOPERM"),
     (6380, dict(password="wrong"), "Redis refuses the password"),
-    (6380, dict(password="x" * 5000), "the password is too long"),
     (6379, dict(password="sesame"), "AUTH failed"),
     (6381, {}, "Redis says DENIED"),
     (80, {}, "the answer is not Redis's"),
@@ -273,6 +381,12 @@ def test_http_servers_that_are_not_nginx(prober, web, pieces, result):
 def test_redis(prober, redis, port, login, result):
     prober.plan(REDIS, redis, port=port, **login)
     assert prober.results()[0].startswith(result)
+
+
+def test_only_raw_probes_limit_the_password(prober, redis):
+    prober.plan(REDIS, redis, port=6380, password="x" * 5000)
+    assert prober.results()[0].startswith(
+        "the password is too long" if prober.raw else "Redis refuses the password")
 
 
 @pytest.mark.parametrize("family", [4, 6])
@@ -294,13 +408,17 @@ def test_a_closed_udp_port(prober, web, family):
     assert prober.results() == ["connection refused"]
 
 
+@only("raw")
 def test_more_checks_of_one_backend_than_ports(prober, web):
     prober.plan(HTTP, *[web[0]] * 400, target="/", paths=[at(VIP[4], 80)], interval=3600000)
     assert set(prober.results()) == {"up"}
 
 
 @pytest.mark.long
-def test_ten_thousand_backends_among_dead_ones(prober, web):
+@pytest.mark.parametrize("raw, files", [(True, "1024"), (False, "1024"), (False, "1024:")],
+                         ids=["raw", "hard-limit", "soft-limit"])
+def test_ten_thousand_backends_among_dead_ones(network, web, raw, files):
+    prober = Prober(network[0], raw, ["prlimit", f"--nofile={files}"])
     count = 10000 // PATIENCE**2
     web[0].ip("route replace local 10.9.0.0/16 dev lo")
     prober.host.ip(f"route replace 10.9.0.0/16 via {web[0].ip4}")
@@ -311,3 +429,20 @@ def test_ten_thousand_backends_among_dead_ones(prober, web):
     checks = prober.until(lambda check: check["probes"] >= 2, timeout=30)
     assert all(check["silent"] for check in checks[:len(dead)])
     assert {(c["verdict"], c["failures"]) for c in checks[len(dead):]} == {("up", 0)}
+    assert not prober.host.run("ss", "-Htan", "state", "time-wait", "dst", "10.9.0.0/16").stdout
+    prober.close()
+
+
+@pytest.mark.long
+def test_dead_backends_neither_use_up_descriptors_nor_hold_up_live_ones(network, web):
+    """The dead ones want 1,000 sockets, each for a minute."""
+    prober = Prober(network[0], wrapper=["prlimit", "--nofile=256"])
+    with firewall(web[2], "tcp dport 80 drop"):
+        prober.plan(TCP, *[web[2]] * 1000, verdict=DOWN, timeout=60000)
+        prober.plan(TCP, web[0], timeout=60000)
+        wait_until(lambda: prober.ask()["checks"][-1]["probes"] > 20, "the live one's probes")
+        assert 64 < len(os.listdir(f"/proc/{prober.process.pid}/fd")) <= 160
+        assert not any(check["failures"] for check in prober.ask()["checks"])
+    prober.plan(TCP, timeout=1000 * PATIENCE)
+    prober.until(lambda check: check["verdict"] == "up")
+    prober.close()

@@ -59,9 +59,9 @@ def test_moving_into_a_vrf_is_followed(make_site):
     assert refusal.returncode and "red is a VRF" in refusal.stderr
 
 
-@pytest.mark.parametrize("forward", ["nat", "ipip"])
-def test_clients_in_one_vrf_and_backends_in_another(make_site, forward):
-    """`nat` lists both interfaces. `ipip` lists one, whose VRF has a route into the other."""
+@pytest.mark.parametrize("forward, leak", [("nat", False), ("nat", True), ("ipip", True)])
+def test_clients_in_one_vrf_and_backends_in_another(make_site, forward, leak):
+    """`nat` lists both interfaces, and `ipip` one. A leak is a route from one VRF to the other."""
     site = make_site(backends=0, routed=True)
     lb, back = site.balancer, site.switch()
     for host in lb, site.edge:
@@ -72,7 +72,7 @@ def test_clients_in_one_vrf_and_backends_in_another(make_site, forward):
     put_in_vrf(lb, lb.links[0], "front", 10)
     put_in_vrf(lb, lb.links[1], "back", 20)
     lb.ip(f"route add default via {site.edge.ip4} vrf front")
-    if forward == "ipip":
+    if leak:
         lb.ip(f"route add {back.net4} dev back vrf front")
     lb.start(site.config([web], forward=forward, health=HTTP) | {
         "interfaces": ["eth0", "eth1"] if forward == "nat" else ["eth0"]})

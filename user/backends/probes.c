@@ -4,7 +4,7 @@
 
 #include "backends/nexthop.h"
 #include "dataplane/sender.h"
-#include "health/plan.h"
+#include "health/checks.h"
 #include "redis/credentials.h"
 
 /* Each interval probes one path, so more of them would only delay noticing a failure. */
@@ -45,13 +45,13 @@ static bool probe_source(void *target, const struct probe_path *path, struct pro
 
 	if (why)
 		return fail(error, "%s", why);
+	source->local = hop->state == HOP_LOCAL;
 	source->vrf = hop->vrf;
-	/* The two VRFs differ where a route leads out of its own. */
-	return prober_enter_vrf(backends->prober, hop->vrf, false, error) &&
-	       prober_enter_vrf(backends->prober,
-				host_vrf(network_host(backends->network), hop->link),
-				hop->state == HOP_LOCAL, error) &&
-	       choose_source(backend, path, &source->address, error);
+	source->answer_vrf = host_vrf(network_host(backends->network), hop->link);
+	/* Where a route leads out of its VRF, the answer arrives in another, and a kernel socket
+	 * would not get it. */
+	source->raw = !path->direct || (!source->local && source->vrf != source->answer_vrf);
+	return choose_source(backend, path, &source->address, error);
 }
 
 static bool probe_send(void *target, const struct probe_path *path, const void *packet, size_t size,
@@ -115,26 +115,25 @@ enum health_kind health_kind_of(const struct pool *pool, bool serves_tcp)
 	return serves_tcp ? HEALTH_TCP : HEALTH_NONE;
 }
 
-/* The questions for the backends of one base ring, or of several. */
-struct questions {
+/* The paths on which to probe the backends of one base ring, or of several. */
+struct pool_paths {
 	const struct pool *pool;
 	size_t count;
 	struct probe_path paths[MOST_PATHS];
 };
 
 /* A TCP check tries every port. The others speak a protocol that only one port need know. */
-static void add_path(struct questions *questions, const struct probe_path *path,
-		     bool any_port_will_do)
+static void add_path(struct pool_paths *list, const struct probe_path *path, bool any_port_will_do)
 {
-	for (const struct probe_path *other = questions->paths;
-	     other < questions->paths + questions->count; other++)
+	for (const struct probe_path *other = list->paths; other < list->paths + list->count;
+	     other++)
 		if (other->direct == path->direct && other->forward == path->forward &&
 		    other->protocol == path->protocol &&
 		    address_equal(&other->to.address, &path->to.address) &&
 		    (any_port_will_do || other->to.port == path->to.port))
 			return;
-	if (questions->count < MOST_PATHS)
-		memcpy(&questions->paths[questions->count++], path, sizeof(*path));
+	if (list->count < MOST_PATHS)
+		memcpy(&list->paths[list->count++], path, sizeof(*path));
 }
 
 static bool host_has_family(const struct backends *backends, const struct snapshot *snapshot,
@@ -146,26 +145,26 @@ static bool host_has_family(const struct backends *backends, const struct snapsh
 	return nexthop_source(backends->network, snapshot, &nowhere, family, &source);
 }
 
-static void ask_through(const struct backends *backends, const struct snapshot *snapshot,
-			GHashTable *asked, const struct listener_state *listener,
-			const struct base_ring *base_ring)
+static void add_listener_path(const struct backends *backends, const struct snapshot *snapshot,
+			      GHashTable *asked, const struct listener_state *listener,
+			      const struct base_ring *base_ring)
 {
 	const struct pool *in_force = config_pool(snapshot->config, base_ring->pool->name, NULL);
 	const struct pool *pool = in_force ? in_force : base_ring->pool;
 	enum health_kind kind = health_kind_of(pool, listener->at.protocol == IPPROTO_TCP);
-	struct questions *questions = g_hash_table_lookup(asked, base_ring);
+	struct pool_paths *list = g_hash_table_lookup(asked, base_ring);
 	struct probe_path path;
 
 	if (kind == HEALTH_NONE || listener->to_one_node)
 		return;
-	if (!questions) {
-		questions = g_new0(struct questions, 1);
-		questions->pool = pool;
-		g_hash_table_insert(asked, (void *)base_ring, questions);
+	if (!list) {
+		list = g_new0(struct pool_paths, 1);
+		list->pool = pool;
+		g_hash_table_insert(asked, (void *)base_ring, list);
 	}
 	memset(&path, 0, sizeof(path)); /* it is hashed, padding and all */
 	path.to.port = listener->first_port;
-	path.protocol = kind == HEALTH_DNS ? listener->at.protocol : IPPROTO_TCP;
+	path.protocol = check_types[kind].allows_udp ? listener->at.protocol : IPPROTO_TCP;
 	path.direct = forward_modes[listener->forward].translates ||
 		      !host_has_family(backends, snapshot, address_family(&listener->at.address));
 	if (!path.direct) {
@@ -173,42 +172,29 @@ static void ask_through(const struct backends *backends, const struct snapshot *
 		path.forward = listener->forward;
 		path.gue_port = listener->service->gue_port;
 	}
-	add_path(questions, &path,
+	add_path(list, &path,
 		 kind != HEALTH_TCP || pool->health.port || listener->at.protocol != IPPROTO_TCP);
 }
 
-static char *password_of(const struct pool *pool)
+static const struct probe_plan *make_plan(const struct pool_paths *list)
 {
-	return pool->health.kind == HEALTH_REDIS && pool->password_file
-		       ? password_read(pool->password_file, NULL)
-		       : NULL;
-}
+	const struct pool *pool = list->pool;
+	g_autofree char *password = pool->health.kind == HEALTH_REDIS && pool->password_file
+					    ? password_read(pool->password_file, NULL)
+					    : NULL;
+	struct probe_plan plan = { pool->health, pool->user, password, list->paths, list->count };
 
-static uint64_t signature_of(const struct questions *questions)
-{
-	const struct pool *pool = questions->pool;
-	const struct health *health = &pool->health;
-	g_autofree char *password = password_of(pool);
-	const char *texts[] = { pool->name, health->target, health->host, pool->user, password };
-	const int64_t numbers[] = { health->kind,    health->port, health->interval,
-				    health->timeout, health->rise, health->fall };
-	uint64_t hash =
-		XXH3_64bits_withSeed(questions->paths, questions->count * sizeof(*questions->paths),
-				     XXH3_64bits(numbers, sizeof(numbers)));
-
-	for (size_t i = 0; i < G_N_ELEMENTS(texts); i++)
-		hash = XXH3_64bits_withSeed(texts[i], texts[i] ? strlen(texts[i]) : 0, hash);
-	return hash;
-}
-
-static const struct probe_plan *make_plan(const struct questions *questions)
-{
-	g_autofree char *password = password_of(questions->pool);
-	struct probe_plan plan = { questions->pool->health, questions->pool->user, password,
-				   questions->paths, questions->count };
-
-	plan.health.kind = health_kind_of(questions->pool, true);
+	plan.health.kind = health_kind_of(pool, true);
 	return probe_plan_copy(&plan);
+}
+
+static uint64_t signature_of(const struct pool_paths *list)
+{
+	const struct probe_plan *plan = make_plan(list);
+	uint64_t signature = plan->hash ^ name_hash(list->pool->name);
+
+	probe_plan_unref(plan);
+	return signature;
 }
 
 const struct probe_plan *probes_plan_for(const struct backends *backends,
@@ -219,19 +205,19 @@ const struct probe_plan *probes_plan_for(const struct backends *backends,
 	g_autoptr(GHashTable) asked = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 
 	for (guint i = 0; i < listeners->len; i++)
-		ask_through(backends, snapshot, asked, listeners->pdata[i], base_ring);
+		add_listener_path(backends, snapshot, asked, listeners->pdata[i], base_ring);
 	return g_hash_table_size(asked) ? make_plan(g_hash_table_lookup(asked, base_ring)) : NULL;
 }
 
-/* A backend on several base rings is asked the questions of them all. Backends on the same ones
+/* A backend on several base rings is probed on the paths of them all. Backends on the same ones
  * have the same signature, and share a plan. */
 static uint64_t *sign_backends(const struct snapshot *snapshot, GHashTable *asked, uint32_t limit)
 {
 	uint64_t *signatures = g_new0(uint64_t, limit);
 
 	EACH_BASE_RING(base_ring, snapshot) {
-		const struct questions *questions = g_hash_table_lookup(asked, base_ring);
-		uint64_t signature = questions ? signature_of(questions) : 0;
+		const struct pool_paths *list = g_hash_table_lookup(asked, base_ring);
+		uint64_t signature = list ? signature_of(list) : 0;
 
 		for (uint32_t i = 0; signature && i < base_ring->count; i++)
 			signatures[base_ring->ids[i]] += signature;
@@ -239,14 +225,14 @@ static uint64_t *sign_backends(const struct snapshot *snapshot, GHashTable *aske
 	return signatures;
 }
 
-/* The questions for each signature that has no plan yet. */
+/* The paths for each signature that has no plan yet. */
 static GHashTable *gather_missing(const struct probes *probes, const struct snapshot *snapshot,
 				  GHashTable *asked, const uint64_t *signatures)
 {
 	GHashTable *missing = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 
 	EACH_BASE_RING(base_ring, snapshot) {
-		const struct questions *part = g_hash_table_lookup(asked, base_ring);
+		const struct pool_paths *part = g_hash_table_lookup(asked, base_ring);
 
 		for (uint32_t i = 0; part && i < base_ring->count; i++) {
 			void *key = GSIZE_TO_POINTER(signatures[base_ring->ids[i]]);
@@ -256,7 +242,7 @@ static GHashTable *gather_missing(const struct probes *probes, const struct snap
 			    g_hash_table_contains(probes->plans, key))
 				continue;
 
-			struct questions *whole = g_hash_table_lookup(missing, key);
+			struct pool_paths *whole = g_hash_table_lookup(missing, key);
 
 			if (!whole)
 				g_hash_table_insert(missing, key, g_memdup2(part, sizeof(*part)));
@@ -295,9 +281,9 @@ void probes_assign(struct probes *probes, const struct snapshot *snapshot)
 	bool live = snapshot == backends->live;
 
 	EACH_LISTENER(listener, snapshot) {
-		ask_through(backends, snapshot, asked, listener, listener->base_ring);
+		add_listener_path(backends, snapshot, asked, listener, listener->base_ring);
 		if (listener->from)
-			ask_through(backends, snapshot, asked, listener, listener->from);
+			add_listener_path(backends, snapshot, asked, listener, listener->from);
 	}
 
 	g_autofree uint64_t *signatures = sign_backends(snapshot, asked, backends->limit);

@@ -8,7 +8,7 @@
 
 #include "base/checksum.h"
 
-enum { HOP_LIMIT = 64, WINDOW = 4096, QUOTED_BYTES = 8 };
+enum { HOP_LIMIT = 64, WINDOW = 32768, QUOTED_BYTES = 8 };
 
 /* Answers are kept small enough for the narrowest IPv6 path. */
 static const uint8_t syn_options[] = { TCPOPT_MAXSEG, TCPOLEN_MAXSEG, 1220 >> 8, 1220 & 0xff };
@@ -80,14 +80,13 @@ size_t packet_build(const struct segment *segment, uint8_t packet[PACKET_BYTES])
 	return end - packet;
 }
 
-/* Makes the data what follows the first `skipped` of its first `length` bytes. */
-static bool narrow(struct segment *segment, size_t skipped, size_t length)
+/* Moves the data past a header. */
+static bool skip(struct segment *segment, size_t header)
 {
-	length = MIN(length, segment->size);
-	if (skipped > length)
+	if (header > segment->size)
 		return false;
-	segment->data += skipped;
-	segment->size = length - skipped;
+	segment->data += header;
+	segment->size -= header;
 	return true;
 }
 
@@ -95,38 +94,39 @@ static bool parse_ip(struct segment *segment)
 {
 	struct ip6_hdr ipv6;
 	struct iphdr ipv4;
+	size_t header = sizeof(ipv6), length;
 
 	if (segment->size >= sizeof(ipv6) && segment->data[0] >> 4 == 6) {
 		memcpy(&ipv6, segment->data, sizeof(ipv6));
 		segment->from.address = address_from_wire(AF_INET6, &ipv6.ip6_src);
 		segment->to.address = address_from_wire(AF_INET6, &ipv6.ip6_dst);
 		segment->protocol = ipv6.ip6_nxt;
-		return narrow(segment, sizeof(ipv6), sizeof(ipv6) + ntohs(ipv6.ip6_plen));
-	}
-	if (segment->size < sizeof(ipv4))
+		length = header + ntohs(ipv6.ip6_plen);
+	} else if (segment->size >= sizeof(ipv4) && segment->data[0] >> 4 == 4) {
+		memcpy(&ipv4, segment->data, sizeof(ipv4));
+		segment->from.address = address_from_ipv4(ipv4.saddr);
+		segment->to.address = address_from_ipv4(ipv4.daddr);
+		segment->protocol = ipv4.protocol;
+		header = ipv4.ihl * 4UL;
+		length = ntohs(ipv4.frag_off) & IP_OFFMASK ? 0 : ntohs(ipv4.tot_len);
+	} else {
 		return false;
-	memcpy(&ipv4, segment->data, sizeof(ipv4));
-	segment->from.address = address_from_ipv4(ipv4.saddr);
-	segment->to.address = address_from_ipv4(ipv4.daddr);
-	segment->protocol = ipv4.protocol;
-	return ipv4.version == 4 && ipv4.ihl * 4U >= sizeof(ipv4) &&
-	       !(ntohs(ipv4.frag_off) & IP_OFFMASK) &&
-	       narrow(segment, ipv4.ihl * 4U, ntohs(ipv4.tot_len));
+	}
+	segment->size = MIN(length, segment->size);
+	segment->uncaptured = length - segment->size;
+	return header >= sizeof(ipv4) && skip(segment, header) && segment->size >= QUOTED_BYTES;
 }
 
-static enum bounce bounce_of(const struct segment *icmp)
+enum ending icmp_ending(bool ipv6, uint8_t type, uint8_t code)
 {
-	uint8_t type = icmp->data[0], code = icmp->data[1];
-
-	if (icmp->protocol == IPPROTO_ICMPV6 && type == ICMP6_DST_UNREACH)
-		return code == ICMP6_DST_UNREACH_NOPORT	 ? BOUNCE_PORT
-		       : code == ICMP6_DST_UNREACH_ADMIN ? BOUNCE_FILTERED
-							 : BOUNCE_HOST;
-	if (icmp->protocol != IPPROTO_ICMP || type != ICMP_DEST_UNREACH || code == ICMP_FRAG_NEEDED)
-		return BOUNCE_NONE;
-	if (code == ICMP_NET_ANO || code == ICMP_HOST_ANO || code == ICMP_PKT_FILTERED)
-		return BOUNCE_FILTERED;
-	return code == ICMP_PORT_UNREACH ? BOUNCE_PORT : BOUNCE_HOST;
+	if (type != (ipv6 ? ICMP6_DST_UNREACH : ICMP_DEST_UNREACH))
+		return ENDING_NONE;
+	if (code == (ipv6 ? ICMP6_DST_UNREACH_NOPORT : ICMP_PORT_UNREACH))
+		return ENDING_REFUSED;
+	if (ipv6 ? code == ICMP6_DST_UNREACH_ADMIN
+		 : code == ICMP_NET_ANO || code == ICMP_HOST_ANO || code == ICMP_PKT_FILTERED)
+		return ENDING_FILTERED;
+	return !ipv6 && code == ICMP_FRAG_NEEDED ? ENDING_NONE : ENDING_UNREACHABLE;
 }
 
 bool packet_parse(const uint8_t *packet, size_t size, struct segment *segment)
@@ -134,22 +134,21 @@ bool packet_parse(const uint8_t *packet, size_t size, struct segment *segment)
 	struct tcphdr tcp = { 0 };
 
 	*segment = (struct segment){ .data = packet, .size = size };
-	if (!parse_ip(segment) || segment->size < QUOTED_BYTES)
+	if (!parse_ip(segment))
 		return false;
-	segment->bounce = bounce_of(segment);
-	if (segment->bounce && (!narrow(segment, sizeof(struct icmphdr), SIZE_MAX) ||
-				!parse_ip(segment) || segment->size < QUOTED_BYTES))
+	if (segment->protocol == IPPROTO_ICMP || segment->protocol == IPPROTO_ICMPV6)
+		segment->icmp = icmp_ending(segment->protocol == IPPROTO_ICMPV6, segment->data[0],
+					    segment->data[1]);
+	if (segment->icmp && !(skip(segment, sizeof(struct icmphdr)) && parse_ip(segment)))
 		return false;
 	/* UDP has its ports in the same place. */
 	memcpy(&tcp, segment->data, MIN(segment->size, sizeof(tcp)));
 	segment->from.port = ntohs(tcp.th_sport);
 	segment->to.port = ntohs(tcp.th_dport);
 	if (segment->protocol != IPPROTO_TCP)
-		return segment->protocol == IPPROTO_UDP &&
-		       narrow(segment, sizeof(struct udphdr), SIZE_MAX);
+		return segment->protocol == IPPROTO_UDP && skip(segment, sizeof(struct udphdr));
 	segment->sequence = ntohl(tcp.th_seq);
 	segment->acknowledged = ntohl(tcp.th_ack);
 	segment->flags = tcp.th_flags;
-	return segment->bounce ||
-	       (tcp.th_off * 4U >= sizeof(tcp) && narrow(segment, tcp.th_off * 4U, SIZE_MAX));
+	return segment->icmp || (tcp.th_off * 4U >= sizeof(tcp) && skip(segment, tcp.th_off * 4UL));
 }

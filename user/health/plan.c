@@ -1,5 +1,21 @@
 #include "health/plan.h"
 
+#include "xxh.h"
+
+static uint64_t hash_plan(const struct probe_plan *plan)
+{
+	const struct health *health = &plan->health;
+	const char *texts[] = { health->target, health->host, plan->user, plan->password };
+	const int64_t numbers[] = { health->kind,    health->port, health->interval,
+				    health->timeout, health->rise, health->fall };
+	uint64_t hash = XXH3_64bits_withSeed(plan->paths, plan->path_count * sizeof(*plan->paths),
+					     XXH3_64bits(numbers, sizeof(numbers)));
+
+	for (size_t i = 0; i < G_N_ELEMENTS(texts); i++)
+		hash = XXH3_64bits_withSeed(texts[i], texts[i] ? strlen(texts[i]) + 1 : 0, hash);
+	return hash;
+}
+
 const struct probe_plan *probe_plan_copy(const struct probe_plan *plan)
 {
 	struct probe_plan *copy = g_rc_box_new(struct probe_plan);
@@ -10,6 +26,7 @@ const struct probe_plan *probe_plan_copy(const struct probe_plan *plan)
 	copy->user = g_strdup(plan->user);
 	copy->password = g_strdup(plan->password);
 	copy->paths = g_memdup2(plan->paths, plan->path_count * sizeof(*plan->paths));
+	copy->hash = hash_plan(plan);
 	return copy;
 }
 
@@ -35,28 +52,7 @@ void probe_plan_unref(const struct probe_plan *plan)
 		g_rc_box_release_full((void *)plan, plan_clear);
 }
 
-static bool health_equal(const struct health *a, const struct health *b)
-{
-	return a->kind == b->kind && !g_strcmp0(a->target, b->target) &&
-	       !g_strcmp0(a->host, b->host) && a->port == b->port && a->interval == b->interval &&
-	       a->timeout == b->timeout && a->rise == b->rise && a->fall == b->fall;
-}
-
-static bool path_equal(const struct probe_path *a, const struct probe_path *b)
-{
-	return endpoint_same(&a->to, &b->to) && a->protocol == b->protocol &&
-	       a->direct == b->direct && a->forward == b->forward && a->gue_port == b->gue_port;
-}
-
 bool probe_plan_equal(const struct probe_plan *a, const struct probe_plan *b)
 {
-	if (a == b || !a || !b)
-		return a == b;
-	if (!health_equal(&a->health, &b->health) || g_strcmp0(a->user, b->user) ||
-	    g_strcmp0(a->password, b->password) || a->path_count != b->path_count)
-		return false;
-	for (size_t i = 0; i < a->path_count; i++)
-		if (!path_equal(&a->paths[i], &b->paths[i]))
-			return false;
-	return true;
+	return a && b ? a->hash == b->hash : a == b;
 }

@@ -1,6 +1,28 @@
+/* What the backends of one pool are asked, and along which paths. */
 #pragma once
 
-#include "health/prober.h"
+#include "config/config.h"
 
-/* Only for a plan that came from probe_plan_copy(). */
+/* One way to reach a backend: through a VIP, or at its own address. Zero its padding, as it is
+ * hashed whole. */
+struct probe_path {
+	struct endpoint to; /* the check's port, or if `direct` the backend's, overrides this one */
+	uint8_t protocol;   /* TCP, unless the check allows UDP */
+	bool direct;	    /* to the backend's own address; `to.address` is unused */
+	enum forward forward;
+	uint16_t gue_port;
+};
+
+struct probe_plan {
+	struct health health;	     /* of a definite kind: neither default nor none */
+	const char *user, *password; /* for Redis, or NULL */
+	const struct probe_path *paths;
+	size_t path_count;
+	uint64_t hash; /* of all the above: equal plans have equal hashes */
+};
+
+/* A deep copy with its hash, counted by reference. The other functions take only such copies. */
+const struct probe_plan *probe_plan_copy(const struct probe_plan *plan);
 const struct probe_plan *probe_plan_ref(const struct probe_plan *plan);
+void probe_plan_unref(const struct probe_plan *plan);
+bool probe_plan_equal(const struct probe_plan *a, const struct probe_plan *b);

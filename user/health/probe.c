@@ -1,358 +1,173 @@
 #include "health/probe.h"
 
-/* A TCP probe's sequence numbers stay within one block, so each acknowledgement names the probe. */
-enum { BLOCK = 1 << 12 };
-enum { FIRST_PAUSE = 200000, UNSENT_PAUSE = 10000, STALL = 50000 };
+enum { FIRST_PAUSE = 200000, UNSENT_PAUSE = 10000, BUSY_PAUSE = 20000, STALL = 50000 };
+enum { MOST_RECEIVED = 1 << 20 };
 
-static uint64_t make_token(bool stream, uint16_t port, uint32_t number)
+static const struct check_type *type_of(const struct probe *probe)
 {
-	return (uint64_t)stream << 48 | (uint64_t)port << 32 | (stream ? number / BLOCK : number);
+	return &check_types[probe->question.plan->health.kind];
 }
 
-static guint hash_token(const void *token)
+/* Sends, and sets the time to send again. */
+static void transmit(struct probe *probe)
 {
-	return *(const uint64_t *)token ^ *(const uint64_t *)token >> 20;
-}
-
-static guint hash_flow(const void *key)
-{
-	const struct probe *probe = key;
-
-	return endpoint_hash(&probe->dialog.to) * 31 + address_hash(&probe->backend.address) +
-	       probe->from.port;
-}
-
-static gboolean same_flow(const void *left, const void *right)
-{
-	const struct probe *a = left, *b = right;
-
-	return a->from.port == b->from.port && endpoint_same(&a->dialog.to, &b->dialog.to) &&
-	       address_equal(&a->backend.address, &b->backend.address);
-}
-
-void probe_set_init(struct probe_set *probes, const struct prober_hooks *hooks)
-{
-	probes->hooks = *hooks;
-	probes->by_token = g_hash_table_new(hash_token, g_int64_equal);
-	probes->by_flow = g_hash_table_new(hash_flow, same_flow);
-}
-
-void probe_set_clear(struct probe_set *probes)
-{
-	g_hash_table_unref(probes->by_token);
-	g_hash_table_unref(probes->by_flow);
-}
-
-struct probe *probe_set_find(const struct probe_set *probes, const struct segment *segment)
-{
-	const struct endpoint *ours = segment->bounce ? &segment->from : &segment->to;
-	const struct endpoint *theirs = segment->bounce ? &segment->to : &segment->from;
-	uint32_t number = segment->bounce ? segment->sequence : segment->acknowledged;
-	bool stream = segment->protocol == IPPROTO_TCP;
-
-	if (stream ? !segment->bounce && !(segment->flags & TH_ACK) : segment->size < 2)
-		return NULL;
-	if (!stream)
-		number = segment->data[0] << 8 | segment->data[1];
-
-	uint64_t token = make_token(stream, ours->port, number);
-	struct probe *probe = g_hash_table_lookup(probes->by_token, &token);
-
-	if (!probe || !endpoint_same(ours, &probe->from) ||
-	    !endpoint_same(theirs, &probe->dialog.to))
-		return NULL;
-	return probe;
-}
-
-void probe_set_note_stray(struct probe_set *probes, const struct segment *segment, int64_t now)
-{
-	if (segment->protocol == IPPROTO_TCP && !segment->bounce && !segment->size &&
-	    (segment->flags & (TH_SYN | TH_FIN | TH_RST | TH_ACK)) == TH_ACK)
-		probes->strays[segment->to.port % WIRE_PORTS] =
-			(struct stray){ segment->to, segment->from, segment->acknowledged, now };
-}
-
-/* `offset` counts from the start of the request. */
-static bool send_segment(struct probe *probe, uint8_t flags, uint32_t offset, size_t size,
-			 GError **error)
-{
-	struct segment segment = { .from = probe->from,
-				   .to = probe->dialog.to,
-				   .protocol = probe->dialog.stream ? IPPROTO_TCP : IPPROTO_UDP,
-				   .flags = flags,
-				   .sequence = probe->first + !(flags & TH_SYN) + offset,
-				   .acknowledged = flags & TH_ACK ? probe->expected : 0,
-				   .data = size ? (const uint8_t *)probe->request->str + offset
-						: NULL,
-				   .size = size };
-	uint8_t packet[PACKET_BYTES];
-	size_t length = packet_build(&segment, packet);
-
-	if (probe->path->direct)
-		return wire_send(probe->probes->wire, probe->vrf, packet, length, error);
-	return probe->probes->hooks.send(probe->target, probe->path, packet, length, error);
-}
-
-/* A backend that still has an earlier probe's connection answers the SYN with a bare ACK, and needs
- * a reset at that number (RFC 9293, 3.5.1). Behind a VIP it is unknown which backend answered, so
- * each probe that is still waiting on that port sends one; the others' backends ignore it. */
-static bool send_syn(struct probe *probe)
-{
-	const struct stray *stray = &probe->probes->strays[probe->from.port % WIRE_PORTS];
-
-	if (stray->at > probe->started && endpoint_same(&stray->ours, &probe->from) &&
-	    endpoint_same(&stray->theirs, &probe->dialog.to))
-		send_segment(probe, TH_RST, stray->acknowledged - probe->first - 1, 0, NULL);
-	return send_segment(probe, TH_SYN, 0, 0, &probe->error);
-}
-
-/* Sends whatever the backend has not acknowledged, and sets the time to do so again. */
-static void transmit(struct probe *probe, int64_t now)
-{
-	size_t size = probe->request->len;
-	bool sent = true;
-
 	g_clear_error(&probe->error);
-	if (!probe->dialog.stream)
-		sent = send_segment(probe, 0, 0, size, &probe->error);
-	else if (!probe->connected)
-		sent = send_syn(probe);
-	for (size_t at = probe->taken; probe->connected && sent && at < size; at += SEGMENT_BYTES)
-		sent = send_segment(probe, TH_ACK | TH_PUSH, at, MIN(size - at, SEGMENT_BYTES),
-				    &probe->error);
+
+	bool sent = probe->transport->send(probe, &probe->error);
+
 	/* A next hop that is being resolved is ready within moments. */
-	if (!probe->pause)
-		probe->pause = MIN(sent ? FIRST_PAUSE : UNSENT_PAUSE,
-				   probe->dialog.plan->health.timeout * 1000 / 4);
-	probe->wake = MIN(now + probe->pause, probe->deadline);
-	probe->pause *= 2;
+	probe->pause = probe->pause ? probe->pause * 2
+				    : MIN(sent ? FIRST_PAUSE : UNSENT_PAUSE,
+					  probe->question.plan->health.timeout * 1000 / 4);
+	probe->wake = MIN(g_get_monotonic_time() + probe->pause, probe->deadline);
 }
 
-/* A reset counts only at the exact number that the backend expects, which is in doubt while some
- * of the request is unacknowledged. */
-static void reset(struct probe *probe)
+static bool choose_addresses(struct probe *probe)
 {
-	if (!probe->dialog.stream)
-		return;
-	send_segment(probe, TH_RST, probe->taken, 0, NULL);
-	if (probe->connected && probe->taken < probe->request->len)
-		send_segment(probe, TH_RST, probe->request->len, 0, NULL);
-}
-
-static enum outcome finish(struct probe *probe, enum outcome outcome)
-{
-	g_hash_table_remove(probe->probes->by_token, &probe->token);
-	g_hash_table_remove(probe->probes->by_flow, probe);
-	g_string_free(g_steal_pointer(&probe->request), true);
-	g_string_free(g_steal_pointer(&probe->answer), true);
-	probe->open = false;
-	return outcome;
-}
-
-static enum outcome finish_with(struct probe *probe, const char *cause)
-{
-	g_clear_error(&probe->error);
-	fail(&probe->error, "%s", cause);
-	return finish(probe, OUTCOME_FAILED);
-}
-
-void probe_abandon(struct probe *probe)
-{
-	if (probe->open && probe->path->direct)
-		reset(probe);
-	if (probe->open)
-		finish(probe, OUTCOME_UNDECIDED);
-	g_clear_error(&probe->error);
-}
-
-static bool aim(struct probe *probe)
-{
-	const struct health *health = &probe->dialog.plan->health;
 	const struct probe_path *path = probe->path;
-	struct endpoint *to = &probe->dialog.to;
-	struct probe_source source = { 0 };
+	struct question *question = &probe->question;
 
-	*to = path->to;
-	if (path->direct)
-		*to = (struct endpoint){ probe->backend.address,
-					 probe->backend.port ? probe->backend.port : to->port };
-	if (health->port)
-		to->port = health->port;
-	probe->dialog.stream = health->kind != HEALTH_DNS || path->protocol != IPPROTO_UDP;
-	if (!to->port)
+	question->to = path->direct ? probe->backend : path->to;
+	question->to.port = question->plan->health.port ?: question->to.port ?: path->to.port;
+	if (!question->to.port)
 		return fail(&probe->error, "there is no port to probe; set `port` under `health`");
-	if (!probe->probes->hooks.source(probe->target, path, &source, &probe->error))
-		return false;
-	probe->from.address = source.address;
-	probe->vrf = source.vrf;
-	return true;
+	return probe->context->hooks.source(probe->target, path, &probe->source, &probe->error);
 }
 
-static bool take_port(struct probe *probe)
+static void start(struct probe *probe, int64_t now)
 {
-	struct probe_set *probes = probe->probes;
-	unsigned start = g_random_int();
-
-	for (unsigned i = 0; i < WIRE_PORTS; i++) {
-		uint32_t number = g_random_int();
-
-		probe->from.port = wire_port(probes->wire, start + i);
-		probe->first = number / BLOCK * BLOCK;
-		probe->dialog.id = number;
-		probe->token = make_token(probe->dialog.stream, probe->from.port,
-					  probe->dialog.stream ? number : probe->dialog.id);
-		if (!g_hash_table_contains(probes->by_flow, probe) &&
-		    !g_hash_table_contains(probes->by_token, &probe->token)) {
-			g_hash_table_add(probes->by_flow, probe);
-			g_hash_table_insert(probes->by_token, &probe->token, probe);
-			return true;
-		}
-	}
-	return false;
-}
-
-enum outcome probe_start(struct probe *probe, int64_t now)
-{
-	g_clear_error(&probe->error);
-	probe->heard = probe->connected = probe->reprieved = false;
-	probe->taken = 0;
-	probe->pause = 0;
-	if (!aim(probe))
-		return OUTCOME_FAILED;
-	if (!take_port(probe))
-		return OUTCOME_UNDECIDED;
-	probe->open = true;
-	probe->request = dialog_request(&probe->dialog);
+	probe->question.stream =
+		!type_of(probe)->allows_udp || probe->path->protocol != IPPROTO_UDP;
+	probe->question.id = g_random_int();
+	probe->output = g_string_new(NULL);
 	probe->answer = g_string_new(NULL);
 	probe->started = now;
-	probe->deadline = now + probe->dialog.plan->health.timeout * 1000;
-	if (probe->request->len >= BLOCK - 1)
-		return finish_with(probe,
-				   "the password is too long for a probe; use at most 3 KiB");
-	transmit(probe, now);
-	return OUTCOME_UNDECIDED;
+	probe->deadline = now + probe->question.plan->health.timeout * 1000;
+	if (choose_addresses(probe)) {
+		if (type_of(probe)->ask)
+			type_of(probe)->ask(&probe->question, probe->output);
+		probe->transport = probe->source.raw ? &raw_transport : &socket_transport;
+		if (probe->transport->open(probe, &probe->error)) {
+			transmit(probe);
+			return;
+		}
+		probe->transport = NULL;
+	}
+	if (probe->error) {
+		probe->result = PROBE_FAILED;
+		probe->over = true;
+		return;
+	}
+	probe_close(probe);
+	probe->wake = now + (int64_t)BUSY_PAUSE * g_random_int_range(1, 10);
 }
 
-static void explain_silence(struct probe *probe)
+void probe_close(struct probe *probe)
 {
-	struct shown to = show_endpoint(&probe->dialog.to);
-	struct shown timeout = show_duration(probe->dialog.plan->health.timeout);
+	if (probe->transport)
+		probe->transport->close(probe);
+	if (probe->output) {
+		g_string_free(probe->output, true);
+		g_string_free(probe->answer, true);
+	}
+	g_free(probe->connection);
+	g_clear_error(&probe->error);
+	*probe = (struct probe){ probe->context, probe->target, probe->backend, probe->path,
+				 probe->question };
+}
+
+/* A packet that could not be sent explains the silence best, so its error stays. */
+static void give_up(struct probe *probe)
+{
+	struct shown to = show_endpoint(&probe->question.to);
+	struct shown timeout = show_duration(probe->question.plan->health.timeout);
+	GError **error = probe->result || probe->error ? NULL : &probe->error;
 
 	if (probe->connected)
-		fail(&probe->error, "connected to %s, but no answer within %s", to.text,
-		     timeout.text);
+		fail(error, "connected to %s, but no answer within %s", to.text, timeout.text);
 	else if (probe->path->direct)
-		fail(&probe->error, "no answer from %s within %s", to.text, timeout.text);
+		fail(error, "no answer from %s within %s", to.text, timeout.text);
 	else
-		fail(&probe->error,
+		fail(error,
 		     "no answer from %s through %s; does the backend hold the VIP? see `ringlb "
 		     "receive`",
 		     to.text, forward_names[probe->path->forward]);
+	probe->result = probe->result ?: PROBE_FAILED;
+	probe->over = true;
 }
 
-static enum outcome give_up(struct probe *probe)
-{
-	if (!probe->error)
-		explain_silence(probe);
-	reset(probe);
-	return finish(probe, OUTCOME_FAILED);
-}
-
-/* Time that this process spent elsewhere is not held against the backend, once in each probe: its
- * answer may be waiting unread. */
+/* If this process was busy elsewhere, the answer may be waiting unread. So once in each probe, the
+ * deadline moves by the time that was lost. */
 static void excuse_stall(struct probe *probe, int64_t now)
 {
-	if (probe->reprieved || now < probe->wake + STALL)
+	if (!probe->transport || probe->excused || now < probe->wake + STALL)
 		return;
-	probe->reprieved = true;
+	probe->excused = true;
 	probe->deadline += now - probe->wake + STALL;
 }
 
-enum outcome probe_wake(struct probe *probe, int64_t now)
+void probe_wake(struct probe *probe)
 {
+	int64_t now = g_get_monotonic_time();
+
 	excuse_stall(probe, now);
-	if (now < probe->deadline) {
-		transmit(probe, now);
-		return OUTCOME_UNDECIDED;
-	}
-	return give_up(probe);
+	if (!probe->transport)
+		start(probe, now);
+	else if (now >= probe->deadline)
+		give_up(probe);
+	else if (probe->result)
+		probe->wake = probe->deadline;
+	else
+		transmit(probe);
 }
 
-static enum outcome judge(struct probe *probe, const void *answer, size_t size)
+void probe_connected(struct probe *probe)
 {
-	g_clear_error(&probe->error);
-
-	enum outcome outcome = dialog_judge(&probe->dialog, answer, size, &probe->error);
-
-	if (!outcome)
-		return outcome;
-	reset(probe);
-	return finish(probe, outcome);
-}
-
-static enum outcome receive_syn(struct probe *probe, const struct segment *segment, int64_t now)
-{
-	if (probe->connected)
-		return OUTCOME_UNDECIDED;
-	if (!probe->request->len)
-		return judge(probe, "", 0);
-	probe->connected = true;
-	probe->expected = segment->sequence + 1;
+	excuse_stall(probe, g_get_monotonic_time());
+	probe->connected = probe->heard = true;
 	probe->pause = 0;
-	transmit(probe, now);
-	return OUTCOME_UNDECIDED;
+	probe->over = !type_of(probe)->judge;
+	if (probe->over)
+		probe->result = PROBE_PASSED;
+	else
+		transmit(probe);
 }
 
-/* Takes only what continues the answer, so duplicates and gaps are harmless. */
-static enum outcome receive_data(struct probe *probe, const struct segment *segment)
+void probe_received(struct probe *probe, const void *data, size_t size)
 {
-	uint32_t known = probe->expected - segment->sequence;
+	GString *answer = probe->answer;
 
-	if (known < segment->size) {
-		g_string_append_len(probe->answer, (const char *)segment->data + known,
-				    (gssize)(segment->size - known));
-		probe->expected += segment->size - known;
-
-		enum outcome outcome = judge(probe, probe->answer->str, probe->answer->len);
-
-		if (outcome)
-			return outcome;
-	}
-	if (segment->flags & TH_FIN && known <= segment->size) {
-		reset(probe);
-		return finish_with(probe,
-				   "the backend closed the connection without a full answer");
-	}
-	if (segment->size)
-		send_segment(probe, TH_ACK, probe->request->len, 0, NULL);
-	return OUTCOME_UNDECIDED;
-}
-
-enum outcome probe_receive(struct probe *probe, const struct segment *segment, int64_t now)
-{
-	static const char *const bounces[] = { [BOUNCE_PORT] = "connection refused",
-					       [BOUNCE_FILTERED] = "rejected by a firewall",
-					       [BOUNCE_HOST] = "host unreachable" };
-	uint32_t taken = segment->acknowledged - probe->first - 1;
-
-	excuse_stall(probe, now);
-	if (segment->bounce) {
-		probe->heard |= segment->bounce == BOUNCE_PORT;
-		/* An IPv6 host that lacks the VIP says that it has no route to it. */
-		if (segment->bounce == BOUNCE_HOST && !probe->path->direct)
-			return give_up(probe);
-		return finish_with(probe, bounces[segment->bounce]);
-	}
-	if (probe->dialog.stream && taken > (probe->connected ? probe->request->len : 0))
-		return OUTCOME_UNDECIDED;
 	probe->heard = true;
-	if (!probe->dialog.stream)
-		return judge(probe, segment->data, segment->size);
-	probe->taken = MAX(probe->taken, taken);
-	if (segment->flags & TH_RST)
-		return finish_with(probe,
-				   probe->connected ? "connection reset" : "connection refused");
-	if (segment->flags & TH_SYN)
-		return receive_syn(probe, segment, now);
-	return probe->connected ? receive_data(probe, segment) : OUTCOME_UNDECIDED;
+	probe->received += size;
+	if (!probe->result) {
+		g_string_append_len(answer, data, (gssize)MIN(size, ANSWER_BYTES - answer->len));
+		g_clear_error(&probe->error);
+		probe->result = type_of(probe)->judge(&probe->question, answer->str, answer->len,
+						      &probe->error);
+	}
+	if (!probe->result && answer->len == ANSWER_BYTES) {
+		fail(&probe->error, "no status in the first %d bytes of the answer", ANSWER_BYTES);
+		probe->result = PROBE_FAILED;
+	}
+	probe->over =
+		probe->result && (!type_of(probe)->reads_to_end || probe->received > MOST_RECEIVED);
+}
+
+void probe_ended(struct probe *probe, enum ending ending)
+{
+	static const char *const causes[] = {
+		[ENDING_CLOSED] = "the backend closed the connection without a full answer",
+		[ENDING_RESET] = "connection reset",
+		[ENDING_REFUSED] = "connection refused",
+		[ENDING_FILTERED] = "rejected by a firewall",
+		[ENDING_UNREACHABLE] = "host unreachable",
+	};
+
+	probe->heard |= ending != ENDING_FILTERED && ending != ENDING_UNREACHABLE;
+	/* An IPv6 host that lacks the VIP says that it has no route to it. */
+	if (!probe->result && (ending != ENDING_UNREACHABLE || probe->path->direct)) {
+		g_clear_error(&probe->error);
+		fail(&probe->error, "%s", causes[ending]);
+	}
+	give_up(probe);
 }

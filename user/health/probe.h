@@ -1,60 +1,64 @@
-/* One probe: a TCP or UDP client just large enough to ask one question. Times are microseconds. */
+/* One probe: it asks a check's question over a transport, and judges the answer.
+ * Times are microseconds, by g_get_monotonic_time(). */
 #pragma once
 
-#include "health/dialog.h"
-#include "health/wire.h"
+#include <event2/event.h>
 
-/* A bare acknowledgement that belongs to no probe. */
-struct stray {
-	struct endpoint ours, theirs;
-	uint32_t acknowledged;
-	int64_t at;
-};
+#include "health/checks.h"
+#include "health/hooks.h"
+#include "health/packet.h"
 
-/* What the open probes share. */
-struct probe_set {
-	struct wire *wire;
+struct probe;
+
+/* What all probes share. */
+struct probe_context {
+	struct event_base *base;
 	struct prober_hooks hooks;
-	GHashTable *by_token; /* tells answers apart, since many backends answer from one VIP */
-	GHashTable *by_flow;  /* keeps two probes of one backend off the same ports */
-	struct stray strays[WIRE_PORTS]; /* the last for each port */
+	void (*updated)(struct probe *probe); /* a transport's last call for each event */
+	int file_limit;			      /* of this process */
+	struct raw_stack *raw;
 };
 
 struct probe {
-	/* Set by the owner, and left alone while the probe is open. */
-	struct probe_set *probes;
+	/* Set by the scheduler. */
+	struct probe_context *context;
 	void *target;
 	struct endpoint backend;
 	const struct probe_path *path;
-	struct dialog dialog;
+	struct question question;
 
-	bool open;
-	int64_t wake; /* when probe_wake() is due */
-	bool heard;   /* the backend sent something */
+	const struct transport *transport; /* NULL unless the probe is open */
+	void *connection;		   /* the transport's own */
+	struct probe_source source;
+	GString *output; /* all that there is to send; it only grows */
+	GString *answer;
+	size_t received;
+	enum probe_result result; /* may be known before the probe is over */
 	GError *error;
-
-	struct endpoint from;
-	int vrf;
-	uint64_t token;
-	bool connected, reprieved;
-	uint32_t first;	   /* our first sequence number */
-	uint32_t taken;	   /* bytes of the request that the backend has acknowledged */
-	uint32_t expected; /* the backend's next sequence number */
-	GString *request, *answer;
+	bool connected, over;
+	bool heard;   /* the backend sent something */
+	bool excused; /* the deadline has been moved for a stall */
 	int64_t started, deadline, pause;
+	int64_t wake; /* when probe_wake() is due */
 };
 
-void probe_set_init(struct probe_set *probes, const struct prober_hooks *hooks);
-void probe_set_clear(struct probe_set *probes);
-/* The open probe that the segment answers, or NULL. */
-struct probe *probe_set_find(const struct probe_set *probes, const struct segment *segment);
-/* For a segment that answers none. */
-void probe_set_note_stray(struct probe_set *probes, const struct segment *segment, int64_t now);
+/* Carries a probe's bytes, and reports through the last three functions of this file. */
+struct transport {
+	/* False with no error means that no port or descriptor is free just now. */
+	bool (*open)(struct probe *probe, GError **error);
+	/* Sends what has not arrived yet, be it the SYN or `output`. Repeated after each pause. */
+	bool (*send)(struct probe *probe, GError **error);
+	/* Resets the connection, which leaves no TIME_WAIT on either side. */
+	void (*close)(struct probe *probe);
+};
 
-/* A probe closes itself once decided, and leaves `error` set if it failed. If it is undecided and
- * not open, every port to that backend is busy: start it again later. */
-enum outcome probe_start(struct probe *probe, int64_t now);
-enum outcome probe_wake(struct probe *probe, int64_t now);
-enum outcome probe_receive(struct probe *probe, const struct segment *segment, int64_t now);
-/* Calls no hook, so it resets the connection only on a direct path. */
-void probe_abandon(struct probe *probe);
+extern const struct transport socket_transport, raw_transport;
+
+/* Starts the probe if it is not open, and else sends again or gives up. */
+void probe_wake(struct probe *probe);
+/* Makes it ready to start again. Calls no hook unless the probe is over. */
+void probe_close(struct probe *probe);
+
+void probe_connected(struct probe *probe);
+void probe_received(struct probe *probe, const void *data, size_t size);
+void probe_ended(struct probe *probe, enum ending ending);

@@ -1,19 +1,28 @@
-/* When each backend is probed, and what the outcomes add up to. Times are microseconds. */
 #include "health/prober.h"
 
-#include "health/plan.h"
-#include "health/probe.h"
+#include "base/sockets.h"
+#include "health/raw.h"
 
+/* Times are microseconds. */
 enum {
 	TURN = 500,	   /* of work, before the event loop gets its turn */
 	TICK = 4000,	   /* regular probes start on multiples of it, to share wake-ups */
 	URGENT_GAP = 50,   /* between probes that are wanted at once... */
 	URGENT_BURST = 64, /* ...after this many in a row */
-	PORT_WAIT = 20000,
+	MOST_FILES = 32768,
+};
+
+/* Bounds the sockets of direct probes. Backends that are down have slots of their own, so that
+ * their timeouts do not hold up the probes of the others. */
+struct probe_slots {
+	int free;	/* below 0, it counts those that wait */
+	GQueue waiting; /* checks, due at INT64_MAX */
 };
 
 struct prober {
-	struct probe_set probes;
+	struct probe_context context;
+	struct raw_stack raw;
+	struct probe_slots slots[2];
 	GSequence *agenda; /* every check, by when it is due */
 	struct event *timer;
 	int64_t armed;	 /* when the timer fires, or INT64_MAX */
@@ -26,6 +35,9 @@ struct check {
 	struct prober *prober;
 	struct probe_report report;
 	GSequenceIter *entry;
+	struct probe_slots *slots; /* where it has a slot, or waits for one */
+	GList waiter;
+	bool counted; /* the open probe's result is in the report */
 	int64_t due;
 	uint32_t phase; /* its place in the interval, as a fraction of 2^32 */
 	size_t path;
@@ -34,7 +46,7 @@ struct check {
 
 static const struct probe_plan *plan_of(const struct check *check)
 {
-	return check->probe.dialog.plan;
+	return check->probe.question.plan;
 }
 
 static int compare_due(const void *a, const void *b, void *user)
@@ -101,7 +113,8 @@ static bool count_probe(struct check *check, bool passed)
 	       (passed ? MAX(plan->health.rise, plan->path_count) : plan->health.fall);
 }
 
-static void conclude(struct check *check, bool passed, int64_t now)
+/* Whether the verdict, or `silent`, changed. */
+static bool record_result(struct check *check, bool passed, int64_t now)
 {
 	struct probe_report *report = &check->report;
 	bool changed = count_probe(check, passed), was_silent = report->silent;
@@ -112,9 +125,7 @@ static void conclude(struct check *check, bool passed, int64_t now)
 
 		report->failures++;
 		report->failed_path = *check->probe.path;
-		g_strlcpy(report->error,
-			  check->probe.error ? check->probe.error->message : "failed",
-			  sizeof(report->error));
+		g_strlcpy(report->error, check->probe.error->message, sizeof(report->error));
 		g_utf8_validate(report->error, -1, &end);
 		report->error[end - report->error] = '\0';
 	}
@@ -124,29 +135,70 @@ static void conclude(struct check *check, bool passed, int64_t now)
 		check->streak = 0;
 	}
 	report->silent = report->verdict == VERDICT_DOWN && !passed && !check->probe.heard;
-	schedule_next(check, now);
-	if (changed || report->silent != was_silent)
-		check->prober->probes.hooks.changed(check->probe.target);
+	return changed || report->silent != was_silent;
 }
 
-static void follow_up(struct check *check, enum outcome outcome, int64_t now)
+static bool take_slot(struct check *check)
 {
-	if (outcome)
-		conclude(check, outcome == OUTCOME_PASSED, now);
-	else if (!check->probe.open)
-		schedule(check, now + PORT_WAIT * g_random_int_range(1, 10), now);
-	else if (check->due != check->probe.wake)
-		schedule(check, check->probe.wake, now);
+	if (check->slots || !check->probe.path->direct)
+		return true;
+	check->slots = &check->prober->slots[check->report.verdict == VERDICT_DOWN];
+	if (check->slots->free-- > 0)
+		return true;
+	g_queue_push_tail_link(&check->slots->waiting, &check->waiter);
+	return false;
 }
 
-static enum outcome step(struct check *check, int64_t now)
+/* Hands its slot to the check that has waited longest. */
+static void end_probe(struct check *check, int64_t now)
 {
-	if (check->probe.open)
-		return probe_wake(&check->probe, now);
-	if (!plan_of(check)->path_count)
-		return OUTCOME_PASSED;
-	check->probe.path = &plan_of(check)->paths[check->path];
-	return probe_start(&check->probe, now);
+	struct probe_slots *slots = g_steal_pointer(&check->slots);
+
+	probe_close(&check->probe);
+	check->counted = false;
+	if (slots && check->due == INT64_MAX)
+		g_queue_unlink(&slots->waiting, &check->waiter);
+	else if (slots && slots->free < 0)
+		schedule(g_queue_pop_head_link(&slots->waiting)->data, now, now);
+	if (slots)
+		slots->free++;
+}
+
+/* A result counts at once, even while the rest of the answer is being read. */
+static void on_update(struct probe *probe)
+{
+	struct check *check = (struct check *)probe;
+	int64_t now = g_get_monotonic_time();
+	bool changed = probe->result && !check->counted &&
+		       record_result(check, probe->result == PROBE_PASSED, now);
+
+	check->counted = probe->result;
+	if (probe->over) {
+		end_probe(check, now);
+		schedule_next(check, now);
+	} else if (check->due != probe->wake) {
+		schedule(check, probe->wake, now);
+	}
+	if (changed)
+		probe->context->hooks.changed(probe->target);
+}
+
+static void step(struct check *check)
+{
+	struct probe *probe = &check->probe;
+
+	if (!plan_of(check)->path_count) {
+		probe->result = PROBE_PASSED;
+		probe->over = true;
+	} else {
+		if (!probe->transport)
+			probe->path = &plan_of(check)->paths[check->path];
+		if (take_slot(check))
+			probe_wake(probe);
+		else
+			probe->wake = INT64_MAX;
+	}
+	on_update(probe);
 }
 
 static struct check *first_check(const struct prober *prober)
@@ -164,7 +216,7 @@ static void on_timer(evutil_socket_t fd, short events, void *user)
 
 	prober->armed = INT64_MIN; /* nothing arms it until the turn is over */
 	while ((check = first_check(prober)) && check->due <= now && now < end) {
-		follow_up(check, step(check, now), now);
+		step(check);
 		now = g_get_monotonic_time();
 	}
 	prober->armed = INT64_MAX;
@@ -172,30 +224,21 @@ static void on_timer(evutil_socket_t fd, short events, void *user)
 		arm(prober, check->due, now);
 }
 
-static void on_segment(const struct segment *segment, void *user)
-{
-	struct prober *prober = user;
-	struct probe *probe = probe_set_find(&prober->probes, segment);
-	int64_t now = g_get_monotonic_time();
-
-	if (probe)
-		follow_up((struct check *)probe, probe_receive(probe, segment, now), now);
-	else
-		probe_set_note_stray(&prober->probes, segment, now);
-}
-
 struct prober *prober_new(struct event_base *base, const struct prober_hooks *hooks, GError **error)
 {
 	struct prober *prober = g_new0(struct prober, 1);
+	int files = (int)MIN(raise_file_limit(), MOST_FILES);
 
-	probe_set_init(&prober->probes, hooks);
+	prober->context = (struct probe_context){ base, *hooks, on_update, files, &prober->raw };
+	prober->raw.wire = wire_new(base, raw_receive, &prober->raw);
+	prober->raw.probes = g_hash_table_new(NULL, NULL);
+	prober->slots[0].free = prober->slots[1].free = files / 4;
 	prober->agenda = g_sequence_new(NULL);
 	prober->armed = INT64_MAX;
 	prober->timer = evtimer_new(base, on_timer, prober);
-	if (!prober->timer)
-		fail(error, "out of memory: cannot make a timer");
-	else if ((prober->probes.wire = wire_new(base, on_segment, prober, error)))
+	if (prober->timer)
 		return prober;
+	fail(error, "out of memory: cannot make a timer");
 	prober_free(prober);
 	return NULL;
 }
@@ -206,16 +249,16 @@ void prober_free(struct prober *prober)
 		return;
 	for (struct check *check; (check = first_check(prober));)
 		check_stop(check);
-	g_clear_pointer(&prober->probes.wire, wire_free);
+	wire_free(prober->raw.wire);
 	g_clear_pointer(&prober->timer, event_free);
 	g_sequence_free(prober->agenda);
-	probe_set_clear(&prober->probes);
+	g_hash_table_unref(prober->raw.probes);
 	g_free(prober);
 }
 
 bool prober_owns_port(const struct prober *prober, uint16_t port)
 {
-	return wire_owns_port(prober->probes.wire, port);
+	return wire_owns_port(prober->raw.wire, port);
 }
 
 struct check *check_start(struct prober *prober, const struct probe_plan *plan,
@@ -224,9 +267,10 @@ struct check *check_start(struct prober *prober, const struct probe_plan *plan,
 	struct check *check = g_new0(struct check, 1);
 	int64_t now = g_get_monotonic_time();
 
-	check->probe = (struct probe){ &prober->probes, target, *backend,
-				       .dialog.plan = probe_plan_ref(plan) };
+	check->probe = (struct probe){ &prober->context, target, *backend,
+				       .question.plan = probe_plan_ref(plan) };
 	check->prober = prober;
+	check->waiter.data = check;
 	check->report = (struct probe_report){ .verdict = verdict, .since = now };
 	check->phase = prober->phases += 0x9e3779b9;
 	schedule_next(check, now);
@@ -239,8 +283,8 @@ void check_set_plan(struct check *check, const struct probe_plan *plan)
 
 	if (probe_plan_equal(old, plan))
 		return;
-	probe_abandon(&check->probe);
-	check->probe.dialog.plan = probe_plan_ref(plan);
+	end_probe(check, g_get_monotonic_time());
+	check->probe.question.plan = probe_plan_ref(plan);
 	probe_plan_unref(old);
 	check->path = check->streak = 0;
 	schedule_next(check, g_get_monotonic_time());
@@ -250,7 +294,7 @@ void check_stop(struct check *check)
 {
 	if (!check)
 		return;
-	probe_abandon(&check->probe);
+	end_probe(check, g_get_monotonic_time());
 	probe_plan_unref(plan_of(check));
 	g_sequence_remove(check->entry);
 	g_free(check);
@@ -261,12 +305,7 @@ const struct probe_report *check_report(const struct check *check)
 	return &check->report;
 }
 
-bool prober_enter_vrf(struct prober *prober, int vrf, bool local, GError **error)
-{
-	return wire_enter_vrf(prober->probes.wire, vrf, local, error);
-}
-
 bool prober_send(struct prober *prober, int vrf, const void *packet, size_t size, GError **error)
 {
-	return wire_send(prober->probes.wire, vrf, packet, size, error);
+	return wire_send(prober->raw.wire, vrf, packet, size, error);
 }

@@ -1,15 +1,16 @@
-#include "health/dialog.h"
+#include "health/checks.h"
 
+#include <arpa/inet.h>
 #include <arpa/nameser.h>
 
 enum { QUOTED_BYTES = 60 };
 
-static void ask_http(const struct dialog *dialog, GString *request)
+static void ask_http(const struct question *question, GString *request)
 {
-	const struct health *health = &dialog->plan->health;
-	struct shown address = show_endpoint(&dialog->to);
+	const struct health *health = &question->plan->health;
+	struct shown address = show_endpoint(&question->to);
 
-	if (dialog->to.port == 80)
+	if (question->to.port == 80)
 		*strrchr(address.text, ':') = '\0';
 	g_string_printf(request,
 			"GET %s HTTP/1.1\r\nHost: %s\r\nUser-Agent: ringlb/" RINGLB_VERSION
@@ -23,8 +24,10 @@ static void append_bulk(GString *request, const char *text)
 		g_string_append_printf(request, "$%zu\r\n%s\r\n", strlen(text), text);
 }
 
-static void ask_redis(const struct probe_plan *plan, GString *request)
+static void ask_redis(const struct question *question, GString *request)
 {
+	const struct probe_plan *plan = question->plan;
+
 	if (plan->password) {
 		g_string_append(request, plan->user ? "*3\r\n" : "*2\r\n");
 		append_bulk(request, "AUTH");
@@ -34,40 +37,19 @@ static void ask_redis(const struct probe_plan *plan, GString *request)
 	g_string_append(request, "*1\r\n$4\r\nPING\r\n");
 }
 
-static void append_short(GString *request, uint16_t number)
+static void ask_dns(const struct question *question, GString *request)
 {
-	g_string_append_c(request, (char)(number >> 8));
-	g_string_append_c(request, (char)number);
-}
-
-static void ask_dns(const struct dialog *dialog, GString *request)
-{
-	const char *name = dialog->plan->health.target;
-	HEADER header = { .id = htons(dialog->id), .rd = 1, .qdcount = htons(1) };
+	const char *name = question->plan->health.target;
+	HEADER header = { .id = htons(question->id), .rd = 1, .qdcount = htons(1) };
 
 	g_string_append_len(request, (const char *)&header, sizeof(header));
 	for (size_t length; (length = strcspn(name, ".")); name += length + (name[length] == '.')) {
 		g_string_append_c(request, (char)length);
 		g_string_append_len(request, name, (gssize)length);
 	}
-	g_string_append_c(request, '\0');
-	append_short(request, ns_t_a);
-	append_short(request, ns_c_in);
-	if (dialog->stream)
+	g_string_append_len(request, (const char[]){ 0, 0, ns_t_a, 0, ns_c_in }, 5);
+	if (question->stream)
 		g_string_prepend_len(request, (const char *)&(uint16_t){ htons(request->len) }, 2);
-}
-
-GString *dialog_request(const struct dialog *dialog)
-{
-	GString *request = g_string_new(NULL);
-
-	if (dialog->plan->health.kind == HEALTH_HTTP)
-		ask_http(dialog, request);
-	else if (dialog->plan->health.kind == HEALTH_REDIS)
-		ask_redis(dialog->plan, request);
-	else if (dialog->plan->health.kind == HEALTH_DNS)
-		ask_dns(dialog, request);
-	return request;
 }
 
 /* The start of the first line, safe to show. */
@@ -85,9 +67,10 @@ static bool starts_with(const char *text, size_t size, const char *prefix)
 	return size >= strlen(prefix) && !memcmp(text, prefix, strlen(prefix));
 }
 
-#define REFUSE(...) (fail(error, __VA_ARGS__), OUTCOME_FAILED)
+#define REFUSE(...) (fail(error, __VA_ARGS__), PROBE_FAILED)
 
-static enum outcome judge_http(const char *answer, size_t size, GError **error)
+static enum probe_result judge_http(const struct question *question, const char *answer,
+				    size_t size, GError **error)
 {
 	static const char form[] = "HTTP/1.# ###";
 	const char *status = NULL;
@@ -97,7 +80,7 @@ static enum outcome judge_http(const char *answer, size_t size, GError **error)
 		const char *end = status ? memmem(answer, size, "\r\n\r\n", 4) : answer;
 
 		if (!end)
-			return OUTCOME_UNDECIDED;
+			return PROBE_UNDECIDED;
 		end += status ? 4 : 0;
 		size -= end - answer;
 		answer = end;
@@ -106,14 +89,14 @@ static enum outcome judge_http(const char *answer, size_t size, GError **error)
 				return REFUSE("the answer is not HTTP: \"%s\"",
 					      quote(answer, size).text);
 		if (size < strlen(form))
-			return OUTCOME_UNDECIDED;
+			return PROBE_UNDECIDED;
 		status = answer + strlen(form) - 3;
 	} while (*status == '1');
-	return *status == '2' || *status == '3' ? OUTCOME_PASSED : REFUSE("HTTP %.3s", status);
+	return *status == '2' || *status == '3' ? PROBE_PASSED : REFUSE("HTTP %.3s", status);
 }
 
 /* A server may quote the command that it refuses, so only a known error code is repeated. */
-static enum outcome refuse_auth(const char *answer, size_t size, GError **error)
+static enum probe_result refuse_auth(const char *answer, size_t size, GError **error)
 {
 	if (starts_with(answer, size, "-WRONGPASS"))
 		return REFUSE("Redis refuses the password (WRONGPASS); check `user` and "
@@ -123,9 +106,11 @@ static enum outcome refuse_auth(const char *answer, size_t size, GError **error)
 	return REFUSE("AUTH failed; is this Redis, and does it have a password?");
 }
 
-static enum outcome judge_redis(bool logs_in, const char *answer, size_t size, GError **error)
+static enum probe_result judge_redis(const struct question *question, const char *answer,
+				     size_t size, GError **error)
 {
 	static const char accepted[] = "+OK\r\n";
+	bool logs_in = question->plan->password;
 
 	if (logs_in && memchr(answer, '\n', size)) {
 		if (!starts_with(answer, size, accepted))
@@ -134,52 +119,41 @@ static enum outcome judge_redis(bool logs_in, const char *answer, size_t size, G
 		size -= strlen(accepted);
 	}
 	if (!memchr(answer, '\n', size))
-		return OUTCOME_UNDECIDED;
+		return PROBE_UNDECIDED;
 	if (starts_with(answer, size, "+PONG\r") ||
 	    (!logs_in && starts_with(answer, size, "-NOAUTH")))
-		return OUTCOME_PASSED;
+		return PROBE_PASSED;
 	if (answer[0] == '-')
 		return REFUSE("Redis says %s", quote(answer + 1, size - 1).text);
 	return REFUSE("the answer is not Redis's: \"%s\"", quote(answer, size).text);
 }
 
-static enum outcome judge_dns(const struct dialog *dialog, const char *answer, size_t size,
-			      GError **error)
+static enum probe_result judge_dns(const struct question *question, const char *answer, size_t size,
+				   GError **error)
 {
 	static const char *const codes[] = { [ns_r_formerr] = "FORMERR",
 					     [ns_r_servfail] = "SERVFAIL",
 					     [ns_r_notimpl] = "NOTIMP",
 					     [ns_r_refused] = "REFUSED" };
-	size_t start = dialog->stream ? 2 : 0;
+	size_t start = question->stream ? 2 : 0;
 	HEADER header = { 0 };
 
 	if (size >= start + sizeof(header))
 		memcpy(&header, answer + start, sizeof(header));
-	else if (dialog->stream)
-		return OUTCOME_UNDECIDED;
-	if (!header.qr || ntohs(header.id) != dialog->id)
+	else if (question->stream)
+		return PROBE_UNDECIDED;
+	if (!header.qr || ntohs(header.id) != question->id)
 		return REFUSE("the answer is not DNS");
 	if (header.rcode == ns_r_noerror || header.rcode == ns_r_nxdomain)
-		return OUTCOME_PASSED;
+		return PROBE_PASSED;
 	if (header.rcode >= G_N_ELEMENTS(codes))
-		return REFUSE("DNS error %u for %s", header.rcode, dialog->plan->health.target);
-	return REFUSE("DNS %s for %s", codes[header.rcode], dialog->plan->health.target);
+		return REFUSE("DNS error %u for %s", header.rcode, question->plan->health.target);
+	return REFUSE("DNS %s for %s", codes[header.rcode], question->plan->health.target);
 }
 
-enum outcome dialog_judge(const struct dialog *dialog, const char *answer, size_t size,
-			  GError **error)
-{
-	enum health_kind kind = dialog->plan->health.kind;
-	enum outcome outcome = OUTCOME_PASSED;
-
-	size = MIN(size, ANSWER_BYTES);
-	if (kind == HEALTH_HTTP)
-		outcome = judge_http(answer, size, error);
-	else if (kind == HEALTH_REDIS)
-		outcome = judge_redis(dialog->plan->password, answer, size, error);
-	else if (kind == HEALTH_DNS)
-		outcome = judge_dns(dialog, answer, size, error);
-	if (outcome == OUTCOME_UNDECIDED && size == ANSWER_BYTES)
-		return REFUSE("no status in the first %d bytes of the answer", ANSWER_BYTES);
-	return outcome;
-}
+const struct check_type check_types[] = {
+	[HEALTH_TCP] = { 0 },
+	[HEALTH_HTTP] = { ask_http, judge_http, .reads_to_end = true },
+	[HEALTH_DNS] = { ask_dns, judge_dns, .allows_udp = true },
+	[HEALTH_REDIS] = { ask_redis, judge_redis },
+};
