@@ -34,7 +34,7 @@ void close_watched(struct event *event)
 	close(fd);
 }
 
-uint64_t raise_file_limit(void)
+uint32_t raise_file_limit(void)
 {
 	struct rlimit files;
 
@@ -42,5 +42,5 @@ uint64_t raise_file_limit(void)
 	files.rlim_cur = files.rlim_max;
 	setrlimit(RLIMIT_NOFILE, &files);
 	getrlimit(RLIMIT_NOFILE, &files);
-	return files.rlim_cur;
+	return files.rlim_cur < INT32_MAX ? files.rlim_cur : INT32_MAX;
 }

@@ -15,4 +15,4 @@ struct event *watch_socket(struct event_base *base, int fd, short events,
 void close_watched(struct event *event);
 
 /* Raises the limit on open files as far as the process may, and returns it. */
-uint64_t raise_file_limit(void);
+uint32_t raise_file_limit(void);

@@ -1,24 +1,12 @@
 #include "gateway/budget.h"
 
-#include <sys/resource.h>
-
 #include "base/log.h"
+#include "base/sockets.h"
 
 enum { DEFAULT_MAX_CLIENTS = 50000 };
 /* Standard streams, listeners, the main loop and metrics scrapes; and each thread's loop. */
 enum { OWN_FILES = 24, FILES_PER_THREAD = 4 };
 enum { USUAL_PORTS = 28232 };
-
-static uint32_t raise_file_limit(void)
-{
-	struct rlimit files;
-
-	getrlimit(RLIMIT_NOFILE, &files);
-	files.rlim_cur = files.rlim_max;
-	setrlimit(RLIMIT_NOFILE, &files);
-	getrlimit(RLIMIT_NOFILE, &files);
-	return MIN(files.rlim_cur, INT32_MAX);
-}
 
 /* How many connections this host can open to one address and port. */
 static uint32_t count_ports(void)

@@ -9,14 +9,11 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/sockets.h"
+
 enum { USUAL_READ = 64 << 10, SMALLEST_READ = 16 << 10, LARGEST_STEP = 2 << 20 };
 enum { MAX_WRITE = 1 << 30 }; /* the kernel cuts a longer one short, even with room to spare */
 enum { KEEPALIVE_SECONDS = 60, KEEPALIVE_INTERVAL = 10 };
-
-static void set_option(int fd, int level, int name, int value)
-{
-	setsockopt(fd, level, name, &value, sizeof(value));
-}
 
 bool stream_watch(struct stream *stream, int epoll)
 {
