@@ -208,7 +208,7 @@ static void assert_documented(const char *manual, const char *heading, const str
 		g_string_printf(start, "| `%s` |", key->name);
 		if (key->example)
 			g_string_append(start, " required |");
-		else if (key->type == &number_type || (key->type == &port_type && key->preset))
+		else if (key->type == &number_type && key->preset >= key->least)
 			g_string_append_printf(start, " `%ld` |", (long)key->preset);
 		else if (key->type == &duration_type && key->preset >= 0)
 			g_string_append_printf(start, " `%s` |", show_duration(key->preset).text);
