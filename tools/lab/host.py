@@ -101,7 +101,9 @@ class Host:
               stdin: int = subprocess.DEVNULL, stdout: int = subprocess.PIPE,
               stderr: int = subprocess.PIPE) -> subprocess.Popen[str]:
         """The process is the command itself, with no wrapper left to take its signals."""
-        enter = ["nsenter", f"--target={self.pid}", "--net", "--mount", f"--wdns={os.getcwd()}"]
+        # Not --target: a newer nsenter would look for that ID among the lab's own processes.
+        enter = ["nsenter", f"--net=/proc/{self.pid}/ns/net", f"--mount=/proc/{self.pid}/ns/mnt",
+                 f"--wdns={os.getcwd()}"]
         environment = {**self.environment, **(env or {})}
         return self.lab.popen([*enter, *command], environment, stdin, stdout, stderr)
 
