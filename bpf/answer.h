@@ -99,8 +99,8 @@ INLINE struct ip_fields answer_fields(const struct packet *packet, __u32 protoco
 }
 
 /* Sends the answer to the packet's source. */
-SEPARATE int answer(struct xdp_md *context, struct cpu *cpu, __u32 protocol, __u32 size,
-		    __u32 reason)
+GLOBAL_FUNC int answer(struct xdp_md *context, struct cpu *cpu, __u32 protocol, __u32 size,
+		       __u32 reason)
 {
 	if (!cpu || !is_answerable(&cpu->packet.flow))
 		return drop(reason);
@@ -138,7 +138,7 @@ INLINE struct icmp error_for(enum drop_reason reason, bool ipv6, __u32 mtu)
 INLINE bool may_send_error(struct cpu *cpu)
 {
 	return has_transport_header(&cpu->packet) &&
-	       ration_take(&cpu->errors, tick_now(cpu), ERRORS_PER_TICK);
+	       rate_limit_allows(&cpu->errors, tick_now(cpu), ERRORS_PER_TICK);
 }
 
 /* As much as any receiver must take (RFC 1812, 4.3.2.3; RFC 4443, 2.4). */
@@ -153,7 +153,7 @@ INLINE __u32 quote_size(const struct packet *packet)
 
 /* An IPv4 packet that allows fragmenting gets too-big as well if we cannot fragment it, since most
  * senders then will. */
-SEPARATE int answer_error(struct xdp_md *context, struct cpu *cpu, __u32 reason, __u32 mtu)
+GLOBAL_FUNC int answer_error(struct xdp_md *context, struct cpu *cpu, __u32 reason, __u32 mtu)
 {
 	if (!cpu || !may_send_error(cpu))
 		return drop(reason);
@@ -170,7 +170,7 @@ SEPARATE int answer_error(struct xdp_md *context, struct cpu *cpu, __u32 reason,
 }
 
 /* RFC 9293, 3.10.7.1. Only segments that acknowledge something are answered. */
-SEPARATE int answer_reset(struct xdp_md *context, struct cpu *cpu, __u32 reason)
+GLOBAL_FUNC int answer_reset(struct xdp_md *context, struct cpu *cpu, __u32 reason)
 {
 	if (!cpu)
 		return drop(reason);
@@ -190,7 +190,7 @@ SEPARATE int answer_reset(struct xdp_md *context, struct cpu *cpu, __u32 reason)
 }
 
 /* Any options or extension headers are left out of the reply. */
-SEPARATE int answer_ping(struct xdp_md *context, struct cpu *cpu)
+GLOBAL_FUNC int answer_ping(struct xdp_md *context, struct cpu *cpu)
 {
 	if (!cpu)
 		return XDP_PASS;

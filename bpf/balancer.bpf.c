@@ -3,14 +3,14 @@
  *
  * A call costs as much as a tenth of a packet, so the common case is inlined here once for each
  * family. At the first thing that is not common, it hands over what it knows. */
-#include "companions.h"
-#include "direct.h"
+#include "aux_progs.h"
+#include "dsr.h"
 #include "move.h"
 #include "nat.h"
+#include "slow_path.h"
 #include "tc_send.h"
-#include "unusual.h"
 
-/* Besides an outcome, or SERVE with cpu->packet filled in, the quick way can end like this. */
+/* Besides an outcome, or SERVE with cpu->packet filled in, the fast path can end like this. */
 enum { START_OVER = -2 };
 
 /* Most backends share a path. Through this guess, the CPU need not wait for the search to read it.
@@ -23,9 +23,9 @@ INLINE const struct path *likely_path(const struct root *root, struct cpu *cpu,
 	return &root->paths[within(READ_ONCE(cpu->last_path), PATH_SLOTS)];
 }
 
-INLINE int send_quickly(struct xdp_md *context, const struct root *root, struct cpu *cpu,
-			const struct packet *packet, const struct rule *rule, bool ipv6,
-			enum forward forward, __u32 other)
+INLINE int send_fast(struct xdp_md *context, const struct root *root, struct cpu *cpu,
+		     const struct packet *packet, const struct rule *rule, bool ipv6,
+		     enum forward forward, __u32 other)
 {
 	const struct backend_slot *backend = backend_at(root, packet->backend);
 	const struct path *path = likely_path(root, cpu, backend);
@@ -33,7 +33,8 @@ INLINE int send_quickly(struct xdp_md *context, const struct root *root, struct 
 	bool outer_ipv6 = backend->flags & BACKEND_IPV6;
 	int outcome;
 
-	if (unlikely(!(backend->flags & BACKEND_QUICK) || (forward == FORWARD_GUE && outer_ipv6) ||
+	if (unlikely(!(backend->flags & BACKEND_FAST_PATH) ||
+		     (forward == FORWARD_GUE && outer_ipv6) ||
 		     packet->length + tunnel_overhead(forward, outer_ipv6) > path->mtu) ||
 	    !spend_ttl(frame_of(context), packet->l3, ipv6))
 		return START_OVER;
@@ -83,8 +84,8 @@ INLINE int follow_motion(const struct root *root, struct cpu *cpu, struct packet
 	return reason ? drop(reason) : 0;
 }
 
-INLINE int serve_quickly(struct xdp_md *context, const struct root *root, struct cpu *cpu,
-			 struct frame frame, bool ipv6)
+INLINE int serve_fast(struct xdp_md *context, const struct root *root, struct cpu *cpu,
+		      struct frame frame, bool ipv6)
 {
 	struct packet packet = { 0 };
 
@@ -95,13 +96,13 @@ INLINE int serve_quickly(struct xdp_md *context, const struct root *root, struct
 	const struct rule *rule = rule_at(root, packet.rule);
 
 	/* The hash is one long chain, so it starts first, and the checks run beside it. */
-	if (likely(rule->flags & RULE_QUICK)) {
+	if (likely(rule->flags & RULE_FAST_PATH)) {
 		packet.position = flow_position(&packet.flow, ipv6, rule->steer == STEER_CLIENT);
 		compute_here(packet.position);
 	}
 	if (unlikely(!parse_plain(frame, &packet, ipv6)))
 		return START_OVER;
-	if (unlikely(!(rule->flags & RULE_QUICK) || packet.unfinished)) {
+	if (unlikely(!(rule->flags & RULE_FAST_PATH) || packet.unfinished)) {
 		cpu->packet = packet;
 		return SERVE;
 	}
@@ -117,13 +118,13 @@ INLINE int serve_quickly(struct xdp_md *context, const struct root *root, struct
 	if (unlikely(outcome))
 		return outcome;
 	if (likely(rule->forward != FORWARD_GUE))
-		return send_quickly(context, root, cpu, &packet, rule, ipv6,
-				    rule->forward == FORWARD_L2 ? FORWARD_L2 : FORWARD_IPIP,
-				    NO_BACKEND);
+		return send_fast(context, root, cpu, &packet, rule, ipv6,
+				 rule->forward == FORWARD_L2 ? FORWARD_L2 : FORWARD_IPIP,
+				 NO_BACKEND);
 
 	__u32 other = other_owner(root, rule, &packet);
 
-	return send_quickly(context, root, cpu, &packet, rule, ipv6, FORWARD_GUE, other);
+	return send_fast(context, root, cpu, &packet, rule, ipv6, FORWARD_GUE, other);
 }
 
 INLINE int serve(struct xdp_md *context, const struct root *root, struct cpu *cpu)
@@ -143,15 +144,14 @@ INLINE int serve(struct xdp_md *context, const struct root *root, struct cpu *cp
 				       ? serve_reply(context, root, cpu)
 				       : XDP_PASS;
 	}
-	return rule_at(root, packet->rule)->forward == FORWARD_NAT
-		       ? serve_nat(context, root, cpu)
-		       : serve_direct(context, root, cpu);
+	return rule_at(root, packet->rule)->forward == FORWARD_NAT ? serve_nat(context, root, cpu)
+								   : serve_dsr(context, root, cpu);
 }
 
 /* Many kernels do not wake a veth's peer after XDP_TX unless it runs XDP too, so the frame waits
  * for the next one. A redirect does wake it, but Linux 6.1 cannot redirect a frame of several
  * buffers. */
-SEPARATE int send_back_waking(struct xdp_md *context, const struct root *root)
+GLOBAL_FUNC int send_back_waking(struct xdp_md *context, const struct root *root)
 {
 	struct frame frame = frame_of(context);
 
@@ -175,18 +175,18 @@ int ringlb_balance(struct xdp_md *context)
 		return XDP_PASS;
 	if (likely(ethernet && !cpu->trace_until && is_for_interface(root, ethernet))) {
 		if (likely(ethernet->type == ethernet_type(false)))
-			outcome = serve_quickly(context, root, cpu, frame, false);
+			outcome = serve_fast(context, root, cpu, frame, false);
 		else if (ethernet->type == ethernet_type(true))
-			outcome = serve_quickly(context, root, cpu, frame, true);
+			outcome = serve_fast(context, root, cpu, frame, true);
 	}
 	if (unlikely(outcome < 0)) {
-		bool unusual = outcome == START_OVER;
+		bool slow = outcome == START_OVER;
 
-		if (unusual)
+		if (slow)
 			outcome = classify(context, root, cpu);
 		if (outcome == SERVE)
 			outcome = serve(context, root, cpu);
-		if (unusual)
+		if (slow)
 			conclude(context, root, cpu, outcome);
 	}
 	if (unlikely(OUTCOME_REASON(outcome)))

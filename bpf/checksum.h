@@ -81,7 +81,7 @@ INLINE __u32 sum_step(struct xdp_md *context, struct cpu *cpu, __u32 from, __u32
 }
 
 /* The folded sum of any part of the frame, in however many buffers it lies. */
-SEPARATE int sum_frame(struct xdp_md *context, struct cpu *cpu, __u32 from, __u32 to)
+GLOBAL_FUNC int sum_frame(struct xdp_md *context, struct cpu *cpu, __u32 from, __u32 to)
 {
 	__u64 sum = 0;
 
@@ -101,8 +101,8 @@ INLINE bool looks_unfinished(const struct packet *packet, bool ipv6, __u16 check
 
 /* Of a packet that stays with the kernel, in generic mode or on its way to tc, the kernel still
  * knows that the checksum is unfinished, and would finish it a second time. It is only marked. */
-SEPARATE int finish_checksum(struct xdp_md *context, const struct root *root, struct cpu *cpu,
-			     __u32 by_tc)
+GLOBAL_FUNC int finish_checksum(struct xdp_md *context, const struct root *root, struct cpu *cpu,
+				__u32 by_tc)
 {
 	if (!root || !cpu)
 		return 0;

@@ -93,7 +93,7 @@ INLINE bool holds(const struct entry *entry, union entry_state state, const stru
 	return state.deadline > now && flow_equal(&entry->flow, flow);
 }
 
-SEPARATE int scan_bucket(union bucket *bucket, const struct flow *flow, __u32 hash, __u32 now)
+GLOBAL_FUNC int scan_bucket(union bucket *bucket, const struct flow *flow, __u32 hash, __u32 now)
 {
 	if (!bucket || !flow)
 		return NO_WAY;
@@ -131,8 +131,8 @@ INLINE struct entry *find_in_array(const struct table_array *array, const struct
 }
 
 /* The older array that has the flow, or 0. */
-SEPARATE int older_array_with(const struct table_place *table, const struct flow *flow, __u64 hash,
-			      __u32 now)
+GLOBAL_FUNC int older_array_with(const struct table_place *table, const struct flow *flow,
+				 __u64 hash, __u32 now)
 {
 	if (!table)
 		return 0;
@@ -165,7 +165,7 @@ INLINE void count_new_flow(const struct table_place *table, __u64 *counter)
 }
 
 /* Writers of new entries take this, so that two CPUs cannot both enter one flow. */
-SEPARATE int lock_bucket(union bucket *bucket)
+GLOBAL_FUNC int lock_bucket(union bucket *bucket)
 {
 	for (int i = 0; bucket && i < LOCK_TRIES; i++)
 		if (!__sync_val_compare_and_swap(&bucket->lock, 0, 1))
@@ -205,7 +205,7 @@ struct vacancy {
 	__u32 pad;
 };
 
-SEPARATE int consider_way(union bucket *bucket, struct vacancy *best, __u32 way)
+GLOBAL_FUNC int consider_way(union bucket *bucket, struct vacancy *best, __u32 way)
 {
 	if (!bucket || !best)
 		return true;
@@ -224,7 +224,7 @@ SEPARATE int consider_way(union bucket *bucket, struct vacancy *best, __u32 way)
 
 /* In a locked bucket, takes a free way or else that of the weak entry that gives way first, and
  * writes the flow there. The entry is not live yet. */
-SEPARATE int claim_way(union bucket *bucket, const struct flow *flow, struct vacancy *best)
+GLOBAL_FUNC int claim_way(union bucket *bucket, const struct flow *flow, struct vacancy *best)
 {
 	if (!bucket || !flow || !best)
 		return NO_WAY;

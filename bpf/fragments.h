@@ -31,7 +31,7 @@ INLINE struct datagram_key datagram_of(const struct packet *packet)
 				      packet->fragment_id, packet->flow.ipv6 };
 }
 
-SEPARATE int remember_datagram(const struct packet *packet)
+GLOBAL_FUNC int remember_datagram(const struct packet *packet)
 {
 	if (!packet)
 		return 0;
@@ -45,7 +45,7 @@ SEPARATE int remember_datagram(const struct packet *packet)
 
 /* Gives a later fragment its ports, if they are known. A whole datagram is forgotten at once, or
  * the next one with its ID could be taken for it. */
-SEPARATE int recall_datagram(struct packet *packet)
+GLOBAL_FUNC int recall_datagram(struct packet *packet)
 {
 	if (!packet)
 		return false;

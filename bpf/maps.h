@@ -35,7 +35,7 @@ INLINE void read_barrier(void)
 
 /* The verifier checks such a function once, on its own, so rare paths do not multiply the states of
  * the common one. In return it assumes that any pointer argument may be NULL. */
-#define SEPARATE __attribute__((noinline))
+#define GLOBAL_FUNC __attribute__((noinline))
 
 /* Sizes stand in for types, which would drag the whole layout into the map's BTF. */
 #define ARRAY_OF(value, entries, flags)                                                            \
@@ -168,11 +168,11 @@ INLINE __u32 tick_now(struct cpu *cpu)
 	return cpu->tick;
 }
 
-INLINE bool ration_take(struct ration *ration, __u32 now, __u32 per_tick)
+INLINE bool rate_limit_allows(struct rate_limit *limit, __u32 now, __u32 per_tick)
 {
-	if (ration->tick != now)
-		*ration = (struct ration){ .tick = now };
-	return ration->used++ < per_tick;
+	if (limit->tick != now)
+		*limit = (struct rate_limit){ .tick = now };
+	return limit->used++ < per_tick;
 }
 
 INLINE int drop(enum drop_reason reason)
@@ -208,8 +208,8 @@ INLINE void count_request_inline(struct cpu *cpu, const struct rule *rule, __u32
 }
 
 /* Off the fast path, a call keeps the lookups from adding to the caller's stack. */
-SEPARATE int count_request_in_pages(struct cpu *cpu, const struct rule *rule, __u32 backend,
-				    __u32 bytes)
+GLOBAL_FUNC int count_request_in_pages(struct cpu *cpu, const struct rule *rule, __u32 backend,
+				       __u32 bytes)
 {
 	if (cpu && rule)
 		count_request_inline(cpu, rule, backend, bytes);

@@ -18,7 +18,7 @@ INLINE bool is_for_interface(const struct root *root, const struct ethernet *eth
 
 /* A switch floods frames whose port it does not know, and a veth or a promiscuous NIC lets them in.
  * If every balancer forwarded those, one SYN could reach two backends. */
-SEPARATE int is_for_host(struct xdp_md *context, const struct root *root)
+GLOBAL_FUNC int is_for_host(struct xdp_md *context, const struct root *root)
 {
 	const struct ethernet *ethernet = header_at(struct ethernet, frame_of(context), 0);
 
@@ -93,7 +93,7 @@ INLINE const struct port_range *range_at(const struct root *root, __u64 index)
 	return &root->ranges[within(index, RANGE_SLOTS)];
 }
 
-SEPARATE int find_rule(const struct root *root, const struct flow *flow)
+GLOBAL_FUNC int find_rule(const struct root *root, const struct flow *flow)
 {
 	if (!root || !flow || !flow->destination_port)
 		return NO_RULE;
@@ -160,7 +160,7 @@ INLINE const struct address *edge_at(const struct root *root, __u64 index)
 	return &root->edges[within(index, EDGE_SLOTS)];
 }
 
-SEPARATE int is_listed(const struct root *root, const struct packet *packet)
+GLOBAL_FUNC int is_listed(const struct root *root, const struct packet *packet)
 {
 	if (!root || !packet)
 		return false;

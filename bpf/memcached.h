@@ -37,7 +37,7 @@ struct request_reader {
 	struct memcached_command command;
 };
 
-SEPARATE int look_up_command(__u64 name, struct memcached_command *command)
+GLOBAL_FUNC int look_up_command(__u64 name, struct memcached_command *command)
 {
 	if (!command)
 		return 0;
@@ -62,7 +62,7 @@ SEPARATE int look_up_command(__u64 name, struct memcached_command *command)
 }
 
 /* The size of the word at that offset; more than KEY_MOST if it is too long for a key. */
-SEPARATE int word_size(const struct cpu *cpu, __u32 offset, __u32 most)
+GLOBAL_FUNC int word_size(const struct cpu *cpu, __u32 offset, __u32 most)
 {
 	if (!cpu)
 		return 0;
@@ -123,7 +123,7 @@ INLINE enum drop_reason take_word(const struct root *root, struct cpu *cpu,
 }
 
 /* Reads one word and what ends it. Returns whether there is more to read. */
-SEPARATE int read_word(const struct root *root, struct cpu *cpu, struct request_reader *reader)
+GLOBAL_FUNC int read_word(const struct root *root, struct cpu *cpu, struct request_reader *reader)
 {
 	if (!root || !cpu || !reader)
 		return false;
@@ -179,7 +179,7 @@ INLINE enum drop_reason read_binary(const struct root *root, struct cpu *cpu,
 _Static_assert(sizeof(SPLIT_TEXT) == sizeof(BAD_TEXT), "one size serves both");
 
 /* The scratch buffer still starts with the request's frame header. */
-SEPARATE int answer_memcached(struct xdp_md *context, struct cpu *cpu, __u32 reason)
+GLOBAL_FUNC int answer_memcached(struct xdp_md *context, struct cpu *cpu, __u32 reason)
 {
 	if (!cpu)
 		return drop(reason);
@@ -208,7 +208,7 @@ INLINE bool is_own_answer(const struct cpu *cpu)
 }
 
 /* Sets the packet's backend, which becomes part of its flow. Returns 0, or the packet's outcome. */
-SEPARATE int steer_by_key(struct xdp_md *context, const struct root *root, struct cpu *cpu)
+GLOBAL_FUNC int steer_by_key(struct xdp_md *context, const struct root *root, struct cpu *cpu)
 {
 	if (!root || !cpu)
 		return XDP_DROP;

@@ -14,8 +14,8 @@ struct move {
 };
 
 /* Makes the newest array's reply index name the copy. */
-SEPARATE int index_copy(const struct root *root, const struct entry *original,
-			struct port_search *search)
+GLOBAL_FUNC int index_copy(const struct root *root, const struct entry *original,
+			   struct port_search *search)
 {
 	if (!root || !original || !search)
 		return false;
@@ -61,8 +61,8 @@ INLINE const struct table_place *table_of(const struct root *root, bool nat)
 }
 
 /* Into a locked bucket. It takes only a free way, and pushes no flow out. */
-SEPARATE int move_into(const struct root *root, union bucket *bucket, struct entry *original,
-		       struct move *move)
+GLOBAL_FUNC int move_into(const struct root *root, union bucket *bucket, struct entry *original,
+			  struct move *move)
 {
 	if (!root || !bucket || !original || !move)
 		return false;
@@ -93,7 +93,7 @@ SEPARATE int move_into(const struct root *root, union bucket *bucket, struct ent
 }
 
 /* Returns whether the entry is still live where it was. */
-SEPARATE int move_entry(const struct root *root, struct entry *original, struct move *move)
+GLOBAL_FUNC int move_entry(const struct root *root, struct entry *original, struct move *move)
 {
 	if (!root || !original || !move || state_of(original).deadline <= move->now)
 		return false;

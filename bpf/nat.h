@@ -12,7 +12,8 @@
 enum { NEEDS_ENTRY = -1 };
 
 /* Sends the packet to the hop in cpu->tunnel, through tc. */
-SEPARATE int send_translated_by_tc(struct xdp_md *context, const struct root *root, struct cpu *cpu)
+GLOBAL_FUNC int send_translated_by_tc(struct xdp_md *context, const struct root *root,
+				      struct cpu *cpu)
 {
 	if (!root || !cpu)
 		return XDP_ABORTED;
@@ -151,7 +152,7 @@ INLINE int enter_flow(struct xdp_md *context, const struct root *root, struct cp
 	return 0;
 }
 
-SEPARATE int forward_request(struct xdp_md *context, const struct root *root, struct cpu *cpu)
+GLOBAL_FUNC int forward_request(struct xdp_md *context, const struct root *root, struct cpu *cpu)
 {
 	if (!root || !cpu)
 		return XDP_ABORTED;
@@ -230,7 +231,7 @@ INLINE struct entry *match_reply(const struct root *root, struct packet *packet,
 }
 
 /* For a packet that is for no service. Unless it is a backend's reply, it is the host's. */
-SEPARATE int serve_reply(struct xdp_md *context, const struct root *root, struct cpu *cpu)
+GLOBAL_FUNC int serve_reply(struct xdp_md *context, const struct root *root, struct cpu *cpu)
 {
 	if (!root || !cpu)
 		return XDP_PASS;
@@ -242,8 +243,8 @@ SEPARATE int serve_reply(struct xdp_md *context, const struct root *root, struct
 
 	if (!entry)
 		return XDP_PASS;
-	if (unlikely(packet->damage))
-		return drop(packet->damage);
+	if (unlikely(packet->parse_error))
+		return drop(packet->parse_error);
 
 	const struct rule *rule = rule_at(root, packet->rule);
 	const struct interface *interface = interface_at(root, entry->interface);

@@ -93,8 +93,8 @@ INLINE struct entry *find_reply_in(const struct root *root, const struct table_a
 }
 
 /* The older array that has the reply's entry, or 0. `client` is scratch space. */
-SEPARATE int older_array_with_reply(const struct root *root, const struct flow *reply, __u32 now,
-				    struct flow *client)
+GLOBAL_FUNC int older_array_with_reply(const struct root *root, const struct flow *reply, __u32 now,
+				       struct flow *client)
 {
 	union entry_state state;
 
@@ -125,7 +125,7 @@ INLINE struct entry *find_reply(const struct root *root, const struct flow *repl
 }
 
 /* Whether a socket of this host would take that packet. */
-SEPARATE int host_would_take(struct xdp_md *context, const struct flow *reply)
+GLOBAL_FUNC int host_would_take(struct xdp_md *context, const struct flow *reply)
 {
 	struct bpf_sock_tuple tuple;
 	struct bpf_sock *socket;
@@ -181,7 +181,7 @@ INLINE bool evict_holder(const struct table_array *array, __u32 name, struct por
 }
 
 /* A flow that has not been moved yet still has its port. */
-SEPARATE int is_free_in_older_arrays(const struct table_place *table, struct port_search *search)
+GLOBAL_FUNC int is_free_in_older_arrays(const struct table_place *table, struct port_search *search)
 {
 	if (!table || !search)
 		return false;
@@ -225,8 +225,8 @@ INLINE void propose_port(const struct root *root, struct cpu *cpu, struct port_s
 	flow_reverse(&search->reply, request);
 }
 
-SEPARATE int try_port(struct xdp_md *context, const struct root *root, struct cpu *cpu,
-		      struct port_search *search)
+GLOBAL_FUNC int try_port(struct xdp_md *context, const struct root *root, struct cpu *cpu,
+			 struct port_search *search)
 {
 	if (!root || !cpu || !search)
 		return false;
@@ -244,8 +244,8 @@ SEPARATE int try_port(struct xdp_md *context, const struct root *root, struct cp
 /* Takes the backend's next port in turn, or else jumps about by a prime, which in a small range
  * tries every port. After a few tries, closed and stalled flows have to give theirs up, and only
  * after more do those whose handshake may still be under way. */
-SEPARATE int find_port(struct xdp_md *context, const struct root *root, struct cpu *cpu,
-		       struct port_search *search)
+GLOBAL_FUNC int find_port(struct xdp_md *context, const struct root *root, struct cpu *cpu,
+			  struct port_search *search)
 {
 	enum { STRIDE = 1000003, FREE_TRIES = 4, STALE_TRIES = 16, ANY_TRIES = 64 };
 	struct shared *state = element(&shared, 0);
@@ -302,7 +302,7 @@ INLINE int fill_entry(struct xdp_md *context, const struct root *root, struct cp
 }
 
 /* Makes sure that the packet's flow has an entry, for the packet's backend if it is new. */
-SEPARATE int open_flow(struct xdp_md *context, const struct root *root, struct cpu *cpu)
+GLOBAL_FUNC int open_flow(struct xdp_md *context, const struct root *root, struct cpu *cpu)
 {
 	if (!root || !cpu)
 		return DROP_NAT_FULL;
@@ -326,7 +326,7 @@ SEPARATE int open_flow(struct xdp_md *context, const struct root *root, struct c
 }
 
 /* What a packet means for its entry. */
-struct sighting {
+struct flow_event {
 	__u32 now, timeout;
 	__u8 protocol, tcp_flags, kind;
 	bool from_backend;
@@ -336,104 +336,105 @@ struct sighting {
 
 /* A connection is established once the client has acknowledged the backend's SYN, which a sender
  * with a forged address cannot do. A side that goes on after its RST did not send it. */
-INLINE union entry_state age_tcp(union entry_state state, struct sighting seen)
+INLINE union entry_state age_tcp(union entry_state state, struct flow_event event)
 {
-	__u32 fin = seen.from_backend ? ENTRY_BACKEND_FIN : ENTRY_CLIENT_FIN;
-	__u32 rst = seen.from_backend ? ENTRY_BACKEND_RST : ENTRY_CLIENT_RST;
-	__u32 flags = state.flags & ~(rst | ENTRY_WEAK), life = seen.timeout;
+	__u32 fin = event.from_backend ? ENTRY_BACKEND_FIN : ENTRY_CLIENT_FIN;
+	__u32 rst = event.from_backend ? ENTRY_BACKEND_RST : ENTRY_CLIENT_RST;
+	__u32 flags = state.flags & ~(rst | ENTRY_WEAK), life = event.timeout;
 
-	if (seen.from_backend && seen.tcp_flags & TCP_SYN)
+	if (event.from_backend && event.tcp_flags & TCP_SYN)
 		flags |= ENTRY_REPLIED;
-	if (seen.proves_handshake)
+	if (event.proves_handshake)
 		flags |= ENTRY_ESTABLISHED;
-	if (unlikely(seen.tcp_flags & (TCP_FIN | TCP_RST)))
-		flags |= seen.tcp_flags & TCP_RST ? rst : fin;
+	if (unlikely(event.tcp_flags & (TCP_FIN | TCP_RST)))
+		flags |= event.tcp_flags & TCP_RST ? rst : fin;
 	if (entry_closed(flags) || !(flags & ENTRY_ESTABLISHED)) {
 		life = entry_closed(flags) ? CLOSED_LIFE : HALF_OPEN_LIFE;
 		flags |= ENTRY_WEAK;
 	}
 	state.flags = flags;
-	state.deadline = seen.now + life;
+	state.deadline = event.now + life;
 	return state;
 }
 
 /* Resolvers send several queries from one port, so `udp_replies: 1` counts those still open. A
  * count that reaches its limit stays there. */
-INLINE union entry_state age_udp(union entry_state state, struct sighting seen)
+INLINE union entry_state age_udp(union entry_state state, struct flow_event event)
 {
 	__u32 flags = state.flags, open = flags & ENTRY_REQUESTS;
 
-	state.deadline = seen.now + seen.timeout;
-	if (seen.from_backend)
+	state.deadline = event.now + event.timeout;
+	if (event.from_backend)
 		flags = (flags | ENTRY_REPLIED) & ~ENTRY_WEAK;
-	if (seen.one_reply && open != ENTRY_REQUESTS) {
-		if (!seen.from_backend)
+	if (event.one_reply && open != ENTRY_REQUESTS) {
+		if (!event.from_backend)
 			flags += ENTRY_ONE_REQUEST;
 		else if (open > ENTRY_ONE_REQUEST)
 			flags -= ENTRY_ONE_REQUEST;
 		else
-			state.deadline = seen.kind == PACKET_WHOLE ? 0 : seen.now + FRAGMENT_LIFE;
+			state.deadline = event.kind == PACKET_WHOLE ? 0 : event.now + FRAGMENT_LIFE;
 	}
 	state.flags = flags;
 	return state;
 }
 
-INLINE union entry_state aged(union entry_state state, struct sighting seen)
+INLINE union entry_state aged(union entry_state state, struct flow_event event)
 {
-	return seen.protocol == IPPROTO_TCP ? age_tcp(state, seen) : age_udp(state, seen);
+	return event.protocol == IPPROTO_TCP ? age_tcp(state, event) : age_udp(state, event);
 }
 
 /* After a lost race. Returns false if the entry has ended meanwhile. */
-SEPARATE int age_again(struct entry *entry, __u32 generation, const struct sighting *seen)
+GLOBAL_FUNC int age_again(struct entry *entry, __u32 generation, const struct flow_event *event)
 {
-	for (int i = 0; entry && seen && i < 4; i++) {
+	for (int i = 0; entry && event && i < 4; i++) {
 		union entry_state state = state_of(entry);
 
-		if (state.generation != generation || state.deadline <= seen->now)
+		if (state.generation != generation || state.deadline <= event->now)
 			return false;
-		if (swap_state(entry, state, aged(state, *seen)))
+		if (swap_state(entry, state, aged(state, *event)))
 			break;
 	}
 	return true;
 }
 
 /* If the entry has ended because it was moved, this ages its copy instead. */
-SEPARATE int age_copy(const struct entry *original, const struct sighting *seen)
+GLOBAL_FUNC int age_copy(const struct entry *original, const struct flow_event *event)
 {
 	const struct root *root = inner_element(&roots, 0, 0);
 	union entry_state state;
 
-	if (!root || !original || !seen || state_of(original).deadline != DEADLINE_MOVED)
+	if (!root || !original || !event || state_of(original).deadline != DEADLINE_MOVED)
 		return false;
 
 	const struct table_place *table = &root->nat.table;
 	struct entry *copy = find_in_array(newest(table), &original->flow,
-					   table_hash(table, &original->flow), seen->now, &state);
+					   table_hash(table, &original->flow), event->now, &state);
 
 	if (!copy)
 		return false;
 	copy->ack = original->ack; /* the packet may have set it too late for the move */
-	return age_again(copy, state.generation, seen);
+	return age_again(copy, state.generation, event);
 }
 
-INLINE struct sighting sighting_of(const struct packet *packet, const struct rule *rule, __u32 now)
+INLINE struct flow_event flow_event_of(const struct packet *packet, const struct rule *rule,
+				       __u32 now)
 {
-	return (struct sighting){ .now = now,
-				  .timeout = rule->timeout,
-				  .protocol = packet->flow.protocol,
-				  .tcp_flags = packet->tcp_flags,
-				  .kind = packet->kind,
-				  .one_reply = rule->flags & RULE_ONE_REPLY };
+	return (struct flow_event){ .now = now,
+				    .timeout = rule->timeout,
+				    .protocol = packet->flow.protocol,
+				    .tcp_flags = packet->tcp_flags,
+				    .kind = packet->kind,
+				    .one_reply = rule->flags & RULE_ONE_REPLY };
 }
 
-INLINE bool age(struct entry *entry, union entry_state state, struct sighting seen)
+INLINE bool age(struct entry *entry, union entry_state state, struct flow_event event)
 {
-	union entry_state next = aged(state, seen);
+	union entry_state next = aged(state, event);
 
 	if (next.word == state.word || likely(swap_state(entry, state, next)))
 		return true;
 
-	struct sighting in_memory = seen;
+	struct flow_event in_memory = event;
 
 	return age_again(entry, state.generation, &in_memory) || age_copy(entry, &in_memory);
 }
@@ -442,7 +443,7 @@ INLINE bool age(struct entry *entry, union entry_state state, struct sighting se
 INLINE void see_reply(struct frame frame, const struct packet *packet, const struct rule *rule,
 		      struct entry *entry, union entry_state state, __u32 now)
 {
-	struct sighting seen = sighting_of(packet, rule, now);
+	struct flow_event event = flow_event_of(packet, rule, now);
 
 	if (unlikely(packet->tcp_flags & TCP_SYN) && !(state.flags & ENTRY_ESTABLISHED)) {
 		const struct tcp *tcp = header_at(struct tcp, frame, packet->l4);
@@ -450,9 +451,9 @@ INLINE void see_reply(struct frame frame, const struct packet *packet, const str
 		if (tcp)
 			entry->ack = bpf_ntohl(tcp->sequence) + 1;
 	}
-	seen.from_backend = true;
+	event.from_backend = true;
 	if (has_transport_header(packet))
-		age(entry, state, seen);
+		age(entry, state, event);
 }
 
 /* Ages the entry by a packet from its client. Returns false if the entry has ended meanwhile. */
@@ -461,7 +462,7 @@ INLINE bool see_request(struct frame frame, const struct packet *packet, const s
 {
 	const struct tcp *tcp = header_at(struct tcp, frame, packet->l4);
 	const struct ethernet *ethernet = header_at(struct ethernet, frame, 0);
-	struct sighting seen = sighting_of(packet, rule, now);
+	struct flow_event event = flow_event_of(packet, rule, now);
 
 	if (!has_transport_header(packet) || !ethernet)
 		return true;
@@ -470,7 +471,7 @@ INLINE bool see_request(struct frame frame, const struct packet *packet, const s
 
 		/* With TCP Fast Open the client may acknowledge data too. */
 		if (!(state.flags & ENTRY_ESTABLISHED))
-			seen.proves_handshake =
+			event.proves_handshake =
 				state.flags & ENTRY_REPLIED && ack - entry->ack <= 0xffff;
 		else if (rule->steer == STEER_SLOT)
 			entry->ack = ack;
@@ -482,5 +483,5 @@ INLINE bool see_request(struct frame frame, const struct packet *packet, const s
 		entry->last_hop.word = hop;
 		entry->interface = this_interface;
 	}
-	return age(entry, state, seen);
+	return age(entry, state, event);
 }

@@ -52,7 +52,7 @@ INLINE bool parse_ipv4(struct frame frame, struct packet *packet, bool plain)
 	__u32 fragment = bpf_ntohs(ip->fragment), words = ip->version_words & 0xf;
 
 	if (ip->version_words >> 4 != 4 || words < 5) {
-		packet->damage = DROP_MALFORMED;
+		packet->parse_error = DROP_MALFORMED;
 		return true;
 	}
 	packet->l4 = packet->l3 + 4 * words;
@@ -116,7 +116,7 @@ INLINE bool parse_ipv6(struct frame frame, struct packet *packet, bool plain)
 	if (plain)
 		return first_word >> 28 == 6;
 	if (first_word >> 28 != 6)
-		packet->damage = DROP_MALFORMED;
+		packet->parse_error = DROP_MALFORMED;
 #pragma unroll /* Linux 6.1 refuses the loop that clang makes of this */
 	for (int i = 0; i < MOST_EXTENSIONS; i++) {
 		fence(); /* offsets in registers would keep the verifier's states apart */
@@ -230,7 +230,7 @@ INLINE enum packet_kind icmp_kind(bool ipv6, __u8 type)
 }
 
 /* Gives an ICMP error the flow that it concerns. The quoted ports are enough (RFC 792). */
-SEPARATE int parse_quote(struct xdp_md *context, struct packet *packet, struct packet *quote)
+GLOBAL_FUNC int parse_quote(struct xdp_md *context, struct packet *packet, struct packet *quote)
 {
 	struct frame frame = frame_of(context);
 
@@ -242,7 +242,7 @@ SEPARATE int parse_quote(struct xdp_md *context, struct packet *packet, struct p
 
 	const __u32 *ports = header_at(__u32, frame, quote->l4);
 
-	if (!ports || quote->l4 + sizeof(*ports) > packet_end(packet) || quote->damage ||
+	if (!ports || quote->l4 + sizeof(*ports) > packet_end(packet) || quote->parse_error ||
 	    !has_transport_header(quote) || !is_transport(quote->flow.protocol) ||
 	    !address_equal(&quote->flow.source, &packet->flow.destination))
 		return false;
@@ -280,13 +280,13 @@ INLINE bool parse_up_to_transport(struct frame frame, struct packet *packet)
 	return (ipv6 || type == ethernet_type(false)) && parse_ip(frame, packet, ipv6, false);
 }
 
-SEPARATE int parse_network(struct xdp_md *context, struct packet *packet)
+GLOBAL_FUNC int parse_network(struct xdp_md *context, struct packet *packet)
 {
 	return packet && parse_up_to_transport(frame_of(context), packet);
 }
 
 /* Fills in cpu->packet from any frame. */
-SEPARATE int parse_any(struct xdp_md *context, struct cpu *cpu)
+GLOBAL_FUNC int parse_any(struct xdp_md *context, struct cpu *cpu)
 {
 	if (!cpu)
 		return 0;
@@ -303,10 +303,10 @@ SEPARATE int parse_any(struct xdp_md *context, struct cpu *cpu)
 		packet->kind = PACKET_UNFOLLOWED;
 		return 0;
 	}
-	if (packet->damage)
+	if (packet->parse_error)
 		return 0;
 	if (packet->l4 > packet_end(packet)) {
-		packet->damage = DROP_MALFORMED;
+		packet->parse_error = DROP_MALFORMED;
 		return 0;
 	}
 	if (packet->kind != PACKET_LATER_FRAGMENT) {
@@ -315,7 +315,7 @@ SEPARATE int parse_any(struct xdp_md *context, struct cpu *cpu)
 
 			if (ports && packet->l4 + sizeof(*ports) <= packet_end(packet))
 				packet->flow.ports = *ports;
-			packet->damage = parse_transport(frame_of(context), packet, &checksum);
+			packet->parse_error = parse_transport(frame_of(context), packet, &checksum);
 			packet->unfinished = packet->kind == PACKET_WHOLE &&
 					     looks_unfinished(packet, packet->flow.ipv6, checksum);
 		} else {
@@ -323,8 +323,8 @@ SEPARATE int parse_any(struct xdp_md *context, struct cpu *cpu)
 		}
 	}
 	if (packet_end(packet) + cpu->padding > bpf_xdp_get_buff_len(context))
-		packet->damage = DROP_TRUNCATED;
+		packet->parse_error = DROP_TRUNCATED;
 	else if (!packet->flow.ipv6 && sum_frame(context, cpu, packet->l3, packet->l4) != 0xffff)
-		packet->damage = DROP_MALFORMED;
+		packet->parse_error = DROP_MALFORMED;
 	return 0;
 }

@@ -36,7 +36,7 @@ INLINE __u64 has_byte(__u64 bytes, __u8 byte)
 /* No key is longer, and the verifier has to see that. */
 #define KEY_REACH 256
 
-SEPARATE int bytes_before(const struct cpu *cpu, __u32 offset, __u32 size, __u32 byte)
+GLOBAL_FUNC int bytes_before(const struct cpu *cpu, __u32 offset, __u32 size, __u32 byte)
 {
 	for (__u32 at = 0; cpu && at < KEY_REACH && at < size; at += 8) {
 		__u64 found = has_byte(*(const __u64 *)(payload_at(cpu, offset) + at), byte);
@@ -55,7 +55,7 @@ INLINE __u64 find_in_payload(const void *cpu, __u64 from, __u64 to, __u8 byte)
 	return from + bytes_before(cpu, from, to - from, byte);
 }
 
-SEPARATE int slot_at(const struct cpu *cpu, __u32 offset, __u32 size)
+GLOBAL_FUNC int slot_at(const struct cpu *cpu, __u32 offset, __u32 size)
 {
 	return cpu ? (int)slot_of_bytes(payload_at(cpu, offset), within(size, KEY_REACH)) : 0;
 }
@@ -69,7 +69,7 @@ INLINE __u32 slot_of_key(const struct cpu *cpu, __u32 offset, __u32 size)
 }
 
 /* Returns -1 unless these are one to nine digits. */
-SEPARATE int number_at(const struct cpu *cpu, __u32 offset, __u32 size)
+GLOBAL_FUNC int number_at(const struct cpu *cpu, __u32 offset, __u32 size)
 {
 	__u32 number = 0;
 

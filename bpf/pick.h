@@ -24,14 +24,14 @@ INLINE __u32 word_at(const struct root *root, const struct place *place, __u32 i
 	return near || word ? *word : 0;
 }
 
-SEPARATE int far_word(const struct root *root, const struct place *place, __u32 index)
+GLOBAL_FUNC int far_word(const struct root *root, const struct place *place, __u32 index)
 {
 	return root && place ? (int)word_at(root, place, index, false) : 0;
 }
 
 /* Searches a bucket of any size. Returns the point. */
-SEPARATE int search_crowded(const struct root *root, const struct place *points, __u32 first,
-			    __u32 last, __u32 target)
+GLOBAL_FUNC int search_crowded(const struct root *root, const struct place *points, __u32 first,
+			       __u32 last, __u32 target)
 {
 	return far_word(root, points,
 			LAST_NOT_ABOVE(first, last - first + 1, 28, i,
@@ -65,7 +65,7 @@ INLINE bool search_ring(const struct root *root, const struct ring_place *ring, 
 	return true;
 }
 
-SEPARATE int ring_owner(const struct root *root, const struct ring_place *ring, __u32 position)
+GLOBAL_FUNC int ring_owner(const struct root *root, const struct ring_place *ring, __u32 position)
 {
 	__u32 owner = NO_BACKEND;
 
@@ -90,7 +90,7 @@ INLINE __u32 slot_of_port(const struct rule *rule, const struct flow *flow)
 }
 
 /* Sets the packet's position, owner and motion, and its backend to the owner. */
-SEPARATE int pick(const struct root *root, struct packet *packet)
+GLOBAL_FUNC int pick(const struct root *root, struct packet *packet)
 {
 	if (!root || !packet)
 		return 0;

@@ -14,7 +14,7 @@ struct resp_reader {
 };
 
 /* Reads a line such as "$12\r\n". Returns its number, or -1. */
-SEPARATE int read_count(const struct cpu *cpu, struct resp_reader *reader, __u32 mark)
+GLOBAL_FUNC int read_count(const struct cpu *cpu, struct resp_reader *reader, __u32 mark)
 {
 	if (!cpu || !reader)
 		return -1;
@@ -46,7 +46,7 @@ INLINE bool read_bulk(const struct cpu *cpu, struct resp_reader *reader)
 
 /* Which argument is the command's first key; 0 if it has none. A password must never be taken for
  * one. */
-SEPARATE int key_argument(__u64 name)
+GLOBAL_FUNC int key_argument(__u64 name)
 {
 	int argument;
 
@@ -102,8 +102,8 @@ INLINE void count_key(struct cpu *cpu, __u64 pool, const struct resp_reader *rea
 		((__u32 *)hot->key)[i] = ((const __u32 *)payload_at(cpu, reader->start))[i];
 }
 
-SEPARATE int read_sample(struct xdp_md *context, __u64 pool, struct cpu *cpu, __u32 from,
-			 __u32 weight)
+GLOBAL_FUNC int read_sample(struct xdp_md *context, __u64 pool, struct cpu *cpu, __u32 from,
+			    __u32 weight)
 {
 	if (!cpu)
 		return 0;
@@ -125,7 +125,7 @@ INLINE void sample_request(struct xdp_md *context, __u64 pool, struct cpu *cpu)
 	/* A driver may have put the data in another buffer than the headers. */
 	if (!from || (first ? *first != '*' : from >= packet_end(packet)))
 		return;
-	if (ration_take(&cpu->samples, tick_now(cpu), SAMPLES_PER_TICK))
+	if (rate_limit_allows(&cpu->samples, tick_now(cpu), SAMPLES_PER_TICK))
 		read_sample(context, pool, cpu, from, 1);
 	else if (!(bpf_get_prandom_u32() % SAMPLE_RATE))
 		read_sample(context, pool, cpu, from, SAMPLE_RATE);

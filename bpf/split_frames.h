@@ -19,7 +19,7 @@ INLINE __u32 direct_size(struct xdp_md *context)
 }
 
 /* It may read on past the copy, which does no harm: the frame itself is parsed afterwards. */
-SEPARATE int parse_copy(struct cpu *cpu)
+GLOBAL_FUNC int parse_copy(struct cpu *cpu)
 {
 	return cpu && parse_up_to_transport(
 			      (struct frame){ cpu->scratch, cpu->scratch + sizeof(cpu->scratch) },
@@ -27,7 +27,7 @@ SEPARATE int parse_copy(struct cpu *cpu)
 }
 
 /* The host's own connections are left as they came, since moving a frame takes time. */
-SEPARATE int may_be_ours(const struct root *root, struct cpu *cpu)
+GLOBAL_FUNC int may_be_ours(const struct root *root, struct cpu *cpu)
 {
 	if (!root || !cpu)
 		return false;
@@ -50,7 +50,8 @@ SEPARATE int may_be_ours(const struct root *root, struct cpu *cpu)
 	}
 	if (!is_transport(packet->flow.protocol))
 		return vip && ipv6 && extension_size(packet->flow.protocol, 0);
-	if (packet->damage || transport_end > packet_end(packet) || transport_end > MOST_PULLED)
+	if (packet->parse_error || transport_end > packet_end(packet) ||
+	    transport_end > MOST_PULLED)
 		return vip != NULL;
 	packet->flow.ports = *(const __u32 *)transport;
 	return find_rule(root, &packet->flow) ||
@@ -65,7 +66,7 @@ INLINE __u32 headers_end(const struct packet *packet)
 	return packet->l4 + sizeof(struct icmp) + sizeof(struct ipv6) + sizeof(struct tcp);
 }
 
-SEPARATE int move_frame(struct xdp_md *context, struct cpu *cpu, __u32 size, __u32 distance)
+GLOBAL_FUNC int move_frame(struct xdp_md *context, struct cpu *cpu, __u32 size, __u32 distance)
 {
 	if (!cpu || bpf_xdp_adjust_head(context, -(int)distance))
 		return false;

@@ -5,7 +5,7 @@
 
 #include <linux/pkt_cls.h>
 
-#include "direct.h"
+#include "dsr.h"
 #include "translate.h"
 
 /* A clone is sent, since a plain redirect would not tell of a failure. */
@@ -60,7 +60,7 @@ INLINE bool settle_quoted_checksum(struct __sk_buff *skb, struct cpu *cpu, __u32
 }
 
 /* The packet stays where it is and becomes the quote, since the kernel knows its offsets. */
-SEPARATE int make_too_big(struct __sk_buff *skb, struct cpu *cpu, __u32 mtu)
+GLOBAL_FUNC int make_too_big(struct __sk_buff *skb, struct cpu *cpu, __u32 mtu)
 {
 	if (!cpu || !is_answerable(&cpu->packet.flow) || !may_send_error(cpu))
 		return false;
@@ -96,7 +96,7 @@ INLINE __u32 segment_length(struct __sk_buff *skb, const struct packet *packet)
 
 /* The kernel copies the outer headers to each segment, with the lengths corrected. It cannot be
  * asked to compute the outer UDP checksums, so over IPv6 a batch has none (RFC 6935). */
-SEPARATE int wrap_batch(struct __sk_buff *skb, struct cpu *cpu)
+GLOBAL_FUNC int wrap_batch(struct __sk_buff *skb, struct cpu *cpu)
 {
 	if (!cpu)
 		return false;

@@ -4,7 +4,7 @@
 
 #include "wire.h"
 
-SEPARATE int capture(struct xdp_md *context, struct cpu *cpu)
+GLOBAL_FUNC int capture(struct xdp_md *context, struct cpu *cpu)
 {
 	if (!cpu)
 		return false;
@@ -50,7 +50,7 @@ INLINE bool is_wanted(const struct trace_filter *filter, const struct trace_even
 	       is_in_network(filter, &event->backend);
 }
 
-SEPARATE int report(const struct root *root, struct cpu *cpu, __u32 outcome)
+GLOBAL_FUNC int report(const struct root *root, struct cpu *cpu, __u32 outcome)
 {
 	struct shared *state = element(&shared, 0);
 

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
-/* Keeps connections on their backends while arcs change owner. docs/architecture.md gives the rules. */
+/* Keeps connections on their backends while arcs change owner. docs/architecture.md gives the
+ * rules. */
 #pragma once
 
 #include "entries.h"
@@ -64,7 +65,7 @@ INLINE enum drop_reason could_not_track(const struct root *root, struct cpu *cpu
 	return DROP_NONE;
 }
 
-SEPARATE int remember(const struct root *root, struct cpu *cpu, __u64 hash, __u32 now)
+GLOBAL_FUNC int remember(const struct root *root, struct cpu *cpu, __u64 hash, __u32 now)
 {
 	union bucket *bucket = root ? bucket_for(newest(&root->tracked), hash) : NULL;
 
@@ -153,7 +154,7 @@ INLINE int follow_entry(const struct root *root, struct cpu *cpu, __u64 hash)
 }
 
 /* For a packet on an arc that consults the table. Returns why it must be dropped, if it must. */
-SEPARATE int track(const struct root *root, struct cpu *cpu, __u64 hash)
+GLOBAL_FUNC int track(const struct root *root, struct cpu *cpu, __u64 hash)
 {
 	if (!root || !cpu)
 		return DROP_TRACKING_FULL;

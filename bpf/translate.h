@@ -82,7 +82,7 @@ INLINE __u64 sum_icmp(struct xdp_md *context, struct cpu *cpu)
 }
 
 /* RFC 5508: the quoted packet travelled the other way, and is put back as its sender knew it. */
-SEPARATE int translate_icmp_error(struct xdp_md *context, struct cpu *cpu, const struct flow *to)
+GLOBAL_FUNC int translate_icmp_error(struct xdp_md *context, struct cpu *cpu, const struct flow *to)
 {
 	if (!cpu || !to)
 		return 0;

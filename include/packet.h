@@ -46,8 +46,8 @@ struct packet {
 	__u8 choice;
 	__u8 tcp_flags;
 	__u8 tos;
-	__u8 damage;	 /* an enum drop_reason, which counts only if the packet is for a service */
-	__u8 unfinished; /* the checksum is left for a driver to finish */
+	__u8 parse_error; /* an enum drop_reason; it counts only for a service's packet */
+	__u8 unfinished;  /* the checksum is left for a driver to finish */
 };
 _Static_assert(sizeof(struct packet) == 96, "no padding");
 

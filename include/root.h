@@ -49,8 +49,8 @@ struct ring_place {
 #define MOTION_CONSULT (1U << 31)
 
 enum rule_flag {
-	RULE_QUICK = 1 << 0,  /* near rings, no `allow`, and direct return */
-	RULE_SAMPLE = 1 << 1, /* count the slots of RESP requests */
+	RULE_FAST_PATH = 1 << 0, /* near rings, no `allow`, and direct return */
+	RULE_SAMPLE = 1 << 1,	 /* count the slots of RESP requests */
 	RULE_ONE_REPLY = 1 << 2,
 	RULE_RESTRICTED = 1 << 3,
 	RULE_PAGED_COUNTERS = 1 << 4, /* see include/counters.h */
@@ -111,7 +111,7 @@ struct port_range {
 };
 
 enum backend_flag {
-	BACKEND_QUICK = 1 << 0, /* has a path, which needs neither a VLAN tag nor tc */
+	BACKEND_FAST_PATH = 1 << 0, /* has a path, which needs neither a VLAN tag nor tc */
 	BACKEND_LOCAL = 1 << 1,
 	BACKEND_DOWN = 1 << 2,
 	BACKEND_IPV6 = 1 << 3,

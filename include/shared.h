@@ -8,7 +8,7 @@
 #define SCRATCH_BYTES 2048
 
 /* Lets so many things happen in each tick. */
-struct ration {
+struct rate_limit {
 	__u32 tick, used;
 };
 
@@ -18,7 +18,7 @@ struct cpu {
 	__u16 captured;	     /* the packet in hand is being traced */
 	__u16 padding;	     /* bytes that bpf/split_frames.h has added to it */
 	__u32 jiffies, tick; /* the clock, as last read */
-	struct ration errors, samples;
+	struct rate_limit errors, samples;
 	struct packet packet;
 	struct flow translated; /* what NAT makes of the packet's flow */
 	struct flow client;	/* of a NAT reply */

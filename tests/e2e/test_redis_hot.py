@@ -29,7 +29,7 @@ def test_hot_slots_are_shown_with_node_share_and_tag(make_site, steer):
                 client.get(key)
         return slot, node.address
 
-    # Fewer requests than a tick's ration, so every one is counted.
+    # Fewer requests than a tick's limit, so every one is counted.
     asked = [ask(b"{centre}:1", 60), ask(b"plain", 30), ask(b"{\x1b[2J\xff\0}", 10)]
 
     pool, = lb.json("redis", "hot", "cache")["pools"]

@@ -197,7 +197,7 @@ class Rig:
 
     @staticmethod
     def renew_errors():
-        """Waits out a tick, after which every CPU has its whole ration of ICMP errors again."""
+        """Waits out a tick, after which every CPU has its whole allowance of ICMP errors again."""
         time.sleep(0.3)
 
     def counters(self):

@@ -53,7 +53,7 @@ bool nexthop_fill(const struct snapshot *snapshot, const struct backend_state *b
 	memcpy(path->mac, link->mac, sizeof(path->mac));
 	memcpy(slot->mac, hop->mac, sizeof(slot->mac));
 	if (!path->vlan)
-		slot->flags |= BACKEND_QUICK;
+		slot->flags |= BACKEND_FAST_PATH;
 	return true;
 }
 

@@ -81,7 +81,7 @@ static bool is_steered(const struct names *names, const struct packet *packet, c
 		return fail(error,
 			    "no service listens on %s for that protocol, so it reaches the host",
 			    to);
-	if (packet->damage)
+	if (packet->parse_error)
 		return fail(error, "it is dropped: the source is not in the service's `allow`");
 	if (names->dataplane->root->rules[packet->rule].steer == STEER_KEY)
 		return fail(

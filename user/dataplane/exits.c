@@ -201,7 +201,7 @@ static void flag_backends(struct exits *exits, const struct config *config, stru
 		if (refuses)
 			backend->flags |= BACKEND_REFUSES_FRAMES;
 		if (by_tc)
-			backend->flags &= ~BACKEND_QUICK;
+			backend->flags &= ~BACKEND_FAST_PATH;
 	}
 }
 

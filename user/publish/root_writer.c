@@ -189,7 +189,7 @@ static struct rule rule_of(const struct store *store, const struct listener_stat
 	if (service->udp_replies)
 		rule.flags |= RULE_ONE_REPLY;
 	if (suits_fast_path(listener, &rule))
-		rule.flags |= RULE_QUICK;
+		rule.flags |= RULE_FAST_PATH;
 	return rule;
 }
 

@@ -196,8 +196,8 @@ INLINE __u32 room_in(const struct tunnel *tunnel)
 }
 
 /* XDP cannot make two packets of one. Returns whether the controller has taken the packet. */
-SEPARATE int hand_to_fragmenter(struct xdp_md *context, const struct root *root, struct cpu *cpu,
-				__u32 mtu)
+GLOBAL_FUNC int hand_to_fragmenter(struct xdp_md *context, const struct root *root, struct cpu *cpu,
+				   __u32 mtu)
 {
 	const struct shared *state = element(&shared, 0);
 
@@ -231,7 +231,7 @@ INLINE bool is_sent(int outcome)
 }
 
 /* Sends the packet into cpu->tunnel. */
-INLINE int send_direct(struct xdp_md *context, const struct root *root, struct cpu *cpu)
+INLINE int send_dsr(struct xdp_md *context, const struct root *root, struct cpu *cpu)
 {
 	const struct packet *packet = &cpu->packet;
 	const struct tunnel *tunnel = &cpu->tunnel;
@@ -258,7 +258,7 @@ INLINE int send_direct(struct xdp_md *context, const struct root *root, struct c
 }
 
 /* Serves any packet of a direct-return service. */
-SEPARATE int serve_direct(struct xdp_md *context, const struct root *root, struct cpu *cpu)
+GLOBAL_FUNC int serve_dsr(struct xdp_md *context, const struct root *root, struct cpu *cpu)
 {
 	if (!root || !cpu)
 		return XDP_ABORTED;
@@ -298,7 +298,7 @@ SEPARATE int serve_direct(struct xdp_md *context, const struct root *root, struc
 	}
 	if (!tunnel->backend.path)
 		return drop(DROP_NO_NEXT_HOP);
-	outcome = send_direct(context, root, cpu);
+	outcome = send_dsr(context, root, cpu);
 	if (is_sent(outcome))
 		count_request(cpu, rule, packet->backend, packet->length);
 	return outcome;

@@ -4,7 +4,7 @@
 
 #include <linux/pkt_cls.h>
 
-#include "direct.h"
+#include "dsr.h"
 #include "fragments.h"
 #include "nat.h"
 
@@ -25,7 +25,7 @@ int ringlb_ask(struct xdp_md *context)
 		rule->forward == FORWARD_NAT ? &root->nat.table : &root->tracked;
 
 	if (packet.rule && !is_allowed(root, rule, &packet)) {
-		packet.damage = DROP_NOT_ALLOWED;
+		packet.parse_error = DROP_NOT_ALLOWED;
 	} else if (packet.rule && rule->steer != STEER_KEY) {
 		union entry_state state;
 		const struct entry *entry =
@@ -61,9 +61,9 @@ int ringlb_wrap(struct xdp_md *context)
 	return OUTCOME_ACTION(send_through(context, cpu));
 }
 
-SEPARATE int parse_outgoing(struct __sk_buff *skb, struct packet *packet)
+GLOBAL_FUNC int parse_outgoing(struct __sk_buff *skb, struct packet *packet)
 {
-	if (!packet || !parse_up_to_transport(frame_of(skb), packet) || packet->damage ||
+	if (!packet || !parse_up_to_transport(frame_of(skb), packet) || packet->parse_error ||
 	    !is_transport(packet->flow.protocol))
 		return false;
 	if (packet->kind == PACKET_LATER_FRAGMENT)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
-/* The general way of a packet: tags, options, fragments, ICMP, damage, and any packet while
+/* The slow path: tags, options, fragments, ICMP, bad headers, and any packet while
  * tracing. */
 #pragma once
 
@@ -24,8 +24,8 @@ INLINE int classify_portless(struct xdp_md *context, const struct root *root, st
 	__u8 flags = udp ? vip->serves[1] : vip->serves[0];
 
 	if (packet->kind == PACKET_PING)
-		return flags & VIP_HELD_BY_HOST || packet->damage ? XDP_PASS
-								  : answer_ping(context, cpu);
+		return flags & VIP_HELD_BY_HOST || packet->parse_error ? XDP_PASS
+								       : answer_ping(context, cpu);
 
 	/* A chain of headers too long to follow could hide a service's port from `allow` (RFC
 	 * 7112). */
@@ -33,8 +33,8 @@ INLINE int classify_portless(struct xdp_md *context, const struct root *root, st
 		return drop(DROP_MALFORMED);
 	if (!is_transport(packet->flow.protocol) || !(flags & VIP_SERVES))
 		return XDP_PASS;
-	if (packet->damage)
-		return drop(packet->damage);
+	if (packet->parse_error)
+		return drop(packet->parse_error);
 	if (packet->kind != PACKET_LATER_FRAGMENT)
 		return XDP_PASS;
 	packet->rule = udp ? vip->any_order[1] : vip->any_order[0];
@@ -44,7 +44,7 @@ INLINE int classify_portless(struct xdp_md *context, const struct root *root, st
 }
 
 /* Parses any packet and finds its rule. Returns SERVE, or the packet's outcome. */
-SEPARATE int classify(struct xdp_md *context, const struct root *root, struct cpu *cpu)
+GLOBAL_FUNC int classify(struct xdp_md *context, const struct root *root, struct cpu *cpu)
 {
 	if (!root || !cpu)
 		return XDP_PASS;
@@ -66,15 +66,15 @@ SEPARATE int classify(struct xdp_md *context, const struct root *root, struct cp
 		packet->kind = PACKET_FOREIGN;
 	if (packet->kind == PACKET_FOREIGN)
 		return XDP_PASS;
-	if (packet->kind == PACKET_LATER_FRAGMENT && !packet->damage)
+	if (packet->kind == PACKET_LATER_FRAGMENT && !packet->parse_error)
 		recall_datagram(packet);
 	if (!packet->flow.ports)
 		return classify_portless(context, root, cpu);
 	packet->rule = find_rule(root, &packet->flow);
 	if (!packet->rule)
 		return SERVE;
-	if (packet->damage)
-		return drop(packet->damage);
+	if (packet->parse_error)
+		return drop(packet->parse_error);
 
 	/* An entry has room for one tag, so the replies would leave on another VLAN. */
 	if (packet->vlan == VLAN_STACKED && rule_at(root, packet->rule)->forward == FORWARD_NAT)
@@ -83,14 +83,15 @@ SEPARATE int classify(struct xdp_md *context, const struct root *root, struct cp
 }
 
 /* What is left to do after classify(), once the packet's outcome is known. */
-SEPARATE int conclude(struct xdp_md *context, const struct root *root, struct cpu *cpu, int outcome)
+GLOBAL_FUNC int conclude(struct xdp_md *context, const struct root *root, struct cpu *cpu,
+			 int outcome)
 {
 	if (!root || !cpu)
 		return 0;
 
 	const struct packet *packet = &cpu->packet;
 
-	if (packet->kind == PACKET_FIRST_FRAGMENT && !packet->damage &&
+	if (packet->kind == PACKET_FIRST_FRAGMENT && !packet->parse_error &&
 	    (packet->rule || find_vip(root, &packet->flow)))
 		remember_datagram(packet);
 	trim_padding(context, cpu, OUTCOME_ACTION(outcome));
