@@ -13,8 +13,8 @@
 /* Besides an outcome, or SERVE with cpu->packet filled in, the fast path can end like this. */
 enum { START_OVER = -2 };
 
-/* Most backends share a path. Through this guess, the CPU need not wait for the search to read it.
- */
+/* Most backends share a path, so this reads the one that this CPU used last, and corrects it if
+ * need be. The CPU can then load the path before the ring's search has named the backend. */
 INLINE const struct path *likely_path(const struct root *root, struct cpu *cpu,
 				      const struct backend_slot *backend)
 {
@@ -54,8 +54,8 @@ INLINE int send_fast(struct xdp_md *context, const struct root *root, struct cpu
 	return outcome;
 }
 
-/* Picks the backend while arcs move. The branch at the end cannot be predicted, so all that is slow
- * starts before it. */
+/* Picks the backend while arcs move. Whether this arc moves is a branch that the CPU cannot
+ * predict, so the hash and both searches are started before it. */
 INLINE int follow_motion(const struct root *root, struct cpu *cpu, struct packet *packet,
 			 const struct rule *rule)
 {
@@ -95,7 +95,8 @@ INLINE int serve_fast(struct xdp_md *context, const struct root *root, struct cp
 
 	const struct rule *rule = rule_at(root, packet.rule);
 
-	/* The hash is one long chain, so it starts first, and the checks run beside it. */
+	/* Each step of the hash waits for the last, so it is started early and overlaps the
+	 * parsing. */
 	if (likely(rule->flags & RULE_FAST_PATH)) {
 		packet.position = flow_position(&packet.flow, ipv6, rule->steer == STEER_CLIENT);
 		compute_here(packet.position);
@@ -131,7 +132,8 @@ INLINE int serve(struct xdp_md *context, const struct root *root, struct cpu *cp
 {
 	struct packet *packet = &cpu->packet;
 
-	/* No listener has a port that NAT uses, so the likelier of the two is tried first. */
+	/* The packet is a NAT reply, or for a listener that guess_rule() missed, or the host's. It
+	 * cannot be two of those, so the likelier is tried first. */
 	if (!packet->rule) {
 		bool reply_first = root->nat.table.array_count && !guess_range(root, &packet->flow);
 		int outcome = reply_first ? serve_reply(context, root, cpu) : XDP_PASS;

@@ -225,7 +225,8 @@ GLOBAL_FUNC int steer_by_key(struct xdp_md *context, const struct root *root, st
 		if (reader.end > reader.size)
 			reader.end = reader.size;
 
-		/* What is no request at all gets no answer, so two of us cannot talk for ever. */
+		/* A datagram that is no request gets no answer, or two balancers could answer each
+		 * other for ever. */
 		if (reader.end <= sizeof(*frame) || frame->total != bpf_htons(1) ||
 		    is_own_answer(cpu))
 			return drop(DROP_BAD_REQUEST);

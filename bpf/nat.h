@@ -83,11 +83,7 @@ INLINE bool slot_has_moved(const struct root *root, const struct rule *rule,
 INLINE int reset_moved(struct xdp_md *context, struct cpu *cpu, struct entry *entry,
 		       union entry_state state, __u32 now)
 {
-	union entry_state closed = state;
-
-	closed.flags |= ENTRY_WEAK | ENTRY_BOTH_RSTS;
-	closed.deadline = now + CLOSED_LIFE;
-	swap_state(entry, state, closed);
+	swap_state(entry, state, marked_as_reset(state, now));
 	return answer_reset(context, cpu, DROP_SLOT_MOVED);
 }
 

@@ -3,27 +3,18 @@
 #pragma once
 
 #include "entries.h"
+#include "nat_entry.h"
 
-#define CLOSED_LIFE TICKS(10)
 #define UDP_REPLY_GRACE TICKS(1)
 #define FRAGMENT_LIFE TICKS(2)
 
 enum { GENERATION_BITS = 7 };
 
-/* The flow as the backend sees it. A backend on this host sees the client's own address. */
 INLINE void backend_side(struct flow *to, const struct root *root, const struct flow *flow,
-			 __u32 backend_number, __u32 source, __be16 port)
+			 __u32 backend, __u32 source, __be16 port)
 {
-	const struct backend_slot *backend = backend_at(root, backend_number);
-
-	to->source = *(backend->flags & BACKEND_LOCAL
-			       ? &flow->source
-			       : &root->nat.sources[within(source, SOURCE_SLOTS)]);
-	to->destination = backend->address;
-	to->ports = port_pair(port, backend->port ?: flow->destination_port);
-	to->protocol = flow->protocol;
-	to->ipv6 = flow->ipv6;
-	to->via = 0;
+	translate_flow(to, flow, backend_at(root, backend),
+		       &root->nat.sources[within(source, SOURCE_SLOTS)], port);
 }
 
 /* A backend's ports are taken in turn, and each 256 have neighbouring words. So the part of the

@@ -42,7 +42,8 @@ GLOBAL_FUNC int bytes_before(const struct cpu *cpu, __u32 offset, __u32 size, __
 		__u64 found = has_byte(*(const __u64 *)(payload_at(cpu, offset) + at), byte);
 
 		if (found) {
-			/* The lowest flag is exact. This turns it into its byte's number. */
+			/* Only the lowest flag is sure to mark a match. This returns the number of
+			 * its byte. */
 			at += ((found & -found) >> 7) * 0x0001020304050607 >> 56;
 			return (int)(at < size ? at : size);
 		}

@@ -102,9 +102,3 @@ INLINE bool entry_closed(__u32 flags)
 
 	return flags & ENTRY_BOTH_RSTS || (flags & both_fins) == both_fins;
 }
-
-/* Under `steer: slot`, this marks a connection that we end because its slot has moved. */
-INLINE bool entry_reset(__u32 flags)
-{
-	return (flags & ENTRY_BOTH_RSTS) == ENTRY_BOTH_RSTS;
-}

@@ -5,7 +5,7 @@
 
 #include "dataplane/sender.h"
 #include "health/packet.h"
-#include "slot.h"
+#include "nat_entry.h"
 
 enum { SLICE_BUCKETS = 512, REST_MICROSECONDS = 1000000, SHORT_REST_MICROSECONDS = 100000 };
 
@@ -55,11 +55,7 @@ static void reset_silent(struct backends *backends, const struct entry *entry,
 	const struct interface *interface = &root->interfaces[entry->interface % INTERFACE_SLOTS];
 	struct endpoint client = { entry->flow.source, ntohs(entry->flow.source_port) };
 	struct endpoint vip = { entry->flow.destination, ntohs(entry->flow.destination_port) };
-	struct segment stray = { { root->nat.sources[entry->source], ntohs(entry->port) },
-				 { backend->at.address,
-				   backend->at.port ? backend->at.port : vip.port },
-				 IPPROTO_TCP,
-				 TH_SYN };
+	struct flow inside;
 	uint16_t type = htons(entry->flow.ipv6 ? ETHERTYPE_IPV6 : ETHERTYPE_IP);
 	const uint16_t tagged[] = { htons(ETHERTYPE_VLAN), entry->last_hop.vlan, type };
 	size_t header = 2 * ETH_ALEN + (entry->last_hop.vlan ? sizeof(tagged) : sizeof(type));
@@ -73,9 +69,17 @@ static void reset_silent(struct backends *backends, const struct entry *entry,
 								   entry->ack },
 						frame + header),
 			  NULL);
-	if (backend->hop && backend->hop->state == HOP_READY)
-		prober_send(backends->prober, backend->hop->vrf, frame, packet_build(&stray, frame),
-			    NULL);
+	if (!backend->hop || backend->hop->state != HOP_READY)
+		return;
+	translate_flow(&inside, &entry->flow, &root->backends[backend->id],
+		       &root->nat.sources[entry->source], entry->port);
+
+	struct segment stray = { { inside.source, ntohs(inside.source_port) },
+				 { inside.destination, ntohs(inside.destination_port) },
+				 IPPROTO_TCP,
+				 TH_SYN };
+
+	prober_send(backends->prober, backend->hop->vrf, frame, packet_build(&stray, frame), NULL);
 }
 
 /* XDP can reset only a side that sends a packet. It leaves the entry marked as established, and we
@@ -92,9 +96,8 @@ static void reset_if_moved(struct backends *backends, const struct table_walk *w
 
 	if (!backend || !(state.flags & ENTRY_ESTABLISHED) || !(moved || entry_reset(state.flags)))
 		return;
-	state.flags = ENTRY_WEAK | ENTRY_BOTH_RSTS;
-	state.deadline = walk->now + TICKS(10);
-	if (table_set_state(walk, state))
+	state.flags = 0;
+	if (table_set_state(walk, marked_as_reset(state, walk->now)))
 		reset_silent(backends, &walk->entry, backend);
 }
 

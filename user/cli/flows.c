@@ -9,6 +9,7 @@
 #include "cli/names.h"
 #include "cli/sheet.h"
 #include "config/validate.h"
+#include "nat_entry.h"
 
 static struct {
 	const char *client, *backend, *service;
@@ -115,8 +116,7 @@ static void list_entry(struct listing *listing, enum table_kind kind, const stru
 	/* A backend that our copy of the root lacks was added after the listing began. */
 	if (!(backend->flags & BACKEND_USED) ||
 	    !matches(&listing->client, &flow->source, ntohs(flow->source_port)) ||
-	    !matches(&listing->backend, &backend->address,
-		     ntohs(backend->port ? backend->port : flow->destination_port)))
+	    !matches(&listing->backend, &backend->address, ntohs(backend_port(backend, flow))))
 		return;
 
 	uint16_t port = ntohs(flow->destination_port);
