@@ -142,6 +142,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--predixy", type=Path, help="predixy's binary")
     parser.add_argument("--pin", action="store_true", help="give the proxies a CPU of their own")
+    parser.add_argument("--plain-calls", action="store_true",
+                        help="add a gateway that does without io_uring")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("loads", nargs="*", metavar="LOAD", help=", ".join(names))
     options = parser.parse_args()
@@ -155,6 +157,9 @@ def main() -> None:
         proxies = [Proxy("ringlb", gateway.process.pid, gateway.port),
                    *([bench.start_predixy(options.predixy, cluster)] if options.predixy else []),
                    bench.start_twemproxy()]
+        if options.plain_calls:
+            plain = bench.enter_context(Gateway(cluster.seeds, "--no-io-uring", prefix=bench.pin))
+            proxies.append(Proxy("plain", plain.process.pid, plain.port))
         for proxy in proxies:
             fill(proxy)
         print(f"{'load':17}{'proxy':10}{'CPU µs':>10}{'requests/s':>12}{'p99 ms':>9}"
