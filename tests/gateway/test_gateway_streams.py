@@ -6,6 +6,7 @@ import itertools
 import random
 import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -240,6 +241,8 @@ def test_failovers_under_subscribers(make_cluster, serve, dial, standalone_serve
             failover, count = pool.submit(cluster.failover, cluster.owner(slot)), 0
             while not failover.done():
                 count += expire_and_publish()
+                # A subscriber that is far behind at a failover would be closed.
+                time.sleep(0.02)
             failover.result()
         assert same_messages(subscribers, count)
         cluster.wait_replicated()

@@ -54,10 +54,12 @@ void budget_note_nodes(struct budget *budget, int change)
 	budget->by_gateway += change;
 }
 
+/* Shared upstreams that have borrowed the clients' descriptors do not keep a client out: the idle
+ * ones are closed at the next review. */
 bool budget_admit_client(struct budget *budget)
 {
 	budget->by_clients += 1 + budget->reserved;
-	if (budget->by_clients <= budget->for_clients && !budget_is_spent(budget))
+	if (budget->by_clients <= budget->for_clients)
 		return true;
 	budget_release_client(budget);
 	return false;
