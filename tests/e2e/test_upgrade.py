@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import os
 import socket
 import threading
 
@@ -133,6 +134,26 @@ def test_a_failed_takeover_leaves_the_release_able_to_go_on(site):
         assert "eth9" in lb.run(ringlb_binary(), "run", wrong, check=False).stderr
         lb.start()
     assert load.failures == []
+
+
+def test_merged_packets_pass_in_generic_mode_even_if_the_takeover_fails_late(make_site):
+    """The new program is attached by the time that the backend's link is found to be unlisted."""
+    site = make_site(backends=1, offload=True)
+    lb, unlisted = site.balancer, site.switch()
+    unlisted.plug(lb)
+    far = site.host("far", unlisted)
+    lb.binary = RELEASED
+    lb.start(site.config() | {"xdp": "generic"})
+    connection, data = site.client.http(VIP4), os.urandom(2_000_000)
+    before = lb.status()["interfaces"][0]["program"]
+    lb.stop()
+    lb.binary = ringlb_binary()
+    wrong = lb.write_config(site.config([*site.backends, far]) | {"xdp": "generic"}, "wrong.yaml")
+    assert "add eth1 to `interfaces`" in lb.ringlb("run", wrong, check=False).stderr
+    assert lb.status()["interfaces"][0]["program"] != before
+    connection.fetch("/files/data", "PUT", data)
+    assert connection.fetch("/files/data") == data
+    assert lb.status()["drops"]["merged"] == 0
 
 
 def test_counters_of_a_large_config_are_kept(site):

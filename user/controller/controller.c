@@ -146,7 +146,7 @@ static void refresh(evutil_socket_t fd, short what, void *argument)
 	int64_t began = g_get_monotonic_time();
 	g_autoptr(GError) error = NULL, unattached = NULL;
 
-	interfaces_attach(&controller->interfaces, controller->intent->config, &unattached);
+	xdp_attach(controller->xdp, controller->intent->config, &unattached);
 	interfaces_prune(&controller->interfaces, controller->intent->config);
 	controller_publish(controller,
 			   controller_compile(controller, controller->intent, NULL, &error), NULL,

@@ -93,6 +93,19 @@ static bool has_local_backend(const struct backends *backends)
 	return false;
 }
 
+bool xdp_attach(struct xdp_publisher *publisher, const struct config *config, GError **error)
+{
+	struct dataplane *dataplane = publisher->dataplane;
+
+	/* A root from the last release says nothing of the tc path, which the new program needs
+	 * from its first packet. No packet sees that root before then, so it is completed in place.
+	 */
+	if (dataplane->converted && dataplane->root && !publisher->backends->live->config &&
+	    !exits_prepare(publisher->exits, config, dataplane->live.memory, error))
+		return false;
+	return interfaces_attach(publisher->interfaces, config, error);
+}
+
 bool xdp_prepare(struct xdp_publisher *publisher, const struct snapshot *snapshot,
 		 const struct host_ports *ports, GError **error)
 {

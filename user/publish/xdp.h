@@ -15,6 +15,9 @@ void xdp_publisher_free(struct xdp_publisher *publisher);
 
 /* The tick at which a flow last found no room in the table of tracked flows. */
 uint32_t xdp_last_untracked(const struct dataplane *dataplane);
+/* Attaches the program to each of the config's interfaces that lacks it. */
+bool xdp_attach(struct xdp_publisher *publisher, const struct config *config, GError **error);
+
 /* To be called just before a live snapshot is compiled. Sets conditions->last_untracked. */
 void xdp_begin(struct xdp_publisher *publisher, struct conditions *conditions);
 /* NAT keeps clear of `ports`, which may be NULL if no service has it. */

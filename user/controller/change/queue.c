@@ -167,7 +167,7 @@ static bool commit(struct queue *queue, GError **error)
 
 	if (!precheck_passed(queue->precheck, error) ||
 	    !metrics_open(&controller->metrics, config, error) ||
-	    !interfaces_attach(&controller->interfaces, config, error) ||
+	    !xdp_attach(controller->xdp, config, error) ||
 	    (config != controller->intent->config &&
 	     (!nexthops_check(&monitor->backends, error) ||
 	      !routing_check_sources(&monitor->backends, draft, error))))
