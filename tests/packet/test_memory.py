@@ -122,6 +122,7 @@ def test_a_smaller_limit_loses_no_flow_even_if_they_do_not_fit(fresh):
     fresh.host.kill()
     fresh.start()
     flows.check()
+    resize(fresh, nat={"flows": 1200})
     resize(fresh, nat={"flows": 10_000})
     wait_until(lambda: table(fresh, "nat")["bytes"] == BUCKET * (313 + 256), "one array is left")
     flows.check()

@@ -81,9 +81,14 @@ static struct pass *current_pass(struct resizer *resizer, enum table_kind kind)
 	return pass;
 }
 
-static bool can_add_array(const struct resizer *resizer, const struct table_place *place)
+/* The last array that a table can have must hold all of its flows. Otherwise the older ones might
+ * never empty, and the table could not be resized again. */
+static bool needs_array(const struct resizer *resizer, const struct flow_table *table,
+			uint32_t arrays, uint32_t flows)
 {
-	return place->array_count < TABLE_ARRAYS && !resizer_error(resizer);
+	return flows != table->place.arrays[0].flows && !resizer_error(resizer) &&
+	       (arrays + 1 < TABLE_ARRAYS ||
+		(arrays + 1 == TABLE_ARRAYS && flows >= table_estimate(table)));
 }
 
 bool resizer_place(struct resizer *resizer, enum table_kind kind, uint32_t limit,
@@ -107,7 +112,7 @@ bool resizer_place(struct resizer *resizer, enum table_kind kind, uint32_t limit
 		return table_add_array(resizer->dataplane, kind, flows, place, error);
 	if (pass && pass->emptied)
 		place->arrays[--place->array_count] = (struct table_array){ 0 };
-	if (flows == place->arrays[0].flows || !can_add_array(resizer, place))
+	if (!needs_array(resizer, &live, place->array_count, flows))
 		return true;
 
 	/* The table that there is will do, so want of memory must not hold up a failover. */
@@ -164,8 +169,8 @@ static bool is_due(struct resizer *resizer, enum table_kind kind, const struct p
 
 	return (pass && pass->emptied) ||
 	       (table_open(resizer->dataplane, kind, &live, NULL) && live.place.array_count &&
-		can_add_array(resizer, &live.place) &&
-		wanted_flows(&live, live.place.limit) != live.place.arrays[0].flows);
+		needs_array(resizer, &live, live.place.array_count,
+			    wanted_flows(&live, live.place.limit)));
 }
 
 static int discard(void *user, void *data, size_t size)
