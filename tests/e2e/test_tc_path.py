@@ -216,6 +216,8 @@ def test_frames_that_fail_to_leave_are_counted_with_no_controller(make_site, xdp
     bystander.start(site.config(backends=[site.client]))
     lb.start(site.config(forward="l2", protocol="udp") | {"xdp": xdp})
     lb.kill()
+    wrong = lb.write_config(site.config(forward="l2") | {"interfaces": ["eth9"]}, "wrong.yaml")
+    assert "eth9" in lb.ringlb("run", wrong, check=False).stderr
     if fault == "down":
         lb.ip("link set eth1 down")
     else:

@@ -12,6 +12,8 @@ enum { PROGRAM_COUNT = sizeof(((struct send_failures_bpf *)0)->links) / sizeof(s
 
 struct send_failures {
 	struct send_failures_bpf *skeleton;
+	uint64_t instance;
+	bool pinned;
 };
 
 static char *pin_path(uint64_t instance, int program)
@@ -43,19 +45,13 @@ static bool load(struct send_failures_bpf *skeleton, const struct dataplane *dat
 
 struct send_failures *send_failures_start(const struct dataplane *dataplane, GError **error)
 {
-	struct send_failures failures = { send_failures_bpf__open() };
+	struct send_failures failures = { send_failures_bpf__open(), dataplane->instance };
 
 	if (!load(failures.skeleton, dataplane, error) ||
 	    (send_failures_bpf__attach(failures.skeleton) &&
 	     !fail(error, "cannot attach to the kernel's XDP tracepoints: %m"))) {
 		send_failures_bpf__destroy(failures.skeleton);
 		return NULL;
-	}
-	send_failures_stop(dataplane->instance);
-	for (int i = 0; i < PROGRAM_COUNT; i++) {
-		g_autofree char *path = pin_path(dataplane->instance, i);
-
-		bpf_obj_pin(bpf_link__fd(*failures.skeleton->skeleton->progs[i].link), path);
 	}
 	return g_memdup2(&failures, sizeof(failures));
 }
@@ -65,6 +61,17 @@ void send_failures_free(struct send_failures *failures)
 	if (failures)
 		send_failures_bpf__destroy(failures->skeleton);
 	g_free(failures);
+}
+
+static void replace_pins(struct send_failures *failures)
+{
+	send_failures_stop(failures->instance);
+	for (int i = 0; i < PROGRAM_COUNT; i++) {
+		g_autofree char *path = pin_path(failures->instance, i);
+
+		bpf_obj_pin(bpf_link__fd(*failures->skeleton->skeleton->progs[i].link), path);
+	}
+	failures->pinned = true;
 }
 
 void send_failures_watch(struct send_failures *failures, GHashTable *devices)
@@ -85,4 +92,6 @@ void send_failures_watch(struct send_failures *failures, GHashTable *devices)
 		device = GPOINTER_TO_UINT(key);
 		bpf_map_update_elem(map, &device, &present, BPF_NOEXIST);
 	}
+	if (!failures->pinned)
+		replace_pins(failures);
 }
