@@ -45,6 +45,20 @@ def test_losing_the_right_to_echo_mixes_up_no_replies(client):
     assert client.pipeline(commands)[1] == 7
 
 
+def test_nor_does_it_after_a_transaction(cluster, client):
+    """The key is in another slot of the node, so that its commands do not wait for EXEC."""
+    key = key_on(cluster, cluster.owner(slot_of("{k}")))
+    client("ACL", "SETUSER", "lowered", "reset", "on", "nopass", "~*", "+@all")
+    assert client("AUTH", "lowered", "") == client("SET", key, "mine") == "OK"
+    commands = [("MULTI",), breaking_commands("-y")[0], ("EXEC",), ("GET", key),
+                ("EVAL", "return 7", 1, key)]
+    assert client.pipeline(commands)[3:] == [b"mine", 7]
+    assert client("ACL", "SETUSER", "lowered", "-echo") == "OK"
+    replies = client.pipeline(commands)[2:]
+    assert all(is_error(reply, "ERR lost node") for reply in replies), replies
+    assert client.pipeline(commands)[3:] == [b"mine", 7]
+
+
 @pytest.mark.parametrize("watch", [[], [("WATCH", "{k}")]])
 @pytest.mark.parametrize("false_reply", ["+OK", "$200", "*5"])
 def test_the_same_in_a_transaction(client, false_reply, watch):

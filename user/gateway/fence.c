@@ -128,14 +128,16 @@ static enum scan_result scan_plainly(struct upstream *upstream)
 			  buffer_size(&upstream->input));
 }
 
-/* The node refused the ECHO, so the reply's end is unmarked. That is safe if the reply is no error,
- * or the node was in a state to refuse the command too. Otherwise the user has just lost the right
- * to ECHO, and only closing the upstream is safe. */
+/* The node refused the ECHO, so the reply's end is unmarked. That is safe if the reply can hold no
+ * error, or the node was in a state to refuse the command too. A script can feign that state, but
+ * cannot hide the ECHO's NOPERM. Otherwise only closing the upstream is safe. */
 static enum scan_result scan_unmarked(struct upstream *upstream)
 {
 	struct text input = buffer_text(&upstream->input);
+	bool refused = (is_busy(input) || text_starts(input, "-NOAUTH")) &&
+		       !memmem(input.data, upstream->searched, "\n-NOPERM", 8);
 
-	if (!is_error(input) || is_busy(input) || text_starts(input, "-NOAUTH"))
+	if (refused || (!is_error(input) && *input.data != '*'))
 		return scan_plainly(upstream);
 	upstream->login->echo = ECHO_DENIED;
 	return SCAN_INVALID;
