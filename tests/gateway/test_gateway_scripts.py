@@ -67,6 +67,17 @@ def test_the_same_in_a_transaction(client, false_reply, watch):
     assert is_error(result, "ERR the transaction ran") and after == 2
 
 
+@pytest.mark.parametrize("error", ["NOAUTH Authentication required.", "WRONGPASS no", "LOADING no",
+                                   "BUSY no", "CLUSTERDOWN no"])
+def test_a_feigned_error_closes_nobody(cluster, start_gateway, connect, error):
+    gateway = start_gateway()
+    feigner, other = connect(gateway), connect(gateway)
+    assert feigner("AUTH", "default", "any") == other("AUTH", "default", "any") == "OK"
+    for key in (key_on(cluster, node) for node in cluster.nodes):
+        assert feigner("EVAL", "return redis.error_reply(ARGV[1])", 1, key, error) == error
+        assert other("INCR", key) == 1
+
+
 def test_scripts_add_no_errors_to_the_nodes_counts(cluster, client):
     assert client.pipeline([("EVAL", INCR, 1, "k"), ("GET", "k")]) == [1, b"1"]
     node = cluster.owner(slot_of("k"))

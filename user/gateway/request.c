@@ -198,7 +198,8 @@ static bool hang_up_for_login(struct redis_request *request, const struct part *
 	return true;
 }
 
-/* Some errors end the client's connection. Not inlined, to keep the usual reply's path short. */
+/* Some errors end the client's connection. Credentials are refused only at the greeting, so NOAUTH
+ * after that is a script's. Not inlined, to keep the usual reply's path short. */
 G_GNUC_NO_INLINE static void take_error(struct redis_request *request, struct part *part,
 					struct io_frame *frame)
 {
@@ -206,7 +207,8 @@ G_GNUC_NO_INLINE static void take_error(struct redis_request *request, struct pa
 
 	if (text_starts(error, "-CLUSTERDOWN ") && expects_hang_up(request))
 		hang_up_for_node(request);
-	else if (!text_starts(error, "-NOAUTH Authentication required.\r\n") ||
+	else if (request->login->auth_size ||
+		 !text_starts(error, "-NOAUTH Authentication required.\r\n") ||
 		 !hang_up_for_login(request, part))
 		request->kind->reply(request, part, frame);
 }
