@@ -167,6 +167,19 @@ def test_others_get_busy_and_can_kill_the_script(make_cluster, serve, dial):
     assert gateway.metrics()["node_failures_total"] == 0
 
 
+def test_a_script_that_a_busy_node_refused_is_loaded_later(make_cluster, serve, dial):
+    cluster = make_cluster(2, config=["busy-reply-threshold 100"])
+    gateway, node = serve(cluster, *PATIENT), cluster.owner(slot_of("k"))
+    second = serve(cluster, *PATIENT)
+    client, runner = dial(gateway), dial(second)
+    assert client("EVAL", INCR, 1, key_on(cluster, other_than(cluster, node))) == 1
+    runner.send("EVAL", FOREVER, 1, "k")
+    wait_until_busy(node)
+    assert is_error(client("EVALSHA", DIGEST, 1, "k"), "BUSY")
+    assert dial(second)("SCRIPT", "KILL") == "OK" and "killed" in runner.read()
+    assert client.pipeline([("MULTI",), ("EVALSHA", DIGEST, 1, "k"), ("EXEC",)])[2] == [1]
+
+
 def test_a_script_that_cannot_be_killed_says_so(make_cluster, serve, dial):
     cluster = make_cluster(2, config=["busy-reply-threshold 100"])
     gateway = serve(cluster)

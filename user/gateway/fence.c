@@ -208,7 +208,11 @@ enum scan_result fence_scan(struct upstream *upstream)
 		result = part->next ? scan_fenced(upstream) : scan_deferred(upstream);
 	else
 		result = part->fencing > FENCED ? scan_fence(upstream) : scan_plainly(upstream);
-	if (result == SCAN_WHOLE)
-		upstream->searched -= MIN(upstream->searched, upstream->scan.offset);
+	if (result != SCAN_WHOLE)
+		return result;
+	upstream->searched -= MIN(upstream->searched, upstream->scan.offset);
+	/* What the node refused may have been a SCRIPT LOAD, which is always fenced. */
+	if (upstream->scripts && is_busy(buffer_text(&upstream->input)))
+		g_hash_table_remove_all(upstream->scripts);
 	return result;
 }
