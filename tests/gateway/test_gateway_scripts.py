@@ -152,6 +152,19 @@ def wait_until_busy(node):
     wait_until(busy, "the script to run long")
 
 
+def test_a_pipeline_from_another_node_gets_busy_too(make_cluster, serve, dial):
+    cluster = make_cluster(2, config=["busy-reply-threshold 100"])
+    gateway, node = serve(cluster, *PATIENT), cluster.owner(slot_of("k"))
+    runner, other = dial(gateway), dial(gateway)
+    elsewhere = key_on(cluster, other_than(cluster, node))
+    runner.send("EVAL", FOREVER, 1, "k")
+    wait_until_busy(node)
+    other.socket.settimeout(10)
+    count, refusal = other.pipeline([("EVAL", INCR, 1, elsewhere), ("GET", "k")])
+    assert count == 1 and is_error(refusal, "BUSY")
+    assert other("SCRIPT", "KILL") == "OK" and "killed" in runner.read()
+
+
 def test_others_get_busy_and_can_kill_the_script(make_cluster, serve, dial):
     cluster = make_cluster(2, config=["busy-reply-threshold 100"])
     gateway = serve(cluster, *PATIENT)

@@ -45,20 +45,36 @@ static struct script_cache *cache_of(const struct redis_request *request)
 	return request->client->worker->shared->scripts;
 }
 
-/* An idle lane, or else the one that is least likely to be stuck behind a long script. */
-static enum lane quietest_lane(const struct login *login, uint16_t node)
+/* Since when the lane has waited for some node, or INT64_MAX if it is idle. */
+static int64_t waiting_since(const struct client *client, enum lane lane)
 {
-	const struct upstream *best = NULL;
+	int64_t since = INT64_MAX;
 
-	for (enum lane lane = LANE_FIRST_SCRIPT; lane <= LANE_LAST_SCRIPT; lane++) {
-		const struct upstream *upstream = upstream_if_open(login, node, lane);
+	for (uint32_t node = 0; node < client->worker->routes.node_count; node++) {
+		const struct upstream *upstream = upstream_if_open(client->login, node, lane);
 
-		if (!upstream || !upstream->first)
-			return lane;
-		if (!best || upstream->active_at >= best->active_at)
-			best = upstream;
+		if (upstream && upstream->first)
+			since = MIN(since, upstream->active_at);
 	}
-	return best->lane;
+	return since;
+}
+
+/* An idle lane, or else the one that is least likely to be stuck behind a long script. Every node
+ * counts, since the client's next commands follow in the same lane. */
+static enum lane quietest_lane(const struct client *client)
+{
+	enum lane best = LANE_FIRST_SCRIPT;
+	int64_t latest = INT64_MIN;
+
+	for (enum lane lane = best; lane <= LANE_LAST_SCRIPT && latest != INT64_MAX; lane++) {
+		int64_t since = waiting_since(client, lane);
+
+		if (since >= latest) {
+			latest = since;
+			best = lane;
+		}
+	}
+	return best;
 }
 
 bool script_take_lane(struct client *client, uint16_t slot, uint32_t flags)
@@ -68,7 +84,7 @@ bool script_take_lane(struct client *client, uint16_t slot, uint32_t flags)
 					: worker->routes.owners[slot];
 
 	if (!client->first) {
-		client->lane = quietest_lane(client->login, node);
+		client->lane = quietest_lane(client);
 		client->sent_script = false;
 	} else if (client->lane != LANE_DEDICATED) {
 		const struct upstream *upstream =
