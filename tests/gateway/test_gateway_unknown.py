@@ -57,6 +57,15 @@ def test_connection_state_stays_with_its_client(with_module, dial):
     assert is_closed(one)
 
 
+def test_a_watched_transaction_refuses_what_needs_that_state(with_module, dial):
+    client = dial(with_module[1])
+    assert client("SESSION.KEEP", "k", "one") == b"one"
+    *_, queued, result = client.pipeline([("WATCH", "k"), ("MULTI",), ("SESSION.KEEP", "k", "two"),
+                                          ("EXEC",)])
+    assert is_error(queued, "ERR") and "WATCH" in queued and is_error(result, "EXECABORT")
+    assert client("SESSION.SHOW", "k") == b"one"
+
+
 def test_every_command_of_this_server_with_keys_may_share(make_cluster, serve, dial):
     """A client with a link of its own would be closed along with that link."""
     node = make_cluster(1)

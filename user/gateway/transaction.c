@@ -129,6 +129,11 @@ bool transaction_queue(struct client *client, const struct command_spec *spec,
 	if (!(spec->flags & COMMAND_QUEUES)) {
 		put_error(client_reply(client),
 			  "ERR the gateway does not support '%s' inside a transaction", spec->name);
+	} else if (transaction->watching && spec->flags & COMMAND_STATEFUL) {
+		put_error(client_reply(client),
+			  "ERR '%s' may keep state on its connection, so the gateway supports it "
+			  "only in a transaction without WATCH",
+			  spec->name);
 	} else if (!join_slot(transaction, find_keys(spec, call))) {
 		put_error(client_reply(client), CROSSSLOT);
 	} else if (buffer_size(&transaction->commands) + call->frame.size > MAX_REQUEST) {
