@@ -136,6 +136,14 @@ def test_past_that_only_the_command_that_needs_a_descriptor_fails(cluster, serve
     assert writer("PUBLISH", "news", "hi") == 296 and "not all of 800 clients" in gateway.log
 
 
+def test_keyspace_subscribers_leave_room_for_new_clients(make_cluster, serve, dial):
+    gateway = serve(make_cluster(6), *PATIENT, prefix=FEW_FILES)
+    for _ in range(128):
+        reply = dial(gateway)("PSUBSCRIBE", "__keyspace@0__:*")
+    assert all(dial(gateway)("PING") == "PONG" for _ in range(64))
+    assert is_error(reply) and "no file descriptor or port" in reply
+
+
 def test_many_logins_do_not_use_up_the_descriptors(cluster, serve, dial):
     """The default user has no password, so any will do, and each is a login with its own links."""
     gateway = serve(cluster, *PATIENT, prefix=FEW_FILES)

@@ -18,6 +18,7 @@ struct budget {
 		reserved; /* private upstreams for each client: 0 if --max-clients leaves no room */
 	uint32_t ports;	  /* private upstreams that one thread may have to one node */
 	atomic_uint by_clients, by_gateway; /* descriptors in use or reserved */
+	atomic_uint extras; /* those of `by_clients` that are upstreams beyond the reserved */
 };
 
 /* Raises the limit on open files, and fails if it is too low. `max_clients` 0 is the default. */
@@ -31,6 +32,13 @@ void budget_release_client(struct budget *budget);
 static inline bool budget_is_spent(const struct budget *budget)
 {
 	return budget->by_clients + budget->by_gateway > budget->files;
+}
+
+/* Where each client has an upstream reserved, extras leave half of the room for admitting them. */
+static inline bool budget_has_too_many_extras(const struct budget *budget)
+{
+	return budget->by_clients > budget->for_clients ||
+	       (budget->reserved && budget->extras > budget->for_clients / 2);
 }
 
 /* Idle upstreams should be closed rather than kept. */

@@ -18,8 +18,10 @@ static void account(struct upstream *upstream, int change)
 		return;
 	}
 	upstream_node(upstream)->private_upstreams += change;
-	if ((change > 0 ? owner->count++ : --owner->count) >= budget->reserved)
+	if ((change > 0 ? owner->count++ : --owner->count) >= budget->reserved) {
 		budget->by_clients += change;
+		budget->extras += change;
+	}
 }
 
 void upstream_attach(struct upstream *upstream, enum upstream_use use, struct upstream_owner *owner)

@@ -35,7 +35,7 @@ static int find_obstacle(const struct upstream *upstream)
 	if (!upstream->owner)
 		return budget_is_spent(budget) ? EMFILE : 0;
 	if (node->private_upstreams > budget->ports ||
-	    (upstream->owner->count > budget->reserved && budget->by_clients > budget->for_clients))
+	    (upstream->owner->count > budget->reserved && budget_has_too_many_extras(budget)))
 		return UPSTREAM_OVER_BUDGET;
 	return 0;
 }
