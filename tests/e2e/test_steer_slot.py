@@ -290,7 +290,7 @@ def test_sampling_keeps_no_secret(site):
             client(*request)
         return samples(site).get(site.cluster.slot("marker"), {}).get("requests", 0) % 64 > 2
 
-    # Past its rate limit the kernel takes one packet in 64, with that weight, and so could miss these.
+    # Past its limit the kernel takes one packet in 64, with that weight, and so could miss these.
     wait_until(send_all, "three rounds in which every packet was read")
     kept = samples(site)
     assert site.cluster.slot(secret) not in kept
