@@ -35,7 +35,15 @@ def test_an_error_with_a_line_break_is_one_reply(client, false_reply, rights):
         assert error == alone and rest == [b"mine", 7]
 
 
-def test_losing_the_right_to_echo_mixes_up_no_replies(client):
+@pytest.fixture
+def only_client(start_gateway, connect):
+    """The shared gateway takes a slot on which another test has blocked for a job queue's, and
+    reports a lost node there by closing the connection."""
+    return connect(start_gateway())
+
+
+def test_losing_the_right_to_echo_mixes_up_no_replies(only_client):
+    client = only_client
     client("ACL", "SETUSER", "demoted", "reset", "on", "nopass", "~*", "+@all")
     assert client("AUTH", "demoted", "") == "OK"
     commands = [breaking_commands("+a\r\n+b")[0], ("EVAL", "return 7", 1, "{k}")]
@@ -45,8 +53,9 @@ def test_losing_the_right_to_echo_mixes_up_no_replies(client):
     assert client.pipeline(commands)[1] == 7
 
 
-def test_nor_does_it_after_a_transaction(cluster, client):
+def test_nor_does_it_after_a_transaction(cluster, only_client):
     """The key is in another slot of the node, so that its commands do not wait for EXEC."""
+    client = only_client
     key = key_on(cluster, cluster.owner(slot_of("{k}")))
     client("ACL", "SETUSER", "lowered", "reset", "on", "nopass", "~*", "+@all")
     assert client("AUTH", "lowered", "") == client("SET", key, "mine") == "OK"
