@@ -41,13 +41,14 @@ static void ask_dns(const struct question *question, GString *request)
 {
 	const char *name = question->plan->health.target;
 	HEADER header = { .id = htons(question->id), .rd = 1, .qdcount = htons(1) };
+	static constexpr char question_end[] = { 0, 0, ns_t_a, 0, ns_c_in };
 
 	g_string_append_len(request, (const char *)&header, sizeof(header));
 	for (size_t length; (length = strcspn(name, ".")); name += length + (name[length] == '.')) {
 		g_string_append_c(request, (char)length);
 		g_string_append_len(request, name, (gssize)length);
 	}
-	g_string_append_len(request, (const char[]){ 0, 0, ns_t_a, 0, ns_c_in }, 5);
+	g_string_append_len(request, question_end, sizeof(question_end));
 	if (question->stream)
 		g_string_prepend_len(request, (const char *)&(uint16_t){ htons(request->len) }, 2);
 }
@@ -73,7 +74,7 @@ static enum probe_result judge_http(const struct question *question, const char 
 				    size_t size, GError **error)
 {
 	static const char form[] = "HTTP/1.# ###";
-	const char *status = NULL;
+	const char *status = nullptr;
 
 	/* Interim answers, such as 103 Early Hints, come before the one that counts. */
 	do {
