@@ -1,11 +1,18 @@
 # `make` builds build/ringlb. The other targets are in tools/make/.
 VERSION := 0.1.0
 BUILD ?= build
-CLANG ?= clang
+LLVM_VERSION := 19
+CLANG ?= clang-$(LLVM_VERSION)
+# The code is C23, for GCC 16. Debian 12 and 13 have no GCC so new, and there the clang that compiles
+# the BPF programs compiles the rest too.
+ifeq ($(origin CC),default)
+CC := $(shell [ "$$(gcc -dumpversion 2>/dev/null | cut -d. -f1)" -ge 16 ] 2>/dev/null && echo gcc || echo $(CLANG))
+endif
+STANDARD := -std=gnu23
 BPFTOOL ?= /usr/sbin/bpftool
 # Debian's Python packages belong to this interpreter, whichever comes first on the path.
 PYTHON ?= /usr/bin/python3
-RUN_PYTHON = PYTHONPATH=tools RINGLB=$(abspath $(BUILD)/ringlb) $(PYTHON)
+RUN_PYTHON = PYTHONPATH=tools CC='$(CC) $(STANDARD)' RINGLB=$(abspath $(BUILD)/ringlb) $(PYTHON)
 export PATH := $(PATH):/usr/sbin:/sbin
 SUBMAKE = $(MAKE) --no-print-directory $(if $(findstring -j,$(MAKEFLAGS)),,-j$(shell nproc))
 
@@ -17,15 +24,14 @@ CFLAGS ?= -O2 -g
 # These expand only in recipes, once `packages-build` has installed pkg-config and the compilers.
 INCLUDES = -D_GNU_SOURCE -DRINGLB_VERSION='"$(VERSION)"' -Iinclude -Iuser -isystem $(BUILD)/bpf \
 	$(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(LIBRARIES)))
-COMPILE = $(CC) -std=gnu11 -pthread $(WARNINGS) $(INCLUDES) $(CPPFLAGS) $(CFLAGS) -MMD -MP
+COMPILE = $(CC) $(STANDARD) -pthread $(WARNINGS) $(INCLUDES) $(CPPFLAGS) $(CFLAGS) -MMD -MP
 LDLIBS = -Wl,--as-needed $(shell pkg-config --libs $(LIBRARIES)) -pthread -lm
-# The machine that $(CC) compiles for, such as x86_64-linux-gnu, and the kernel's name for its CPU.
-TRIPLET = $(subst -pc-,-,$(subst -unknown-,-,$(shell $(CC) -dumpmachine)))
-CPU = $(firstword $(subst -, ,$(TRIPLET)))
+# The CPU that $(CC) compiles for, such as x86_64, and the kernel's name for it.
+CPU = $(firstword $(subst -, ,$(shell $(CC) -dumpmachine)))
 KERNEL_ARCH = $(patsubst x86_64,x86,$(patsubst aarch64,arm64,$(CPU)))
 # BPF programs see the kernel's and libbpf's headers, and none of the C library's.
-BPF_FLAGS = -target bpf -mcpu=v3 -O2 -g -ffreestanding $(WARNINGS) -Iinclude \
-	-isystem $(CURDIR)/bpf/libc -idirafter $(SYSROOT)/usr/include/$(TRIPLET) \
+BPF_FLAGS = -target bpf -mcpu=v3 $(STANDARD) -O2 -g -ffreestanding $(WARNINGS) -Iinclude \
+	-isystem $(CURDIR)/bpf/libc -idirafter $(SYSROOT)/usr/include/$(CPU)-linux-gnu \
 	-D__TARGET_ARCH_$(KERNEL_ARCH)
 
 SOURCES := $(wildcard user/*/*.c user/*/*/*.c)

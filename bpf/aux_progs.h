@@ -32,7 +32,7 @@ int ringlb_ask(struct xdp_md *context)
 			table->array_count
 				? find_entry(table, &packet.flow, table_hash(table, &packet.flow),
 					     read_clock(), &state)
-				: NULL;
+				: nullptr;
 
 		pick(root, &packet);
 		if (entry && (packet.motion || rule->forward == FORWARD_NAT)) {

@@ -61,7 +61,7 @@ INLINE __u32 sum_bytes(__u8 *bytes, __u32 size)
 
 	for (int pad = 1; pad <= 3; pad++)
 		bytes[last + pad] = 0;
-	return bpf_csum_diff(NULL, 0, (void *)bytes, last / 4 * 4 + 4, 0);
+	return bpf_csum_diff(nullptr, 0, (void *)bytes, last / 4 * 4 + 4, 0);
 }
 
 /* Of 1 to SCRATCH_BYTES bytes. */
@@ -70,7 +70,7 @@ INLINE __u64 sum_scratch(struct cpu *cpu, __u32 size)
 	__u64 sum = 0, from = 0;
 
 	for (; from < SCRATCH_BYTES - SUM_STEP && from + SUM_STEP < size; from += SUM_STEP)
-		sum += (__u32)bpf_csum_diff(NULL, 0, (void *)cpu->scratch + from, SUM_STEP, 0);
+		sum += (__u32)bpf_csum_diff(nullptr, 0, (void *)cpu->scratch + from, SUM_STEP, 0);
 	return sum + sum_bytes(cpu->scratch + from, size - from);
 }
 

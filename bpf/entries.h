@@ -113,7 +113,7 @@ INLINE struct entry *find_in_array(const struct table_array *array, const struct
 	union bucket *bucket = bucket_for(array, hash);
 
 	if (!bucket)
-		return NULL;
+		return nullptr;
 
 	struct entry *entry = entry_at(bucket, hash);
 
@@ -124,10 +124,10 @@ INLINE struct entry *find_in_array(const struct table_array *array, const struct
 	int way = scan_bucket(bucket, flow, hash, now);
 
 	if (way == NO_WAY)
-		return NULL;
+		return nullptr;
 	entry = entry_at(bucket, way);
 	*state = state_of(entry);
-	return holds(entry, *state, flow, now) ? entry : NULL;
+	return holds(entry, *state, flow, now) ? entry : nullptr;
 }
 
 /* The older array that has the flow, or 0. */
@@ -149,7 +149,7 @@ INLINE struct entry *find_entry(const struct table_place *table, const struct fl
 		__u32 older = older_array_with(table, flow, hash, now);
 		struct entry *entry =
 			older ? find_in_array(array_at(table, older), flow, hash, now, state)
-			      : NULL;
+			      : nullptr;
 
 		if (entry)
 			return entry;

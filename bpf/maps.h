@@ -14,7 +14,7 @@
 
 #define likely(condition) __builtin_expect(!!(condition), 1)
 #define unlikely(condition) __builtin_expect(!!(condition), 0)
-#define READ_ONCE(place) (*(const volatile __typeof__(place) *)&(place))
+#define READ_ONCE(place) (*(const volatile typeof(place) *)&(place))
 #define fence() __asm__ volatile("" ::: "memory") /* binds only the compiler */
 #define compute_here(value) __asm__ volatile("" : "+r"(value))
 
@@ -34,7 +34,7 @@ INLINE void read_barrier(void)
 }
 
 /* The verifier checks such a function once, on its own, so rare paths do not multiply the states of
- * the common one. In return it assumes that any pointer argument may be NULL. */
+ * the common one. In return it assumes that any pointer argument may be nullptr. */
 #define GLOBAL_FUNC __attribute__((noinline))
 
 /* Sizes stand in for types, which would drag the whole layout into the map's BTF. */
@@ -49,8 +49,7 @@ INLINE void read_barrier(void)
 	__uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);                                                  \
 	__uint(max_entries, entries);                                                              \
 	__uint(key_size, sizeof(__u32));                                                           \
-	__array(                                                                                   \
-		values, struct { ARRAY_OF(value, 1, flags); })
+	__array(values, struct { ARRAY_OF(value, 1, flags); })
 
 /* Replacing this map's one entry is the atomic swap. */
 struct {
@@ -123,7 +122,7 @@ INLINE void *inner_element(void *maps, __u32 slot, __u32 index)
 {
 	void *map = element(maps, slot);
 
-	return map ? element(map, index) : NULL;
+	return map ? element(map, index) : nullptr;
 }
 
 INLINE const struct rule *rule_at(const struct root *root, __u32 rule)

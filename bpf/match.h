@@ -57,7 +57,7 @@ INLINE const struct listener_slot *find_listener(const struct root *root, const 
 		if (listener_is(slot, &flow->destination, true, key))
 			return slot;
 	}
-	return NULL;
+	return nullptr;
 }
 
 INLINE const struct listener_slot *find_vip(const struct root *root, const struct flow *flow)

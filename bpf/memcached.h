@@ -176,7 +176,7 @@ INLINE enum drop_reason read_binary(const struct root *root, struct cpu *cpu,
 
 #define SPLIT_TEXT "SERVER_ERROR keys belong to different servers\r\n"
 #define BAD_TEXT "CLIENT_ERROR cannot steer this request by key\r\n"
-_Static_assert(sizeof(SPLIT_TEXT) == sizeof(BAD_TEXT), "one size serves both");
+static_assert(sizeof(SPLIT_TEXT) == sizeof(BAD_TEXT), "one size serves both");
 
 /* The scratch buffer still starts with the request's frame header. */
 GLOBAL_FUNC int answer_memcached(struct xdp_md *context, struct cpu *cpu, __u32 reason)

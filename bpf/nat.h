@@ -167,7 +167,7 @@ GLOBAL_FUNC int forward_request(struct xdp_md *context, const struct root *root,
 	struct next_hop hop = hop_to_backend(backend, path);
 
 	if (unlikely(backend->flags & BACKEND_LOCAL))
-		outcome = send_translated(context, root, cpu, NULL, 0);
+		outcome = send_translated(context, root, cpu, nullptr, 0);
 	else
 		outcome = send_translated(context, root, cpu, &hop, path->mtu);
 	if (!OUTCOME_REASON(outcome))
@@ -213,11 +213,11 @@ INLINE struct entry *match_reply(const struct root *root, struct packet *packet,
 	struct entry *entry = find_reply(root, &packet->flow, now, client, state);
 
 	if (!entry)
-		return NULL;
+		return nullptr;
 	packet->rule = rule_for(root, client);
 	if (!packet->rule || rule_at(root, packet->rule)->forward != FORWARD_NAT) {
 		packet->rule = NO_RULE;
-		return NULL;
+		return nullptr;
 	}
 	packet->choice = CHOICE_NAT_REPLY;
 	packet->backend = state->backend;

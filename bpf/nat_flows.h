@@ -30,7 +30,7 @@ INLINE __u32 *reply_word(const struct table_place *table, const struct table_arr
 	__u32 word = hash + bpf_ntohs(reply->destination_port);
 	union bucket *bucket = bucket_at(array, array->buckets + scale(hash, array->reply_buckets));
 
-	return bucket ? &bucket->replies[within(word, REPLIES_PER_BUCKET)] : NULL;
+	return bucket ? &bucket->replies[within(word, REPLIES_PER_BUCKET)] : nullptr;
 }
 
 /* How the reply index names an entry that is being written to the newest array. */
@@ -52,12 +52,12 @@ INLINE struct entry *named_entry(const struct table_array *array, __u32 name,
 	union bucket *bucket = bucket_at(array, (name >> GENERATION_BITS) / BUCKET_WAYS);
 
 	if (!bucket)
-		return NULL;
+		return nullptr;
 
 	struct entry *entry = entry_at(bucket, name >> GENERATION_BITS);
 
 	*state = state_of(entry);
-	return state->generation == (name & ((1 << GENERATION_BITS) - 1)) ? entry : NULL;
+	return state->generation == (name & ((1 << GENERATION_BITS) - 1)) ? entry : nullptr;
 }
 
 INLINE struct entry *find_reply_in(const struct root *root, const struct table_array *array,
@@ -66,11 +66,11 @@ INLINE struct entry *find_reply_in(const struct root *root, const struct table_a
 {
 	const __u32 *word = reply_word(&root->nat.table, array, reply);
 	__u32 name = word ? READ_ONCE(*word) : 0;
-	struct entry *entry = name ? named_entry(array, name, state) : NULL;
+	struct entry *entry = name ? named_entry(array, name, state) : nullptr;
 	struct flow request;
 
 	if (!entry || state->deadline <= now)
-		return NULL;
+		return nullptr;
 	*client = entry->flow;
 	backend_side(&request, root, client, state->backend, entry->source, entry->port);
 	return address_equal(&request.source, &reply->destination) &&
@@ -80,7 +80,7 @@ INLINE struct entry *find_reply_in(const struct root *root, const struct table_a
 			       request.protocol == reply->protocol && request.ipv6 == reply->ipv6 &&
 			       is_same_entry(entry, *state)
 		       ? entry
-		       : NULL;
+		       : nullptr;
 }
 
 /* The older array that has the reply's entry, or 0. `client` is scratch space. */
@@ -107,7 +107,7 @@ INLINE struct entry *find_reply(const struct root *root, const struct flow *repl
 		__u32 older = older_array_with_reply(root, reply, now, client);
 		struct entry *entry = older ? find_reply_in(root, array_at(table, older), reply,
 							    now, client, state)
-					    : NULL;
+					    : nullptr;
 
 		if (entry)
 			return entry;
@@ -138,7 +138,7 @@ GLOBAL_FUNC int host_would_take(struct xdp_md *context, const struct flow *reply
 		socket = bpf_sk_lookup_udp(context, &tuple, size, BPF_F_CURRENT_NETNS, 0);
 	if (socket)
 		bpf_sk_release(socket);
-	return socket != NULL;
+	return socket != nullptr;
 }
 
 /* A search for a source address and port. */
@@ -156,7 +156,7 @@ struct port_search {
 INLINE bool evict_holder(const struct table_array *array, __u32 name, struct port_search *search)
 {
 	union entry_state state = { 0 };
-	struct entry *holder = name ? named_entry(array, name, &state) : NULL;
+	struct entry *holder = name ? named_entry(array, name, &state) : nullptr;
 
 	/* Even an expired holder is ended first, or a CPU whose clock is behind could revive it. */
 	opaque(holder);
@@ -192,9 +192,9 @@ INLINE __u32 *free_reply_word(const struct table_place *table, struct port_searc
 	__u32 *word = reply_word(table, newest(table), &search->reply);
 
 	if (!word)
-		return NULL;
+		return nullptr;
 	*name = READ_ONCE(*word);
-	return *name == search->name || evict_holder(newest(table), *name, search) ? word : NULL;
+	return *name == search->name || evict_holder(newest(table), *name, search) ? word : nullptr;
 }
 
 INLINE void propose_port(const struct root *root, struct cpu *cpu, struct port_search *search)

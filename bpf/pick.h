@@ -14,7 +14,7 @@ INLINE const __u32 *words_at(const struct root *root, const struct place *place,
 
 	const struct chunk *chunk = inner_element(&arenas, place->arena, index / CHUNK_WORDS);
 
-	return chunk ? &chunk->words[within(index, CHUNK_WORDS)] : NULL;
+	return chunk ? &chunk->words[within(index, CHUNK_WORDS)] : nullptr;
 }
 
 INLINE __u32 word_at(const struct root *root, const struct place *place, __u32 index, bool near)

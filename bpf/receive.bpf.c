@@ -234,7 +234,7 @@ int ringlb_hand_on(struct __sk_buff *skb)
 	fault = readdress(skb, &tunnel);
 	if (fault != NO_FAULT)
 		return counted(fault, TC_ACT_SHOT);
-	return counted(RECEIVE_HANDED_ON, (int)bpf_redirect_neigh(skb->ifindex, NULL, 0, 0));
+	return counted(RECEIVE_HANDED_ON, (int)bpf_redirect_neigh(skb->ifindex, nullptr, 0, 0));
 }
 
 char LICENSE[] SEC("license") = "Dual BSD/GPL";

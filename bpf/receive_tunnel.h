@@ -79,14 +79,14 @@ INLINE bool read_ipv6(struct layer *layer, struct ipv6hdr *ip, void *end)
 	return address_is_ipv6(&layer->destination);
 }
 
-/* Returns what follows the outer IP header, or NULL. */
+/* Returns what follows the outer IP header, or nullptr. */
 INLINE void *read_outer(struct wrapped *tunnel, void *data, void *end)
 {
 	__be16 *type = data + ETH_HLEN - sizeof(*type);
 
 	tunnel->link_size = ETH_HLEN;
 	if ((void *)(type + 1) + MOST_TAGS * VLAN_TAG_SIZE > end)
-		return NULL;
+		return nullptr;
 	for (int i = 0; i < MOST_TAGS; i++) {
 		if (*type != bpf_htons(ETH_P_8021Q) && *type != bpf_htons(ETH_P_8021AD))
 			break;
@@ -100,10 +100,10 @@ INLINE void *read_outer(struct wrapped *tunnel, void *data, void *end)
 	if (*type == bpf_htons(ETH_P_IP) && read_ipv4(&tunnel->outer, ip, end) &&
 	    tunnel->outer.header_size == sizeof(struct iphdr) && !tunnel->outer.fragment)
 		return ip + sizeof(struct iphdr);
-	return NULL;
+	return nullptr;
 }
 
-/* Returns the inner packet and sets its protocol, or returns NULL. */
+/* Returns the inner packet and sets its protocol, or returns nullptr. */
 INLINE void *read_gue(struct wrapped *tunnel, struct udphdr *udp, void *end, __be16 port,
 		      __u8 *protocol)
 {
@@ -111,7 +111,7 @@ INLINE void *read_gue(struct wrapped *tunnel, struct udphdr *udp, void *end, __b
 	void *option = gue + 1;
 
 	if (option + sizeof(struct address) > end || udp->dest != port || gue->flags)
-		return NULL;
+		return nullptr;
 	*protocol = gue->protocol;
 	tunnel->gue = true;
 	tunnel->udp_source = udp->source;
@@ -120,7 +120,7 @@ INLINE void *read_gue(struct wrapped *tunnel, struct udphdr *udp, void *end, __b
 	if (gue->words == GUE_WORDS_BARE)
 		return option;
 	if (gue->words != GUE_WORDS_OTHER_OWNER)
-		return NULL;
+		return nullptr;
 	__builtin_memcpy(&tunnel->other_owner, option, sizeof(struct address));
 	tunnel->has_other_owner = true;
 	tunnel->wrap_size += sizeof(struct address);

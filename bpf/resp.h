@@ -42,7 +42,7 @@ INLINE bool read_bulk(const struct cpu *cpu, struct resp_reader *reader)
 }
 
 /* Sets bit 5 of each byte that has bit 6. */
-#define LOWER_CASE(name) ((name) | ((name)&0x4040404040404040) >> 1)
+#define LOWER_CASE(name) ((name) | ((name) & 0x4040404040404040) >> 1)
 
 /* Which argument is the command's first key; 0 if it has none. A password must never be taken for
  * one. */

@@ -52,7 +52,7 @@ GLOBAL_FUNC int may_be_ours(const struct root *root, struct cpu *cpu)
 		return vip && ipv6 && extension_size(packet->flow.protocol, 0);
 	if (packet->parse_error || transport_end > packet_end(packet) ||
 	    transport_end > MOST_PULLED)
-		return vip != NULL;
+		return vip != nullptr;
 	packet->flow.ports = *(const __u32 *)transport;
 	return find_rule(root, &packet->flow) ||
 	       (translates && match_reply(root, packet, tick_now(cpu), cpu, &state));

@@ -21,7 +21,7 @@ union mark {
 	};
 	__u8 mac[8];
 };
-_Static_assert(BACKEND_SLOTS + INTERFACE_SLOTS <= 1 << 18, "every exit has a number");
+static_assert(BACKEND_SLOTS + INTERFACE_SLOTS <= 1 << 18, "every exit has a number");
 
 /* The tc program knows a way out by its backend's number, or by this for an attached interface. */
 INLINE __u32 interface_exit(__u32 interface)

@@ -67,7 +67,7 @@ INLINE enum drop_reason could_not_track(const struct root *root, struct cpu *cpu
 
 GLOBAL_FUNC int remember(const struct root *root, struct cpu *cpu, __u64 hash, __u32 now)
 {
-	union bucket *bucket = root ? bucket_for(newest(&root->tracked), hash) : NULL;
+	union bucket *bucket = root ? bucket_for(newest(&root->tracked), hash) : nullptr;
 
 	if (!cpu || !bucket)
 		return DROP_TRACKING_FULL;

@@ -116,7 +116,7 @@ INLINE void *bytes_at(struct frame frame, __u32 offset, __u32 size)
 	if (__builtin_constant_p(frame.end - frame.start) &&
 	    frame.end - frame.start >= HEADER_REACH + size)
 		return bytes; /* a copy, where the verifier would not follow the comparison */
-	return likely(bytes + size <= frame.end) ? bytes : NULL;
+	return likely(bytes + size <= frame.end) ? bytes : nullptr;
 }
 
 #define header_at(type, frame, offset) ((type *)bytes_at(frame, offset, sizeof(type)))

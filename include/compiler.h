@@ -3,7 +3,6 @@
 #pragma once
 
 #include <linux/types.h>
-#include <stdbool.h>
 
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "ringlb supports little-endian machines only"

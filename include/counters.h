@@ -44,7 +44,7 @@ enum drop_reason { DROP_NONE, DROP_REASONS(DROP_ENUM) DROP_COUNT };
 enum event_kind { EVENTS(EVENT_ENUM) EVENT_COUNT };
 
 #define COUNTER_SLOTS 32
-_Static_assert(DROP_COUNT <= COUNTER_SLOTS && EVENT_COUNT <= COUNTER_SLOTS, "room for each");
+static_assert(DROP_COUNT <= COUNTER_SLOTS && EVENT_COUNT <= COUNTER_SLOTS, "room for each");
 
 /* Bytes are those of the IP packet, as it arrived. */
 struct traffic {

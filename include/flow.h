@@ -18,7 +18,7 @@ struct flow {
 		__u32 ports;
 	};
 };
-_Static_assert(sizeof(struct flow) == 40, "no padding");
+static_assert(sizeof(struct flow) == 40, "no padding");
 
 INLINE bool flow_equal(const struct flow *a, const struct flow *b)
 {

@@ -16,7 +16,7 @@ struct gue_header {
 	__u8 protocol; /* IPPROTO_IPIP or IPPROTO_IPV6 */
 	__be16 flags;  /* 0 */
 };
-_Static_assert(sizeof(struct gue_header) == 4, "wire format");
+static_assert(sizeof(struct gue_header) == 4, "wire format");
 
 #define GUE_WORDS_BARE 0
 #define GUE_WORDS_OTHER_OWNER (sizeof(struct address) / 4)

@@ -49,11 +49,11 @@ struct packet {
 	__u8 parse_error; /* an enum drop_reason; it counts only for a service's packet */
 	__u8 unfinished;  /* the checksum is left for a driver to finish */
 };
-_Static_assert(sizeof(struct packet) == 96, "no padding");
+static_assert(sizeof(struct packet) == 96, "no padding");
 
 /* An XDP action, and the reason if the packet as it arrived goes no further. */
 #define OUTCOME(action, reason) ((action) | (reason) << 8)
-#define OUTCOME_ACTION(outcome) ((outcome)&0x7f)
+#define OUTCOME_ACTION(outcome) ((outcome) & 0x7f)
 #define OUTCOME_REASON(outcome) ((outcome) >> 8)
 
 /* XDP_PASS, for a packet that the tc program will send. */

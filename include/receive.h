@@ -25,7 +25,7 @@
 enum receive_counter { RECEIVE_COUNTERS(RECEIVE_CONSTANT) RECEIVE_COUNTER_COUNT };
 
 #define RECEIVE_COUNTER_ROOM 32
-_Static_assert(RECEIVE_COUNTER_COUNT <= RECEIVE_COUNTER_ROOM, "the map's size is fixed");
+static_assert(RECEIVE_COUNTER_COUNT <= RECEIVE_COUNTER_ROOM, "the map's size is fixed");
 
 /* A key of the trie of sources. The family keeps an IPv6 packet from posing as an IPv4 one. */
 struct receive_source {
@@ -33,7 +33,7 @@ struct receive_source {
 	__u32 ipv6;
 	struct address address;
 };
-_Static_assert(sizeof(struct receive_source) == 24, "no padding");
+static_assert(sizeof(struct receive_source) == 24, "no padding");
 
 INLINE struct receive_source receive_source_key(struct address address, bool ipv6, __u32 length)
 {
@@ -47,4 +47,4 @@ struct receive_settings {
 	__be16 gue_port;
 	__u16 padding;
 };
-_Static_assert(sizeof(struct receive_settings) == 24, "no padding");
+static_assert(sizeof(struct receive_settings) == 24, "no padding");

@@ -68,7 +68,7 @@ struct rule {
 	__u16 first_range, range_count; /* of `allow`, in the listener's family */
 	__u64 pool;
 };
-_Static_assert(sizeof(struct rule) == 72, "no padding");
+static_assert(sizeof(struct rule) == 72, "no padding");
 
 #define LISTENER_USED (1U << 24)
 #define LISTENER_IPV6 (1U << 25)
@@ -84,7 +84,7 @@ struct listener_slot {
 	__u16 any_order[2]; /* by is-UDP: the rule for fragments whose ports are unknown */
 	__u8 serves[2];	    /* by is-UDP; see enum vip_flag */
 };
-_Static_assert(sizeof(struct listener_slot) == 32, "no padding");
+static_assert(sizeof(struct listener_slot) == 32, "no padding");
 
 enum vip_flag { VIP_SERVES = 1 << 0, VIP_HELD_BY_HOST = 1 << 1 };
 
@@ -134,7 +134,7 @@ struct backend_slot {
 	__u16 path;
 	__u16 flags;
 };
-_Static_assert(sizeof(struct backend_slot) == 32, "no padding");
+static_assert(sizeof(struct backend_slot) == 32, "no padding");
 
 /* What the ways to many backends have in common. */
 struct path {
@@ -146,7 +146,7 @@ struct path {
 	__u8 interface; /* the attached interface that it leaves by, or INTERFACE_SLOTS */
 	__u8 nat_source;
 };
-_Static_assert(sizeof(struct path) == 32, "no padding");
+static_assert(sizeof(struct path) == 32, "no padding");
 
 /* What a tunnel is to be, apart from the packet in it. */
 struct tunnel {
@@ -183,7 +183,7 @@ struct table_place {
 	__u32 limit;				 /* the flows that it may grow to */
 	struct table_array arrays[TABLE_ARRAYS]; /* newest first */
 };
-_Static_assert(sizeof(struct table_place) == 64, "one cache line");
+static_assert(sizeof(struct table_place) == 64, "one cache line");
 
 struct nat {
 	struct table_place table;
@@ -212,4 +212,4 @@ struct root {
 	__u64 services[SERVICE_SLOTS];	  /* hashes of their names, for user space */
 	struct nat nat;
 };
-_Static_assert(__builtin_offsetof(struct root, rules) == 128, "slots start on a cache line");
+static_assert(__builtin_offsetof(struct root, rules) == 128, "slots start on a cache line");

@@ -32,7 +32,7 @@ struct cpu {
 	struct traffic services[INLINE_SERVICES][2]; /* by enum direction */
 	struct traffic backends[INLINE_BACKENDS];
 };
-_Static_assert(sizeof(struct cpu) % 64 == 0, "CPUs share no cache line");
+static_assert(sizeof(struct cpu) % 64 == 0, "CPUs share no cache line");
 
 /* An IPv4 packet that allows fragmenting and does not fit its tunnel, on its way to the controller.
  */

@@ -20,7 +20,7 @@
 
 /* The clock is CLOCK_MONOTONIC_COARSE in ticks of about 0.27 s. */
 #define TICK_SHIFT 28
-#define TICKS(seconds) ((__u32)((seconds)*1000000000ULL >> TICK_SHIFT) + 1)
+#define TICKS(seconds) ((__u32)((seconds) * 1000000000ULL >> TICK_SHIFT) + 1)
 
 /* Deadlines long past: of an entry that is being written, and of one that lives on in a newer
  * array. */
@@ -81,7 +81,7 @@ struct entry {
 	__u8 interface;
 	union last_hop last_hop;
 };
-_Static_assert(sizeof(struct entry) == 64, "one cache line");
+static_assert(sizeof(struct entry) == 64, "one cache line");
 
 /* The NAT table's last buckets are an index from replies to entries. A port is only chosen if its
  * reply hashes to a free word there, so the index needs no probing. A newer array's index is a

@@ -1,4 +1,2 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
-#pragma once
-
-#define static_assert _Static_assert
+/* xxhash.h includes this for static_assert, which is a keyword of C23. */

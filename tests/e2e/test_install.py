@@ -10,7 +10,7 @@ from lab import VIP4
 from lab.load import split
 from lab.machine import ROOT
 
-COMPILERS = ["cc", "gcc", "clang", "bpftool", "llc", "ld", "as"]
+COMPILERS = ["cc", "gcc", "clang", "clang-19", "bpftool", "llc", "ld", "as"]
 
 
 def run(*command, **options):
@@ -32,7 +32,7 @@ def assert_does_the_main_job(site, binary, monkeypatch):
         for compiler in compilers:
             host.run("mount", "--bind", "/dev/null", compiler)
         host.run("mount", "-t", "tmpfs", "hidden", ROOT)
-    assert site.balancer.run("clang", "--version", check=False).returncode != 0
+    assert site.balancer.run("clang-19", "--version", check=False).returncode != 0
     assert site.balancer.run("ls", ROOT).stdout == ""
 
     monkeypatch.setenv("RINGLB", str(binary))

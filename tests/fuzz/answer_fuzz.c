@@ -5,11 +5,11 @@
 static void judge(const struct question *question, const uint8_t *data, size_t size)
 {
 	const struct check_type *type = &check_types[question->plan->health.kind];
-	g_autoptr(GError) error = NULL;
+	g_autoptr(GError) error = nullptr;
 	enum probe_result whole = type->judge(question, (const char *)data, size, &error);
-	enum probe_result half = type->judge(question, (const char *)data, size / 2, NULL);
+	enum probe_result half = type->judge(question, (const char *)data, size / 2, nullptr);
 
-	g_assert((whole == PROBE_FAILED) == (error != NULL));
+	g_assert((whole == PROBE_FAILED) == (error != nullptr));
 	g_assert(question->stream || whole != PROBE_UNDECIDED);
 	/* Where a stream is cut into packets changes nothing. */
 	g_assert(!question->stream || half == PROBE_UNDECIDED || half == whole);

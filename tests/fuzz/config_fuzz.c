@@ -4,15 +4,15 @@
 static void check_round_trip(const struct config *config)
 {
 	g_autoptr(GBytes) text = config_print(config);
-	g_autoptr(Config) again =
-		config_parse("/again", g_bytes_get_data(text, NULL), g_bytes_get_size(text), NULL);
+	g_autoptr(Config) again = config_parse("/again", g_bytes_get_data(text, nullptr),
+					       g_bytes_get_size(text), nullptr);
 
 	g_assert(again && again->digest == config->digest && again->points == config->points);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	g_autoptr(GError) error = NULL;
+	g_autoptr(GError) error = nullptr;
 	g_autoptr(Config) config = config_parse("/f", (const char *)data, size, &error);
 
 	g_assert(config ? !error
@@ -23,7 +23,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	for (guint i = 0; config && i < config->pools->len; i++) {
 		const struct pool *pool = config->pools->pdata[i];
 		const char *first = pool->backend_count ? pool->backends->address : "";
-		g_autoptr(Config) edited = config_remove_backend(config, pool->name, first, NULL);
+		g_autoptr(Config) edited =
+			config_remove_backend(config, pool->name, first, nullptr);
 
 		if (edited)
 			check_round_trip(edited);

@@ -7,7 +7,7 @@
 static void read_line(struct key_reader *reader, struct tally *tally, const char *text, size_t size)
 {
 	g_autofree char *line = g_memdup2(text, MAX(size, 1));
-	g_autoptr(GError) error = NULL;
+	g_autoptr(GError) error = nullptr;
 	struct batch batch;
 	bool good = key_reader_line(reader, line, size, &batch, &error);
 
@@ -42,7 +42,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		assert(advice->len > 0);
 		for (guint i = 0; i < advice->len; i++)
 			assert(g_utf8_validate(g_array_index(advice, struct advice, i).text, -1,
-					       NULL));
+					       nullptr));
 		g_clear_pointer(&tally, g_free);
 	}
 	return 0;

@@ -6,7 +6,7 @@
 static void check_against_hiredis(const struct redis_call *call)
 {
 	redisReader *reader = redisReaderCreate();
-	g_autoptr(redisReply) reply = NULL;
+	g_autoptr(redisReply) reply = nullptr;
 
 	redisReaderFeed(reader, call->frame.data, call->frame.size);
 	g_assert_cmpint(redisReaderGetReply(reader, (void **)&reply), ==, REDIS_OK);
@@ -23,7 +23,7 @@ static void check_against_hiredis(const struct redis_call *call)
 /* Every request that was read, and then the problem if there was one. */
 static GString *read_requests(struct text bytes, size_t step, bool guarded)
 {
-	GString *seen = g_string_new(NULL);
+	GString *seen = g_string_new(nullptr);
 	struct request_parser reader = { 0 };
 	struct request_scan scan = { 0 };
 	enum scan_result result = SCAN_PARTIAL;

@@ -24,7 +24,7 @@ static int run(void *context, void **arguments, int count)
 	char *word = words[redis.GetClientId(context) % MAX_CLIENTS];
 
 	if (count > 2)
-		strncpy(word, redis.StringPtrLen(arguments[2], NULL), MAX_WORD - 1);
+		strncpy(word, redis.StringPtrLen(arguments[2], nullptr), MAX_WORD - 1);
 	return redis.ReplyWithCString(context, word);
 }
 

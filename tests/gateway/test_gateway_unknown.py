@@ -1,11 +1,11 @@
 """Commands that are renamed, new, or not known to be free of connection state."""
 
-import subprocess
 from pathlib import Path
 
 import pytest
 from gateway_support import PATIENT, is_closed, is_error, key_on, slot_of
 
+from lab.machine import compile_c
 from lab.redis_cluster import wait_until
 
 
@@ -35,8 +35,7 @@ def test_one_that_cannot_be_identified_runs_nowhere(make_cluster, serve, dial):
 def with_module(make_cluster, serve, tmp_path):
     """The module is loaded after the gateway has read the list of commands."""
     module = tmp_path / "session.so"
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", module,
-                    Path(__file__).with_name("session_module.c")], check=True)
+    compile_c("-shared", "-fPIC", "-o", module, Path(__file__).with_name("session_module.c"))
     cluster = make_cluster(2, config=["enable-module-command yes"])
     gateway = serve(cluster, *PATIENT)
     for node in cluster.nodes:

@@ -4,15 +4,14 @@ import contextlib
 import ctypes
 import itertools
 import random
-import subprocess
 
 from lab.gateway import Connection
-from lab.machine import ROOT
+from lab.machine import compile_c
 
 
 def test_generated_binary_keys(cluster, tmp_path):
-    subprocess.run(["cc", "-O2", "-shared", "-fPIC", "-Iinclude", "-Iuser", "user/redis/key.c",
-                    "-o", tmp_path / "slot.so"], cwd=ROOT, check=True)
+    compile_c("-O2", "-shared", "-fPIC", "-Iinclude", "-Iuser", "user/redis/key.c",
+              "-o", tmp_path / "slot.so")
     library, rng = ctypes.CDLL(str(tmp_path / "slot.so")), random.Random(1)
     keys = [bytes(key) for n in range(7) for key in itertools.product(b"{}|\0", repeat=n)]
     keys += [bytes(rng.choices(b"{}" * braces + bytes(range(256)), k=length))

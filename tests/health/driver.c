@@ -80,7 +80,7 @@ static const struct probe_plan *read_plan(const json_t *spec)
 		const char *vip = json_string_value(json_array_get(list, i));
 
 		paths[i].protocol = number_of(spec, "protocol");
-		paths[i].direct = !vip || !endpoint_parse(vip, &paths[i].to, NULL);
+		paths[i].direct = !vip || !endpoint_parse(vip, &paths[i].to, nullptr);
 		paths[i].forward = vip ? FORWARD_L2 : FORWARD_NAT;
 	}
 	return probe_plan_copy(&plan);
@@ -91,7 +91,7 @@ static void start(const json_t *spec, const struct probe_plan *plan, enum verdic
 	struct checked_host *target = g_new0(struct checked_host, 1);
 	struct endpoint at;
 
-	if (!endpoint_parse(text_of(spec, "address"), &at, NULL) ||
+	if (!endpoint_parse(text_of(spec, "address"), &at, nullptr) ||
 	    !ether_aton_r(text_of(spec, "mac"), &target->mac))
 		abort();
 	target->check = check_start(prober, plan, &at, verdict, target);
@@ -108,7 +108,7 @@ static void obey(const json_t *command)
 
 	const struct probe_plan *plan = read_plan(command);
 
-	address_parse(text_of(command, "source"), &from, NULL);
+	address_parse(text_of(command, "source"), &from, nullptr);
 	lose_every = number_of(command, "lose_every");
 	always_raw = json_is_true(json_object_get(command, "raw"));
 	unresolved = number_of(command, "unresolved");
@@ -146,7 +146,7 @@ static bool commanded;
 
 static void on_command(evutil_socket_t fd, short events, void *user)
 {
-	json_auto_t *command = json_loadf(stdin, JSON_DISABLE_EOF_CHECK, NULL);
+	json_auto_t *command = json_loadf(stdin, JSON_DISABLE_EOF_CHECK, nullptr);
 
 	commanded = true;
 	done = !command;
@@ -172,8 +172,8 @@ static int64_t cpu_time(void)
 int main(void)
 {
 	struct event_base *base = event_base_new();
-	struct event *input = event_new(base, 0, EV_READ | EV_PERSIST, on_command, NULL);
-	g_autoptr(GError) error = NULL;
+	struct event *input = event_new(base, 0, EV_READ | EV_PERSIST, on_command, nullptr);
+	g_autoptr(GError) error = nullptr;
 
 	prober = prober_new(base, &(struct prober_hooks){ source, send_frame, changed }, &error);
 	if (!prober) {
@@ -182,7 +182,7 @@ int main(void)
 	}
 	targets = g_ptr_array_new_with_free_func(g_free);
 	link_socket = socket(AF_PACKET, SOCK_DGRAM, 0);
-	event_add(input, NULL);
+	event_add(input, nullptr);
 	while (!done) {
 		int64_t before = cpu_time();
 

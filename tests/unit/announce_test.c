@@ -10,19 +10,19 @@ static void holds_exactly_the_set(void **state)
 	struct address vips[] = { address_of("192.0.2.1"), address_of("2001:db8::1"),
 				  address_of("192.0.2.1"), address_of("192.0.2.2") };
 
-	assert_true(announce_set(1000, NULL, 0, NULL));
-	assert_true(announce_set(1001, vips + 3, 1, NULL));
+	assert_true(announce_set(1000, nullptr, 0, nullptr));
+	assert_true(announce_set(1001, vips + 3, 1, nullptr));
 	shell("ip route add blackhole 192.0.2.1 table 1000\n"
 	      "ip route add blackhole 2001:db8::1 table 1000");
-	assert_true(announce_set(1000, vips, 3, NULL));
+	assert_true(announce_set(1000, vips, 3, nullptr));
 	assert_string_equal(shell(OURS), "192.0.2.1 lo\n2001:db8::1 lo\n");
-	assert_true(announce_set(1000, vips + 2, 2, NULL));
+	assert_true(announce_set(1000, vips + 2, 2, nullptr));
 	assert_string_equal(shell(OURS), "192.0.2.1 lo\n192.0.2.2 lo\n");
-	assert_true(announce_set(1000, NULL, 0, NULL));
+	assert_true(announce_set(1000, nullptr, 0, nullptr));
 	assert_string_equal(shell(OURS), "");
 	assert_string_equal(shell(ROUTES "wc -l"), "2\n");
 	assert_mentions(shell("ip route show table 1001"), "192.0.2.2");
-	assert_false(announce_set(255, vips, 1, NULL));
+	assert_false(announce_set(255, vips, 1, nullptr));
 }
 
 static void leaves_alone_a_route_that_stays(void **state)
@@ -30,10 +30,10 @@ static void leaves_alone_a_route_that_stays(void **state)
 	enter_namespace();
 	struct address vips[] = { address_of("192.0.2.1"), address_of("2001:db8::1") };
 
-	assert_true(announce_set(1000, vips, 1, NULL));
+	assert_true(announce_set(1000, vips, 1, nullptr));
 	/* The mark would not survive the route being made again. */
 	shell("ip route change 192.0.2.1 dev lo table 1000 proto 114 metric 2114 mtu 1234");
-	assert_true(announce_set(1000, vips, 2, NULL));
+	assert_true(announce_set(1000, vips, 2, nullptr));
 	assert_mentions(shell(ROUTES "cat"), "mtu 1234");
 }
 
@@ -44,7 +44,7 @@ static void takes_over_the_blackhole_routes_of_the_first_release(void **state)
 
 	shell("for vip in 192.0.2.1 192.0.2.2 2001:db8::1 2001:db8::2; do\n"
 	      "ip route add blackhole $vip table 1000 proto 114 metric 2114; done");
-	assert_true(announce_set(1000, vips, 2, NULL));
+	assert_true(announce_set(1000, vips, 2, nullptr));
 	assert_string_equal(shell(OURS), "192.0.2.1 lo\n2001:db8::1 lo\n");
 }
 
@@ -56,5 +56,5 @@ int main(void)
 		cmocka_unit_test(takes_over_the_blackhole_routes_of_the_first_release),
 	};
 
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

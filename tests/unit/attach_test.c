@@ -14,13 +14,13 @@ static int links[2];
 static void start(void)
 {
 	enter_namespace();
-	if (libbpf_probe_bpf_prog_type(BPF_PROG_TYPE_XDP, NULL) != 1) {
+	if (libbpf_probe_bpf_prog_type(BPF_PROG_TYPE_XDP, nullptr) != 1) {
 		assert_null(getenv("CI"));
 		skip();
 	}
 	assert_int_equal(unshare(CLONE_NEWNS), 0);
-	assert_int_equal(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL), 0);
-	assert_int_equal(mount("bpf", "/sys/fs/bpf", "bpf", 0, NULL), 0);
+	assert_int_equal(mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr), 0);
+	assert_int_equal(mount("bpf", "/sys/fs/bpf", "bpf", 0, nullptr), 0);
 	shell("ip link add one type veth peer name two");
 	links[0] = (int)if_nametoindex("one");
 	links[1] = (int)if_nametoindex("near");
@@ -30,12 +30,12 @@ static void start(void)
 static uint32_t attach_to_both(enum xdp_choice second_choice)
 {
 	struct receive_bpf *skeleton = receive_bpf__open();
-	struct attacher *loader = attacher_new(skeleton->obj, NAME, NULL);
+	struct attacher *loader = attacher_new(skeleton->obj, NAME, nullptr);
 	struct attachment first, second;
 
-	assert_true(attacher_attach(loader, links[0], XDP_CHOICE_AUTO, &first, NULL));
+	assert_true(attacher_attach(loader, links[0], XDP_CHOICE_AUTO, &first, nullptr));
 	for (int again = 0; again < 2; again++)
-		assert_true(attacher_attach(loader, links[1], second_choice, &second, NULL));
+		assert_true(attacher_attach(loader, links[1], second_choice, &second, nullptr));
 	assert_int_equal(first.mode, XDP_CHOICE_NATIVE);
 	assert_int_equal(second.mode, XDP_CHOICE_GENERIC);
 	assert_int_equal(first.id, second.id);
@@ -69,10 +69,10 @@ static void one_load_serves_and_replaces_on_two_links(void **state)
 	assert_int_not_equal(old, new);
 	for (int i = 0; i < 2; i++) {
 		assert_runs(links[i], new);
-		assert_true(detach_program("another_name", links[i], NULL));
+		assert_true(detach_program("another_name", links[i], nullptr));
 		assert_runs(links[i], new);
-		assert_true(detach_program(NAME, links[i], NULL));
-		assert_int_equal(attach_query(NAME, links[i], NULL), -1);
+		assert_true(detach_program(NAME, links[i], nullptr));
+		assert_int_equal(attach_query(NAME, links[i], nullptr), -1);
 	}
 }
 
@@ -80,8 +80,8 @@ static void the_verifiers_last_words_reach_the_error(void **state)
 {
 	start();
 	struct receive_bpf *skeleton = receive_bpf__open();
-	struct attacher *loader = attacher_new(skeleton->obj, NAME, NULL);
-	g_autoptr(GError) error = NULL;
+	struct attacher *loader = attacher_new(skeleton->obj, NAME, nullptr);
+	g_autoptr(GError) error = nullptr;
 	struct attachment result;
 
 	/* The program now reads and writes past the end of a counter. */
@@ -89,7 +89,7 @@ static void the_verifiers_last_words_reach_the_error(void **state)
 	assert_false(attacher_attach(loader, links[0], XDP_CHOICE_AUTO, &result, &error));
 	assert_mentions(error->message, "invalid access to map value");
 	assert_in_range(strlen(error->message), 1, 1200);
-	assert_int_equal(attach_query(NAME, links[0], NULL), -1);
+	assert_int_equal(attach_query(NAME, links[0], nullptr), -1);
 	attacher_free(loader);
 	receive_bpf__destroy(skeleton);
 }
@@ -101,5 +101,5 @@ int main(void)
 		cmocka_unit_test(the_verifiers_last_words_reach_the_error),
 	};
 
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -11,7 +11,7 @@
 
 /* Each case is an input and what it is shown as. */
 #define EXPECT(convert, ...)                                                                       \
-	for (const char *const *pair = (const char *const[]){ __VA_ARGS__, NULL }; *pair;          \
+	for (const char *const *pair = (const char *const[]){ __VA_ARGS__, nullptr }; *pair;       \
 	     pair += 2)                                                                            \
 	assert_string_equal(convert(pair[0]).text, pair[1])
 
@@ -22,7 +22,7 @@ static struct shown endpoint(const char *text)
 	struct sockaddr_storage socket;
 	struct endpoint parsed;
 
-	if (!endpoint_parse(text, &parsed, NULL))
+	if (!endpoint_parse(text, &parsed, nullptr))
 		return refused;
 	endpoint_to_socket(&parsed, &socket);
 	parsed = endpoint_from_socket((struct sockaddr *)&socket);
@@ -43,14 +43,14 @@ static struct shown prefix(const char *text)
 {
 	struct prefix parsed;
 
-	return prefix_parse(text, &parsed, NULL) ? show_prefix(&parsed) : refused;
+	return prefix_parse(text, &parsed, nullptr) ? show_prefix(&parsed) : refused;
 }
 
 static struct shown last(const char *text)
 {
 	struct prefix parsed;
 
-	assert_true(prefix_parse(text, &parsed, NULL));
+	assert_true(prefix_parse(text, &parsed, nullptr));
 
 	struct address address = prefix_last(&parsed);
 
@@ -63,8 +63,8 @@ static bool contains(const char *network, const char *host)
 	struct address address;
 	struct prefix parsed;
 
-	assert_true(prefix_parse(network, &parsed, NULL));
-	assert_true(address_parse(host, &address, NULL));
+	assert_true(prefix_parse(network, &parsed, nullptr));
+	assert_true(address_parse(host, &address, nullptr));
 	return prefix_contains(&parsed, &address);
 }
 
@@ -83,7 +83,7 @@ static struct shown duration(const char *text)
 {
 	int64_t milliseconds;
 
-	return parse_duration(text, &milliseconds, NULL) ? show_duration(milliseconds) : refused;
+	return parse_duration(text, &milliseconds, nullptr) ? show_duration(milliseconds) : refused;
 }
 
 static void test_durations(void **state)
@@ -99,15 +99,15 @@ static void test_numbers(void **state)
 	uint64_t number;
 	double fraction;
 
-	assert_true(parse_number("010", 10, 10, &number, NULL));
+	assert_true(parse_number("010", 10, 10, &number, nullptr));
 	assert_int_equal(number, 10);
-	assert_false(parse_number("11", 0, 10, &number, NULL));
-	assert_false(parse_number("-1", 0, UINT64_MAX, &number, NULL));
-	assert_false(parse_number("18446744073709551616", 0, UINT64_MAX, &number, NULL));
-	assert_true(parse_percent("12.5%", &fraction, NULL));
+	assert_false(parse_number("11", 0, 10, &number, nullptr));
+	assert_false(parse_number("-1", 0, UINT64_MAX, &number, nullptr));
+	assert_false(parse_number("18446744073709551616", 0, UINT64_MAX, &number, nullptr));
+	assert_true(parse_percent("12.5%", &fraction, nullptr));
 	assert_true(fraction == 0.125);
-	assert_false(parse_percent("100.1", &fraction, NULL));
-	assert_false(parse_percent("nan", &fraction, NULL));
+	assert_false(parse_percent("100.1", &fraction, nullptr));
+	assert_false(parse_percent("nan", &fraction, nullptr));
 	assert_string_equal(show_bytes(1536).text, "1.5 KiB");
 }
 
@@ -121,7 +121,7 @@ static void test_printable(void **state)
 
 static void test_errors(void **state)
 {
-	g_autoptr(GError) error = NULL;
+	g_autoptr(GError) error = nullptr;
 
 	errno = ENOENT;
 	assert_false((fail)(&error, "%s: %m", "file"));
@@ -140,5 +140,5 @@ int main(void)
 		cmocka_unit_test(test_printable), cmocka_unit_test(test_errors),
 	};
 
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

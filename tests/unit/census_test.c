@@ -20,7 +20,7 @@ static bool hear(struct census *census, int64_t now, const char *view)
 {
 	const struct address source = address_from_ipv4(0x090200c0);
 
-	census_add_view(census, view, &source, ENDPOINT_NOT_ASKED, now, NULL);
+	census_add_view(census, view, &source, ENDPOINT_NOT_ASKED, now, nullptr);
 	return census_settle(census);
 }
 
@@ -33,7 +33,7 @@ static const char *owner(const struct census *census, uint32_t slot)
 
 static int set_up(void **state)
 {
-	*state = census_new(NULL, 0);
+	*state = census_new(nullptr, 0);
 	return !hear(*state, 10000, A_AT_FIRST) || hear(*state, 10000, B_AT_FIRST);
 }
 
@@ -94,7 +94,7 @@ static void strangers_count_only_when_the_cluster_is_silent(void **state)
 static void a_saved_topology_is_taken_up_unchanged(void **state)
 {
 	json_t *json = topology_to_json(((struct census *)*state)->topology);
-	g_autoptr(Topology) saved = topology_from_json(json, NULL);
+	g_autoptr(Topology) saved = topology_from_json(json, nullptr);
 	struct census *census = census_new(saved, 0);
 
 	assert_string_equal(saved->nodes[1].hostname, "vip.example");
@@ -102,7 +102,7 @@ static void a_saved_topology_is_taken_up_unchanged(void **state)
 	assert_false(hear(census, 5000, B_AT_FIRST));
 	json_object_set_new(json_array_get(json_object_get(json, "nodes"), 0), "slots",
 			    json_pack("[[ii]]", 0, SLOT_COUNT));
-	assert_null(topology_from_json(json, NULL));
+	assert_null(topology_from_json(json, nullptr));
 	census_free(census);
 	json_decref(json);
 }
@@ -147,8 +147,8 @@ static void a_topology_saved_without_hosts_is_read(void **state)
 		"{\"nodes\":[{\"id\":\"a\",\"address\":\"[2001:db8::1]:7001\",\"hostname\":\"\","
 		"\"endpoint_type\":\"ip\",\"primary\":true,\"failed\":false,\"epoch\":1,"
 		"\"slots\":[[0,16383]]}]}",
-		0, NULL);
-	g_autoptr(Topology) saved = topology_from_json(json, NULL);
+		0, nullptr);
+	g_autoptr(Topology) saved = topology_from_json(json, nullptr);
 
 	assert_string_equal(saved->nodes[0].host, "2001:db8::1");
 	assert_int_equal(saved->nodes[0].port, 7001);
@@ -171,5 +171,5 @@ int main(void)
 		TEST(a_node_that_announces_a_new_address_moves),
 	};
 
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -16,7 +16,7 @@
 
 static struct intent *intent_of(const char *text)
 {
-	g_autoptr(Config) config = config_parse("test.yaml", text, strlen(text), NULL);
+	g_autoptr(Config) config = config_parse("test.yaml", text, strlen(text), nullptr);
 	struct intent *intent = intent_new();
 
 	assert_non_null(config);
@@ -24,7 +24,7 @@ static struct intent *intent_of(const char *text)
 	return intent;
 }
 
-/* With the health that `previous` has. That may be NULL. */
+/* With the health that `previous` has. That may be nullptr. */
 static struct snapshot *compile_after(const struct snapshot *previous, const struct intent *intent)
 {
 	g_autoptr(GArray) nobody = backend_list_new(0);
@@ -35,7 +35,7 @@ static struct snapshot *compile_after(const struct snapshot *previous, const str
 	struct snapshot *snapshot = compile(
 		&(struct compile_input){
 			COMPILE_LIVE, intent, { previous->backends, 1000 }, .previous = previous },
-		NULL);
+		nullptr);
 
 	assert_non_null(snapshot);
 	return snapshot;
@@ -69,7 +69,7 @@ static void set_down(struct snapshot *snapshot, uint32_t id)
 
 static void it_changes_no_input_and_repeats_itself(void **state)
 {
-	g_autoptr(Snapshot) live = compile_text(NULL, CONFIG(TWO, SERVICE("www", "80")));
+	g_autoptr(Snapshot) live = compile_text(nullptr, CONFIG(TWO, SERVICE("www", "80")));
 	g_autoptr(Snapshot) plan = compile_text(live, CONFIG(THREE, SERVICE("www", "80")));
 	g_autoptr(Snapshot) again = compile_text(live, CONFIG(THREE, SERVICE("www", "80")));
 
@@ -84,7 +84,7 @@ static void it_changes_no_input_and_repeats_itself(void **state)
 
 static void backends_keep_their_numbers_and_new_ones_fill_gaps(void **state)
 {
-	g_autoptr(Snapshot) live = compile_text(NULL, CONFIG(THREE, SERVICE("www", "80")));
+	g_autoptr(Snapshot) live = compile_text(nullptr, CONFIG(THREE, SERVICE("www", "80")));
 	g_autoptr(Snapshot) fewer = compile_text(live, CONFIG("192.0.2.3", SERVICE("other", "81")));
 
 	assert_true(share_of(fewer, 3) == 1);
@@ -100,7 +100,7 @@ static void backends_keep_their_numbers_and_new_ones_fill_gaps(void **state)
 
 static void a_renamed_service_keeps_its_transition(void **state)
 {
-	g_autoptr(Snapshot) first = compile_text(NULL, CONFIG(TWO, SERVICE("www", "80")));
+	g_autoptr(Snapshot) first = compile_text(nullptr, CONFIG(TWO, SERVICE("www", "80")));
 	g_autoptr(Snapshot) moving = compile_text(first, CONFIG(THREE, SERVICE("www", "80")));
 	g_autoptr(Snapshot) renamed = compile_text(moving, CONFIG(THREE, SERVICE("new", "80-89")));
 
@@ -112,7 +112,7 @@ static void a_renamed_service_keeps_its_transition(void **state)
 static void health_and_drains_are_just_other_rings(void **state)
 {
 	g_autoptr(Intent) intent = intent_of(CONFIG(THREE, SERVICE("www", "80")));
-	g_autoptr(Snapshot) live = compile_after(NULL, intent);
+	g_autoptr(Snapshot) live = compile_after(nullptr, intent);
 
 	set_down(live, 1);
 	intent_set_drained(intent, "web", &backend_list_at(live->backends, 2)->at, true);
@@ -133,7 +133,7 @@ static void a_migration_moves_its_fraction(void **state)
 {
 	g_autoptr(Intent) before = intent_of(CONFIG(TWO, SERVICE("www", "80")));
 	g_autoptr(Intent) after = intent_of(CONFIG("192.0.2.3", SERVICE("www", "80")));
-	g_autoptr(Snapshot) live = compile_after(NULL, before);
+	g_autoptr(Snapshot) live = compile_after(nullptr, before);
 
 	intent_add_migration(after, &(struct migration){ "web", before->config, .fraction = 0.3 });
 
@@ -152,5 +152,5 @@ int main(void)
 		cmocka_unit_test(a_migration_moves_its_fraction),
 	};
 
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -22,11 +22,11 @@ static const char sample[] =
 	"  - {name: slots, listen: 203.0.113.1:10000, pool: cache, steer: slot,\n"
 	"     allow: 10.0.0.0/8}\n";
 
-/* The sample with some texts replaced: from, to, from, to, ..., NULL. */
+/* The sample with some texts replaced: from, to, from, to, ..., nullptr. */
 static struct config *sample_with(const char *from, ...)
 {
 	g_autoptr(GString) text = g_string_new(sample);
-	g_autoptr(GError) error = NULL;
+	g_autoptr(GError) error = nullptr;
 	va_list rest;
 
 	va_start(rest, from);
@@ -64,8 +64,8 @@ static void assert_refused(const void *result, GError **error, const char *words
 
 static void test_defaults(void **state)
 {
-	g_autoptr(Config) config = sample_with(NULL);
-	const struct pool *web = config_pool(config, "web", NULL);
+	g_autoptr(Config) config = sample_with(nullptr);
+	const struct pool *web = config_pool(config, "web", nullptr);
 	const struct service *www = config->services->pdata[0];
 
 	assert_int_equal(config->settings->tracked_flows, 262144);
@@ -73,7 +73,7 @@ static void test_defaults(void **state)
 	assert_int_equal(config->settings->nat_first_port, 1024);
 	assert_int_equal(config->settings->nat_last_port, 65535);
 	assert_int_equal(web->points, 64);
-	assert_int_equal(config_pool(config, "old", NULL)->points, 160);
+	assert_int_equal(config_pool(config, "old", nullptr)->points, 160);
 	assert_int_equal(web->health.kind, HEALTH_DEFAULT);
 	assert_int_equal(web->health.interval, 2000);
 	assert_int_equal(web->backends[0].weight, 1);
@@ -82,13 +82,13 @@ static void test_defaults(void **state)
 	assert_int_equal(www->gue_port, 6080);
 	assert_int_equal(service_flow_timeout(www, IPPROTO_TCP), 900000);
 	assert_int_equal(service_flow_timeout(www, IPPROTO_UDP), 30000);
-	assert_string_equal(config_pool(config, "cache", NULL)->redis_cluster[0],
+	assert_string_equal(config_pool(config, "cache", nullptr)->redis_cluster[0],
 			    "redis.example.com:6379");
 }
 
 static void test_listeners(void **state)
 {
-	g_autoptr(Config) config = sample_with(NULL);
+	g_autoptr(Config) config = sample_with(nullptr);
 	const struct service *dns = g_hash_table_lookup(config->services_by_name, "dns");
 	const struct service *slots = g_hash_table_lookup(config->services_by_name, "slots");
 
@@ -103,8 +103,8 @@ static void test_listeners(void **state)
 
 static void test_keys_and_lookup(void **state)
 {
-	g_autoptr(Config) config = sample_with(NULL);
-	g_autoptr(GError) error = NULL;
+	g_autoptr(Config) config = sample_with(nullptr);
+	g_autoptr(GError) error = nullptr;
 	const struct pool *web = config->pools->pdata[0], *dns = config->pools->pdata[1];
 	const struct pool *old = config->pools->pdata[2];
 
@@ -112,10 +112,10 @@ static void test_keys_and_lookup(void **state)
 	assert_string_equal(backend_key(dns, &dns->backends[0]), "2001:db8::1");
 	assert_string_equal(backend_key(dns, &dns->backends[1]), "192.0.2.9:53");
 	assert_string_equal(backend_key(old, &old->backends[0]), "2001:DB8:0::1");
-	assert_ptr_equal(pool_backend(web, "192.0.2.1:81", NULL), &web->backends[1]);
-	assert_ptr_equal(pool_backend(web, "192.0.2.2", NULL), &web->backends[2]);
-	assert_ptr_equal(pool_backend(web, "three", NULL), &web->backends[3]);
-	assert_ptr_equal(pool_backend(dns, "[2001:db8::1]", NULL), &dns->backends[0]);
+	assert_ptr_equal(pool_backend(web, "192.0.2.1:81", nullptr), &web->backends[1]);
+	assert_ptr_equal(pool_backend(web, "192.0.2.2", nullptr), &web->backends[2]);
+	assert_ptr_equal(pool_backend(web, "three", nullptr), &web->backends[3]);
+	assert_ptr_equal(pool_backend(dns, "[2001:db8::1]", nullptr), &dns->backends[0]);
 	assert_refused(pool_backend(web, "192.0.2.1", &error), &error, "add the port");
 	assert_refused(pool_backend(web, "192.0.2.2:81", &error), &error, "has no backend");
 	assert_refused(config_pool(config, "zzz", &error), &error, "web, dns, old, cache");
@@ -123,17 +123,17 @@ static void test_keys_and_lookup(void **state)
 
 static void test_digests_follow_meaning(void **state)
 {
-	g_autoptr(Config) config = sample_with(NULL);
+	g_autoptr(Config) config = sample_with(nullptr);
 	g_autoptr(Config) same =
 		sample_with("192.0.2.1:80, 192.0.2.1:81", "192.0.2.1:81, 192.0.2.1:80", "ssd, eu",
-			    "eu, ssd, eu", "name: web", "name: web\n    points: 64", NULL);
+			    "eu, ssd, eu", "name: web", "name: web\n    points: 64", nullptr);
 	static const char *const changes[][2] = { { "eth0", "eth1" },  { ":81", ":82" },
 						  { "three", "four" }, { "ipip", "gue" },
 						  { "/8", "/9" },      { "ketama", "balanced" } };
 
 	assert_int_equal(config->digest, same->digest);
 	for (size_t i = 0; i < G_N_ELEMENTS(changes); i++) {
-		g_autoptr(Config) other = sample_with(changes[i][0], changes[i][1], NULL);
+		g_autoptr(Config) other = sample_with(changes[i][0], changes[i][1], nullptr);
 
 		assert_int_not_equal(config->digest, other->digest);
 	}
@@ -141,34 +141,34 @@ static void test_digests_follow_meaning(void **state)
 
 static void test_edits_equal_files(void **state)
 {
-	g_autoptr(Config) config = sample_with(NULL);
+	g_autoptr(Config) config = sample_with(nullptr);
 	struct backend added = { "192.0.2.4", .weight = 7,
-				 .labels = (char *[]){ "ssd", "a", NULL } };
-	struct config *edited = config_set_weight(config, "web", "three", 5, NULL);
+				 .labels = (char *[]){ "ssd", "a", nullptr } };
+	struct config *edited = config_set_weight(config, "web", "three", 5, nullptr);
 
 	assert_ptr_equal(edited->pools->pdata[1], config->pools->pdata[1]);
-	assert_same(edited, sample_with("three", "three, weight: 5", NULL));
-	assert_same(config_remove_backend(config, "web", "192.0.2.1:81", NULL),
-		    sample_with("192.0.2.1:81,", "", NULL));
-	assert_same(config_add_backend(config, "web", &added, NULL),
+	assert_same(edited, sample_with("three", "three, weight: 5", nullptr));
+	assert_same(config_remove_backend(config, "web", "192.0.2.1:81", nullptr),
+		    sample_with("192.0.2.1:81,", "", nullptr));
+	assert_same(config_add_backend(config, "web", &added, nullptr),
 		    sample_with("eu]}", "eu]}, {address: 192.0.2.4, weight: 7, labels: [a, ssd]}",
-				NULL));
-	assert_same(config_ref(config), sample_with(NULL));
+				nullptr));
+	assert_same(config_ref(config), sample_with(nullptr));
 }
 
 static void test_edits_are_checked(void **state)
 {
-	g_autoptr(Config) config = sample_with(NULL);
-	g_autoptr(GError) error = NULL;
+	g_autoptr(Config) config = sample_with(nullptr);
+	g_autoptr(GError) error = nullptr;
 	static const char *const bad[][4] = {
-		{ "web", "192.0.2.1:80", NULL, "duplicate backend" },
+		{ "web", "192.0.2.1:80", nullptr, "duplicate backend" },
 		{ "web", "192.0.2.5", "three", "duplicate backend name" },
 		{ "web", "192.0.2.5", "\xff", "not UTF-8" },
-		{ "web", "127.0.0.1", NULL, "loopback" },
-		{ "dns", "192.0.2.5:54", NULL, "cannot change the port" },
-		{ "dns", "203.0.113.2", NULL, "would loop" },
-		{ "cache", "192.0.2.5", NULL, "follows a Redis cluster" },
-		{ "wbe", "192.0.2.5", NULL, "did you mean" },
+		{ "web", "127.0.0.1", nullptr, "loopback" },
+		{ "dns", "192.0.2.5:54", nullptr, "cannot change the port" },
+		{ "dns", "203.0.113.2", nullptr, "would loop" },
+		{ "cache", "192.0.2.5", nullptr, "follows a Redis cluster" },
+		{ "wbe", "192.0.2.5", nullptr, "did you mean" },
 	};
 
 	for (size_t i = 0; i < G_N_ELEMENTS(bad); i++) {
@@ -185,15 +185,15 @@ static void test_edits_are_checked(void **state)
 
 static void test_restore(void **state)
 {
-	g_autoptr(Config) earlier = sample_with(NULL);
+	g_autoptr(Config) earlier = sample_with(nullptr);
 	g_autoptr(Config) changed =
-		sample_with(":81", ":82", "require: ssd", "require: eu", "ipip", "gue", NULL);
-	g_autoptr(Config) renamed = sample_with("web", "new", NULL);
-	g_autoptr(Config) restored = config_restore_pool(renamed, earlier, "new", NULL);
+		sample_with(":81", ":82", "require: ssd", "require: eu", "ipip", "gue", nullptr);
+	g_autoptr(Config) renamed = sample_with("web", "new", nullptr);
+	g_autoptr(Config) restored = config_restore_pool(renamed, earlier, "new", nullptr);
 
-	assert_same(config_restore_pool(changed, earlier, "web", NULL),
-		    sample_with("ipip", "gue", NULL));
-	assert_null(config_pool(restored, "new", NULL));
+	assert_same(config_restore_pool(changed, earlier, "web", nullptr),
+		    sample_with("ipip", "gue", nullptr));
+	assert_null(config_pool(restored, "new", nullptr));
 	assert_int_equal(restored->digest, earlier->digest);
 }
 
@@ -203,7 +203,7 @@ static void assert_documented(const char *manual, const char *heading, const str
 	const char *row = strstr(strstr(manual, heading), "|---|\n") + strlen("|---|\n");
 
 	for (const struct key *key = shape->keys; key->name; key++) {
-		g_autoptr(GString) start = g_string_new(NULL);
+		g_autoptr(GString) start = g_string_new(nullptr);
 
 		g_string_printf(start, "| `%s` |", key->name);
 		if (key->example)
@@ -237,9 +237,9 @@ static const struct shape *shape_under(const struct shape *shape, const char *na
 
 static void test_the_manual_has_every_key(void **state)
 {
-	g_autofree char *manual = NULL;
+	g_autofree char *manual = nullptr;
 
-	assert_true(g_file_get_contents("docs/config.md", &manual, NULL, NULL));
+	assert_true(g_file_get_contents("docs/config.md", &manual, nullptr, nullptr));
 	assert_documented(manual, "# Top level", &config_shape);
 	assert_documented(manual, "# NAT", shape_under(&config_shape, "nat"));
 	assert_documented(manual, "# Announce", shape_under(&config_shape, "announce"));
@@ -262,5 +262,5 @@ int main(void)
 		cmocka_unit_test(test_the_manual_has_every_key),
 	};
 
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -20,7 +20,7 @@ static void assert_spread(const char *first_vip, int vip_step, int port_step)
 	struct endpoint at;
 	int displaced = 0;
 
-	assert_true(endpoint_parse(first_vip, &at, NULL));
+	assert_true(endpoint_parse(first_vip, &at, nullptr));
 	for (int i = 0; i < LISTENERS; i++) {
 		bool ipv6 = address_is_ipv6(&at.address);
 		uint32_t key = listener_key(ipv6, IPPROTO_TCP, htons(at.port));
@@ -60,5 +60,5 @@ int main(void)
 		cmocka_unit_test(consecutive_ports),
 	};
 
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -20,7 +20,7 @@ static inline struct address address_of(const char *text)
 {
 	struct address address;
 
-	assert_true(address_parse(text, &address, NULL));
+	assert_true(address_parse(text, &address, nullptr));
 	return address;
 }
 
@@ -35,8 +35,8 @@ static inline const char *shell(const char *script)
 	int status;
 
 	g_clear_pointer(&output, g_free);
-	assert_true(g_spawn_sync(NULL, (char *[]){ "/bin/sh", "-ec", whole, NULL }, NULL, 0, NULL,
-				 NULL, &output, NULL, &status, NULL));
+	assert_true(g_spawn_sync(nullptr, (char *[]){ "/bin/sh", "-ec", whole, nullptr }, nullptr,
+				 0, nullptr, nullptr, &output, nullptr, &status, nullptr));
 	assert_int_equal(status, 0);
 	return output;
 }

@@ -35,7 +35,7 @@ static void start(const char *script)
 	enter_namespace();
 	shell(script);
 	base = event_base_new();
-	net = network_new(base, count_report, NULL, NULL);
+	net = network_new(base, count_report, nullptr, nullptr);
 	assert_non_null(net);
 }
 
@@ -53,7 +53,7 @@ static bool is_nothing(const struct address *address, const void *unused)
 
 static const struct hop *hold_address(struct address address)
 {
-	g_autoptr(GBytes) vrfs = g_bytes_new(NULL, 0);
+	g_autoptr(GBytes) vrfs = g_bytes_new(nullptr, 0);
 
 	return network_hold(net, &address, &(struct origin){ vrfs, .vips = { is_nothing } });
 }
@@ -289,7 +289,7 @@ static void keeps_many_holds_through_an_overrun(void **state)
 static void a_snapshot_asks_nobody(void **state)
 {
 	enter_namespace();
-	net = network_new(NULL, NULL, NULL, NULL);
+	net = network_new(nullptr, nullptr, nullptr, nullptr);
 	assert_int_equal(hold("10.0.0.2")->state, HOP_RESOLVING);
 	assert_string_equal(shell("ip -4 neighbour"), "");
 }
@@ -309,5 +309,5 @@ int main(void)
 		cmocka_unit_test_teardown(a_snapshot_asks_nobody, stop),
 	};
 
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -7,8 +7,8 @@
 /* Asks at both ends of every arc, so at 0 and 2^32 - 1 too, and at both ends of every bucket. */
 static void assert_packs(const struct ring *ring, uint32_t owners)
 {
-	g_autofree struct search_array *packed = ring_pack(ring, owners, NULL);
-	g_autofree struct ring *unpacked = ring_unpack(packed->words, packed->bits, NULL);
+	g_autofree struct search_array *packed = ring_pack(ring, owners, nullptr);
+	g_autofree struct ring *unpacked = ring_unpack(packed->words, packed->bits, nullptr);
 	g_autofree uint32_t *ends = g_new(uint32_t, ring->count);
 	uint64_t edge = 0, bucket = RING_SIZE >> packed->bits;
 
@@ -48,7 +48,7 @@ static void crowded_buckets(void **state)
 
 	for (uint32_t crowd = 1; crowd <= 70; crowd++) {
 		for (size_t s = 0; s < G_N_ELEMENTS(starts); s++) {
-			g_autofree struct ring *ring = ring_new(crowd + 1, NULL);
+			g_autofree struct ring *ring = ring_new(crowd + 1, nullptr);
 
 			ring_append(ring, 0, 3);
 			for (uint32_t i = 0; i < crowd; i++)
@@ -64,7 +64,8 @@ static void one_point_a_backend(void **state)
 
 	for (size_t i = 0; i < G_N_ELEMENTS(counts); i++) {
 		g_autofree struct ring_member *members = members_new(counts[i], 1, 0);
-		g_autofree struct ring *ring = ring_place(RING_KETAMA, 1, members, counts[i], NULL);
+		g_autofree struct ring *ring =
+			ring_place(RING_KETAMA, 1, members, counts[i], nullptr);
 
 		assert_packs(ring, counts[i]);
 	}
@@ -89,7 +90,7 @@ static void five_bytes_a_point_and_16_kib(void **state)
 static void a_thousand_backends_take_340_bytes_each(void **state)
 {
 	g_autofree struct ring_member *members = members_new(1000, 1, 0);
-	g_autofree struct ring *ring = ring_place(RING_BALANCED, 64, members, 1000, NULL);
+	g_autofree struct ring *ring = ring_place(RING_BALANCED, 64, members, 1000, nullptr);
 
 	assert_packs(ring, 1000);
 	assert_in_range(ring_kernel_bytes(ring, 1000), 1, 340 * 1000);
@@ -105,5 +106,5 @@ int main(void)
 		cmocka_unit_test(a_thousand_backends_take_340_bytes_each),
 	};
 
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

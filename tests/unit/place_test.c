@@ -11,9 +11,10 @@ enum way { BALANCED, KETAMA, SLOTS, WAYS };
 
 static struct ring *place(enum way way, const struct ring_member *members, uint32_t count)
 {
-	struct ring *ring = way == SLOTS    ? ring_place_slots(members, count, NULL)
-			    : way == KETAMA ? ring_place(RING_KETAMA, 160, members, count, NULL)
-					    : ring_place(RING_BALANCED, 64, members, count, NULL);
+	struct ring *ring = way == SLOTS ? ring_place_slots(members, count, nullptr)
+			    : way == KETAMA
+				    ? ring_place(RING_KETAMA, 160, members, count, nullptr)
+				    : ring_place(RING_BALANCED, 64, members, count, nullptr);
 
 	assert_well_formed(ring, count);
 	return ring;
@@ -115,7 +116,7 @@ static void a_position_goes_to_the_point_that_reaches_it_first(void **state)
 			points[i] = (struct arc){ i * (RING_SIZE / POINTS) +
 							  g_rand_int(random) / POINTS,
 						  g_rand_int(random) % OWNERS };
-		assert_true(field_init(&field, points, POINTS, OWNERS, NULL));
+		assert_true(field_init(&field, points, POINTS, OWNERS, nullptr));
 		field_spread(&field, speeds);
 		for (const struct cell *cell = field.cells; cell < field.cells + field.cell_count;
 		     cell++) {
@@ -194,7 +195,7 @@ static void order_and_idle_members_change_nothing(void **state)
 	for (enum way way = 0; way < WAYS; way++) {
 		g_autofree struct ring *ring = place(way, members, COUNT);
 		g_autofree struct ring *other = place(way, shuffled, COUNT + 1);
-		g_autofree struct ring *renamed = ring_rename(other, names, NULL);
+		g_autofree struct ring *renamed = ring_rename(other, names, nullptr);
 
 		assert_true(way != KETAMA || ring->collisions > 0);
 		assert_same_ring(ring, renamed);
@@ -224,7 +225,7 @@ static void only_the_ratios_of_weights_matter(void **state)
 static void assert_chains(uint32_t count, uint32_t points)
 {
 	g_autofree struct ring_member *members = members_new(count, 1, 0);
-	g_autofree struct ring *ring = ring_place(RING_KETAMA, points, members, count, NULL);
+	g_autofree struct ring *ring = ring_place(RING_KETAMA, points, members, count, nullptr);
 	uint32_t lost = 0;
 
 	assert_well_formed(ring, count);
@@ -265,11 +266,11 @@ static void what_cannot_be_placed_is_refused(void **state)
 {
 	g_autofree struct ring_member *members = members_new(MAX_SLOT_BACKENDS + 1, MAX_WEIGHT, 0);
 
-	assert_null(ring_place(RING_KETAMA, UINT16_MAX, members, 2, NULL));
-	assert_null(ring_place_slots(members, MAX_SLOT_BACKENDS + 1, NULL));
+	assert_null(ring_place(RING_KETAMA, UINT16_MAX, members, 2, nullptr));
+	assert_null(ring_place_slots(members, MAX_SLOT_BACKENDS + 1, nullptr));
 	members[0].weight = 0;
-	assert_null(ring_place(RING_BALANCED, 64, members, 1, NULL));
-	assert_null(ring_place_slots(members, 0, NULL));
+	assert_null(ring_place(RING_BALANCED, 64, members, 1, nullptr));
+	assert_null(ring_place_slots(members, 0, nullptr));
 }
 
 /* A fleet may mix releases, so these never change. */
@@ -298,7 +299,7 @@ static void recorded_fingerprints(void **state)
 			members[i].weight = records[r].other;
 		g_autofree struct ring *ring =
 			records[r].points ? ring_place(records[r].kind, records[r].points, members,
-						       count, NULL)
+						       count, nullptr)
 					  : place(SLOTS, members, count);
 
 		assert_int_equal(ring_fingerprint(ring, members, count), records[r].fingerprint);
@@ -323,5 +324,5 @@ int main(void)
 		cmocka_unit_test(recorded_fingerprints),
 	};
 
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -10,7 +10,7 @@ static void renaming_merges_neighbours(void **state)
 	g_autoptr(GRand) random = g_rand_new_with_seed(2);
 	g_autofree struct ring *ring = random_ring(random, 500, OWNERS);
 	const uint32_t names[OWNERS] = { 9, 9, 0, 4, 4, 1 };
-	g_autofree struct ring *renamed = ring_rename(ring, names, NULL);
+	g_autofree struct ring *renamed = ring_rename(ring, names, nullptr);
 
 	assert_well_formed(renamed, 10);
 	for (struct overlay o = { ring, renamed }; overlay_next(&o);)
@@ -24,12 +24,12 @@ static void a_splice_moves_its_fraction_and_never_back(void **state)
 	for (uint32_t round = 1; round < ROUNDS; round++) {
 		g_autofree struct ring *from = random_ring(random, round, OWNERS);
 		g_autofree struct ring *to = random_ring(random, ROUNDS - round, OWNERS);
-		g_autofree struct ring *last = ring_splice(from, to, 0, NULL);
+		g_autofree struct ring *last = ring_splice(from, to, 0, nullptr);
 		double moved = ring_diff(from, to, OWNERS).moved;
 
 		assert_same_ring(last, from);
 		for (int step = 1; step <= 7; step++) {
-			struct ring *next = ring_splice(from, to, step / 7.0, NULL);
+			struct ring *next = ring_splice(from, to, step / 7.0, nullptr);
 
 			assert_well_formed(next, OWNERS);
 			assert_true(fabs(ring_diff(from, next, OWNERS).moved - moved * step / 7) <
@@ -74,7 +74,7 @@ static void failing_over_agrees_with_a_scan(void **state)
 		g_autofree struct ring *ring = random_ring(random, 1 + round % 40, OWNERS);
 
 		random_presence(random, presence);
-		g_autofree struct ring *after = ring_fail_over(ring, presence, NULL);
+		g_autofree struct ring *after = ring_fail_over(ring, presence, nullptr);
 
 		assert_well_formed(after, OWNERS);
 		for (struct overlay o = { ring, after }; overlay_next(&o);) {
@@ -100,10 +100,10 @@ static void more_presence_moves_positions_only_to_that_owner(void **state)
 		uint32_t raised = round % OWNERS;
 
 		random_presence(random, presence);
-		g_autofree struct ring *before = ring_fail_over(ring, presence, NULL);
+		g_autofree struct ring *before = ring_fail_over(ring, presence, nullptr);
 
 		presence[raised] += g_rand_int(random) % (WEIGHT_FULL + 1 - presence[raised]);
-		g_autofree struct ring *after = ring_fail_over(ring, presence, NULL);
+		g_autofree struct ring *after = ring_fail_over(ring, presence, nullptr);
 
 		for (struct overlay o = { before, after }; overlay_next(&o);)
 			assert_true(o.owner_a == o.owner_b || o.owner_b == raised);
@@ -114,11 +114,11 @@ static void more_presence_moves_positions_only_to_that_owner(void **state)
 static void a_million_absent_arcs_go_to_the_one_that_is_left(void **state)
 {
 	const uint8_t presence[] = { 0, 0, WEIGHT_FULL };
-	g_autofree struct ring *ring = ring_new(1 << 20, NULL);
+	g_autofree struct ring *ring = ring_new(1 << 20, nullptr);
 
 	for (uint32_t i = 0; i < 1 << 20; i++)
 		ring_append(ring, i << 12, i == 5 ? 2 : i % 2);
-	g_autofree struct ring *after = ring_fail_over(ring, presence, NULL);
+	g_autofree struct ring *after = ring_fail_over(ring, presence, nullptr);
 
 	assert_int_equal(after->count, 1);
 	assert_int_equal(after->arcs[0].owner, 2);
@@ -126,7 +126,7 @@ static void a_million_absent_arcs_go_to_the_one_that_is_left(void **state)
 
 static void a_diff_tells_what_moved_from_what_had_to(void **state)
 {
-	g_autofree struct ring *from = ring_new(2, NULL), *to = ring_new(2, NULL);
+	g_autofree struct ring *from = ring_new(2, nullptr), *to = ring_new(2, nullptr);
 
 	ring_append(from, 0, 0);
 	ring_append(from, 1U << 31, 1);
@@ -148,5 +148,5 @@ int main(void)
 		cmocka_unit_test(a_diff_tells_what_moved_from_what_had_to),
 	};
 
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -46,7 +46,7 @@ static inline void assert_same_ring(const struct ring *a, const struct ring *b)
 /* Up to `arcs` arcs, in bunches of every density: some a position apart, some far. */
 static inline struct ring *random_ring(GRand *random, uint32_t arcs, uint32_t owners)
 {
-	struct ring *ring = ring_new(arcs + 1, NULL);
+	struct ring *ring = ring_new(arcs + 1, nullptr);
 	uint64_t start = 0, gap = 1;
 
 	for (uint32_t i = 0; i < arcs && start < UINT32_MAX; i++) {

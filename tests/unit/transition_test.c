@@ -82,13 +82,13 @@ static uint32_t send_packet(struct world *world, struct connection *connection, 
 
 static struct packed_ring *any_ring(struct world *world)
 {
-	struct ring *ring = ring_new(32, NULL);
+	struct ring *ring = ring_new(32, nullptr);
 
 	/* Starts come from a coarse grid, so that rings share some boundaries and not others. */
 	for (uint32_t cell = 0; cell < 32; cell++)
 		if (!cell || one_in(world, 3))
 			ring_append(ring, cell << 27, 1 + g_rand_int(world->random) % BACKENDS);
-	return packed_ring_new(ring, NULL);
+	return packed_ring_new(ring, nullptr);
 }
 
 /* With `fails`, the change is compiled and never published. */
@@ -96,7 +96,7 @@ static void change(struct world *world, struct packed_ring *packed, bool fails)
 {
 	struct transition_step step = { packed, .timeout = TIMEOUT };
 	struct ring_transition *old = world->live;
-	struct ring_transition *next = transition_advance(old, &step, &world->conditions, NULL);
+	struct ring_transition *next = transition_advance(old, &step, &world->conditions, nullptr);
 
 	assert_non_null(next);
 	if (!fails) {
@@ -111,8 +111,8 @@ static void restart(struct world *world)
 {
 	struct ring_transition *old = world->live;
 
-	world->live = transition_resume(old->packed, TIMEOUT,
-					old->motion ? old->motion->ring : NULL, NULL, NULL);
+	world->live = transition_resume(
+		old->packed, TIMEOUT, old->motion ? old->motion->ring : nullptr, nullptr, nullptr);
 	transition_start_clocks(world->live, world->conditions.now);
 	transition_unref(old);
 	world->gc_next = 0;
@@ -209,7 +209,8 @@ static void no_history_breaks_a_connection(void **state)
 static void an_arc_settles_only_after_a_whole_quiet_timeout(void **state)
 {
 	g_autoptr(GArray) backends = backend_list_new(3);
-	struct packed_ring *one = packed_ring_of_one(1, NULL), *two = packed_ring_of_one(2, NULL);
+	struct packed_ring *one = packed_ring_of_one(1, nullptr),
+			   *two = packed_ring_of_one(2, nullptr);
 	struct world world = { .conditions = { backends, 1000 } };
 
 	change(&world, one, false);
@@ -234,5 +235,5 @@ int main(void)
 		cmocka_unit_test(an_arc_settles_only_after_a_whole_quiet_timeout),
 	};
 
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

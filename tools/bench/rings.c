@@ -25,11 +25,11 @@ static double milliseconds(void)
 /* The lines stay in one block of memory, as they are in the file. */
 static char **read_lines(const char *path, size_t *count)
 {
-	g_autoptr(GError) error = NULL;
+	g_autoptr(GError) error = nullptr;
 	GPtrArray *lines = g_ptr_array_new();
 	char *text;
 
-	if (!g_file_get_contents(path, &text, NULL, &error))
+	if (!g_file_get_contents(path, &text, nullptr, &error))
 		g_error("%s", error->message);
 	while (text && *text)
 		g_ptr_array_add(lines, strsep(&text, "\n"));
@@ -39,7 +39,7 @@ static char **read_lines(const char *path, size_t *count)
 
 static uint32_t number(const char *text)
 {
-	g_autoptr(GError) error = NULL;
+	g_autoptr(GError) error = nullptr;
 	uint64_t value = 0;
 
 	if (!parse_number(text ? text : "", 1, UINT16_MAX, &value, &error))
@@ -52,9 +52,9 @@ static struct search_array *build(enum ring_kind kind, const struct ring_member 
 				  uint32_t count)
 {
 	g_autofree struct ring *ring =
-		ring_place(kind, kind == RING_KETAMA ? 160 : 64, members, count, NULL);
+		ring_place(kind, kind == RING_KETAMA ? 160 : 64, members, count, nullptr);
 
-	return ring_pack(ring, count, NULL);
+	return ring_pack(ring, count, nullptr);
 }
 
 static double time_lookups(enum ring_kind kind, const struct search_array *packed,
@@ -107,7 +107,7 @@ int main(int argc, char **argv)
 	size_t count;
 	g_autofree char **servers = read_lines(argv[1], &count);
 	g_autofree struct ring_member *members = g_new(struct ring_member, count);
-	g_autofree struct search_array *packed = NULL;
+	g_autofree struct search_array *packed = nullptr;
 	json_t *builds = json_array(), *report = json_pack("{so}", "build_ms", builds);
 
 	for (size_t i = 0; i < count; i++) {

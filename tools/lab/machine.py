@@ -18,6 +18,11 @@ def ringlb_binary() -> Path:
     return Path(os.environ.get("RINGLB", ROOT / "build" / "ringlb"))
 
 
+def compile_c(*arguments: str | Path) -> None:
+    """Runs the build's compiler from the top of the repository."""
+    subprocess.run([*os.environ["CC"].split(), *arguments], cwd=ROOT, check=True, timeout=120)
+
+
 @functools.cache
 def why_no_lab() -> str | None:
     """The reason why XDP cannot run in a network namespace here, if there is one."""

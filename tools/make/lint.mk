@@ -16,10 +16,10 @@ lint: packages-lint
 	+@$(SUBMAKE) -s -k --output-sync=target $(LINTS)
 
 format: packages-lint
-	clang-format -i $(C_FILES)
+	clang-format-$(LLVM_VERSION) -i $(C_FILES)
 
 lint-format: packages-lint
-	$(if $(C_FILES),clang-format --dry-run -Werror $(C_FILES))
+	$(if $(C_FILES),clang-format-$(LLVM_VERSION) --dry-run -Werror $(C_FILES))
 
 lint-python: packages-lint
 	$(if $(PYTHON_FILES),$(PYTHON) -m flake8 $(PYTHON_FILES))
@@ -36,18 +36,20 @@ lint-cycles:
 lint-structs:
 	! grep -rnoE '\<struct \w+ \{' bpf include user | sort -k2 | uniq -D -f1 | grep .
 
+lint-gcc: COMPILER = $(CC)
+lint-clang: COMPILER = $(CLANG)
 lint-gcc lint-clang: lint-%: packages-lint
-	+@$(SUBMAKE) BUILD=$(BUILD)/lint-$* CC=$* WERROR=-Werror every-object
+	+@$(SUBMAKE) BUILD=$(BUILD)/lint-$* CC='$(COMPILER)' WERROR=-Werror every-object
 
 every-object: $(HOST_SOURCES:%.c=$(BUILD)/%.o) $(BPF_SOURCES:%.c=$(BUILD)/%.o)
 
 # The object is rebuilt when its source or a header changes, and only then is it checked again.
 lint-tidy: lint-clang
-	+@$(SUBMAKE) BUILD=$(BUILD)/lint-clang CC=clang \
+	+@$(SUBMAKE) BUILD=$(BUILD)/lint-clang CC=$(CLANG) \
 		$(patsubst %.c,$(BUILD)/lint-clang/%.tidy,$(HOST_SOURCES) $(BPF_SOURCES))
 
-TIDY = clang-tidy --quiet $*.c -- -fno-caret-diagnostics
+TIDY = clang-tidy-$(LLVM_VERSION) --quiet $*.c -- -fno-caret-diagnostics
 
 $(BUILD)/%.tidy: $(BUILD)/%.o .clang-tidy
-	$(TIDY) $(if $(filter %.bpf,$*),$(BPF_FLAGS),-std=gnu11 $(INCLUDES))
+	$(TIDY) $(if $(filter %.bpf,$*),$(BPF_FLAGS),$(STANDARD) $(INCLUDES))
 	@touch $@

@@ -23,11 +23,11 @@ static gboolean backend_same(gconstpointer left, gconstpointer right)
 
 static void remove_backend(struct backends *backends, struct backend_state *backend)
 {
-	backend_set_plan(backend, NULL);
+	backend_set_plan(backend, nullptr);
 	network_release(backends->network, backend->hop);
 	network_release(backends->network, backend->other_hop);
 	g_hash_table_remove(backends->by_address, backend);
-	backends->by_id[backend->id] = NULL;
+	backends->by_id[backend->id] = nullptr;
 	while (backends->limit > 1 && !backends->by_id[backends->limit - 1])
 		backends->limit--;
 	if (backend->pool_name)
@@ -48,7 +48,7 @@ struct backend_state *backends_next(const struct backends *backends, uint32_t af
 	for (uint32_t id = after + 1; id < backends->limit; id++)
 		if (backends->by_id[id])
 			return backends->by_id[id];
-	return NULL;
+	return nullptr;
 }
 
 struct backend_state *backends_find(const struct backends *backends, const char *pool,
@@ -129,7 +129,7 @@ void backends_admit(struct backends *backends, const struct snapshot *snapshot)
 
 GHashTable *backends_drained(const struct backends *backends, const struct intent *intent)
 {
-	GHashTable *drained = g_hash_table_new(NULL, NULL);
+	GHashTable *drained = g_hash_table_new(nullptr, nullptr);
 
 	EACH_DRAIN(drain, intent) {
 		struct backend_state *backend = backends_find(backends, drain->pool, &drain->at);
@@ -186,7 +186,7 @@ void backend_set_plan(struct backend_state *backend, const struct probe_plan *pl
 	 * fails. */
 	if (!old && backend->configured && backend->judged && !backend->down)
 		backend->verdict = VERDICT_UP;
-	backend->plan = plan ? probe_plan_ref(plan) : NULL;
+	backend->plan = plan ? probe_plan_ref(plan) : nullptr;
 	if (backend->check && plan)
 		check_set_plan(backend->check, plan);
 	if (backend->check && !plan)
@@ -243,7 +243,7 @@ char *backend_trouble(const struct backend_state *backend)
 		return g_strdup("its cluster agrees that it has failed");
 	if (backend->check && check_report(backend->check)->error[0])
 		return g_strdup(check_report(backend->check)->error);
-	return NULL;
+	return nullptr;
 }
 
 static uint8_t backend_effective_weight(const struct backend_state *backend)
@@ -283,7 +283,7 @@ static void advance_warming(struct backend_state *backend, int64_t now)
 static void log_change(const struct backend_state *backend)
 {
 	const char *pool = backend->pool_name ? backend->pool_name : "(removed)";
-	g_autofree char *trouble = backend->down ? backend_trouble(backend) : NULL;
+	g_autofree char *trouble = backend->down ? backend_trouble(backend) : nullptr;
 
 	if (trouble)
 		log_warning("pool \"%s\": backend %s is down: %s", pool,

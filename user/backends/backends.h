@@ -12,11 +12,12 @@ struct backend_state {
 	struct endpoint at;
 	uint32_t id;
 	struct backends *owner;
-	const char *pool_name; /* interned; NULL if it came from the kernel and no config has it */
+	const char
+		*pool_name; /* interned; nullptr if it came from the kernel and no config has it */
 
-	const struct hop *hop;	       /* NULL until routing_assign() */
+	const struct hop *hop;	       /* nullptr until routing_assign() */
 	const struct hop *other_hop;   /* see routing_stage() */
-	const struct probe_plan *plan; /* NULL if it is not checked */
+	const struct probe_plan *plan; /* nullptr if it is not checked */
 	struct check *check;
 	enum verdict verdict; /* while it has no check */
 	bool down;	      /* as last judged; see backends_judge() */
@@ -35,10 +36,10 @@ struct backend_state {
 struct backends {
 	struct network *network;
 	const struct interfaces *interfaces;
-	/* These two carry packets to backends. They are NULL in a command that only looks. */
+	/* These two carry packets to backends. They are nullptr in a command that only looks. */
 	struct prober *prober;
 	struct sender *sender;
-	/* The snapshot in force, and the draft of a change that waits for probes, or NULL. */
+	/* The snapshot in force, and the draft of a change that waits for probes, or nullptr. */
 	const struct snapshot *live, *staged;
 
 	GHashTable *by_address;
@@ -90,7 +91,8 @@ void backends_keep(struct backends *backends, const struct snapshot *snapshot);
 /* Frees those that nothing has named since the pass began. Returns how many. */
 uint32_t backends_reap(struct backends *backends);
 
-/* Takes a reference to the plan, which may be NULL. Probing starts once the next hop is known. */
+/* Takes a reference to the plan, which may be nullptr. Probing starts once the next hop is known.
+ */
 void backend_set_plan(struct backend_state *backend, const struct probe_plan *plan);
 void backend_start_check(struct backend_state *backend);
 /* Forgets its verdict, and probes it as a newcomer. */
@@ -99,5 +101,5 @@ void backend_check_afresh(struct backend_state *backend);
 enum verdict backend_verdict(const struct backend_state *backend);
 /* Its first probe, or its next hop, is still out. */
 bool backend_is_pending(const struct backend_state *backend);
-/* Why it is down, or else its last probe error, or NULL. */
+/* Why it is down, or else its last probe error, or nullptr. */
 char *backend_trouble(const struct backend_state *backend);

@@ -32,7 +32,7 @@ struct clusters *clusters_new(struct event_base *base, const char *state_dir,
 			      void (*changed)(void *user), void *user)
 {
 	return NEW(struct clusters, base, state_dir, changed, user,
-		   g_hash_table_new_full(NULL, NULL, NULL, cluster_free));
+		   g_hash_table_new_full(nullptr, nullptr, nullptr, cluster_free));
 }
 
 void clusters_free(struct clusters *clusters)
@@ -45,12 +45,12 @@ static struct cluster *clusters_find(const struct clusters *clusters, const stru
 {
 	return clusters && pool->redis_cluster[0]
 		       ? g_hash_table_lookup(clusters->by_key, GSIZE_TO_POINTER(cluster_key(pool)))
-		       : NULL;
+		       : nullptr;
 }
 
 static struct topology *cluster_topology(const struct cluster *cluster)
 {
-	return cluster ? follower_topology(cluster->follower) : NULL;
+	return cluster ? follower_topology(cluster->follower) : nullptr;
 }
 
 bool clusters_has(const struct clusters *clusters, const struct pool *pool)
@@ -67,7 +67,7 @@ const char *clusters_error(const struct clusters *clusters, const struct pool *p
 {
 	const struct cluster *cluster = clusters_find(clusters, pool);
 
-	return cluster ? follower_error(cluster->follower) : NULL;
+	return cluster ? follower_error(cluster->follower) : nullptr;
 }
 
 bool clusters_is_pending(const struct clusters *clusters, const struct pool *pool)
@@ -78,7 +78,7 @@ bool clusters_is_pending(const struct clusters *clusters, const struct pool *poo
 
 GHashTable *clusters_topologies(const struct clusters *clusters, const struct config *config)
 {
-	GHashTable *topologies = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
+	GHashTable *topologies = g_hash_table_new_full(g_str_hash, g_str_equal, nullptr, g_free);
 
 	for (guint i = 0; g_hash_table_size(clusters->by_key) && i < config->pools->len; i++) {
 		const struct pool *pool = config->pools->pdata[i];
@@ -126,8 +126,9 @@ static void topology_changed(struct topology *topology, void *context)
 static bool follow(struct clusters *clusters, const struct pool *pool, GError **error)
 {
 	struct cluster *cluster = g_new(struct cluster, 1);
-	g_autoptr(Topology) saved =
-		clusters->state_dir ? saved_topology(clusters->state_dir, cluster_key(pool)) : NULL;
+	g_autoptr(Topology) saved = clusters->state_dir
+					    ? saved_topology(clusters->state_dir, cluster_key(pool))
+					    : nullptr;
 	struct follower_options options = { pool->redis_cluster,
 					    { pool->user, pool->password_file },
 					    saved,
@@ -147,14 +148,14 @@ static bool follow(struct clusters *clusters, const struct pool *pool, GError **
 	return true;
 }
 
-/* The service's cluster if it has `steer: node`, or NULL. */
+/* The service's cluster if it has `steer: node`, or nullptr. */
 static const struct cluster *steered_by_node(const struct clusters *clusters,
 					     const struct config *config,
 					     const struct service *service)
 {
 	return steer_modes[service->steer].layout == LAYOUT_NODES
-		       ? clusters_find(clusters, config_pool(config, service->pool, NULL))
-		       : NULL;
+		       ? clusters_find(clusters, config_pool(config, service->pool, nullptr))
+		       : nullptr;
 }
 
 /* Under `steer: node`, the hostname that nodes announce is the VIP. */
@@ -164,7 +165,7 @@ static void choose_node_names(const struct clusters *clusters, const struct conf
 	const struct cluster *cluster;
 
 	g_hash_table_iter_init(&iterator, clusters->by_key);
-	while (g_hash_table_iter_next(&iterator, NULL, (void **)&cluster))
+	while (g_hash_table_iter_next(&iterator, nullptr, (void **)&cluster))
 		follower_use_hostnames(cluster->follower, true);
 	EACH_SERVICE(service, config)
 		if ((cluster = steered_by_node(clusters, config, service)))
@@ -183,14 +184,14 @@ bool clusters_follow(struct clusters *clusters, const struct config *config, GEr
 
 void clusters_prune(struct clusters *clusters, const struct config *config)
 {
-	g_autoptr(GHashTable) wanted = g_hash_table_new(NULL, NULL);
+	g_autoptr(GHashTable) wanted = g_hash_table_new(nullptr, nullptr);
 	GHashTableIter iterator;
 	struct cluster *cluster;
 
 	EACH_POOL(pool, config)
 		g_hash_table_add(wanted, clusters_find(clusters, pool));
 	g_hash_table_iter_init(&iterator, clusters->by_key);
-	while (g_hash_table_iter_next(&iterator, NULL, (void **)&cluster)) {
+	while (g_hash_table_iter_next(&iterator, nullptr, (void **)&cluster)) {
 		if (!g_hash_table_contains(wanted, cluster)) {
 			saved_forget_topology(clusters->state_dir, cluster->key);
 			g_hash_table_iter_remove(&iterator);
@@ -203,9 +204,9 @@ void clusters_watch(struct clusters *clusters, const struct config *config)
 {
 	EACH_POOL(pool, config) {
 		struct cluster *cluster = clusters_find(clusters, pool);
-		const char *trouble = cluster ? follower_error(cluster->follower) : NULL;
+		const char *trouble = cluster ? follower_error(cluster->follower) : nullptr;
 
-		if (!cluster || cluster->logged_lost == (trouble != NULL))
+		if (!cluster || cluster->logged_lost == (trouble != nullptr))
 			continue;
 		cluster->logged_lost = trouble;
 		if (trouble)
@@ -238,7 +239,7 @@ static bool announces_vip(const struct redis_node *node, const struct service *s
 {
 	struct address address;
 
-	if (!address_parse(node->hostname, &address, NULL))
+	if (!address_parse(node->hostname, &address, nullptr))
 		return node->hostname[0];
 	for (uint32_t i = 0; i < service->listener_count; i++)
 		if (address_equal(&service->listeners[i].address, &address))
@@ -249,7 +250,7 @@ static bool announces_vip(const struct redis_node *node, const struct service *s
 static void advise_node(const struct redis_node *node, const struct service *service,
 			GPtrArray *problems)
 {
-	g_autoptr(GString) missing = g_string_new(NULL);
+	g_autoptr(GString) missing = g_string_new(nullptr);
 
 	if (!announces_vip(node, service))
 		g_string_printf(missing, "`cluster-announce-hostname %s`",

@@ -7,7 +7,8 @@
 
 struct clusters;
 
-/* `changed` runs after any cluster's topology has. They are kept in `state_dir`, unless it is NULL.
+/* `changed` runs after any cluster's topology has. They are kept in `state_dir`, unless it is
+ * nullptr.
  */
 struct clusters *clusters_new(struct event_base *base, const char *state_dir,
 			      void (*changed)(void *user), void *user);
@@ -20,11 +21,11 @@ void clusters_prune(struct clusters *clusters, const struct config *config);
 /* For the compiler: struct known_topology, by pool name. */
 GHashTable *clusters_topologies(const struct clusters *clusters, const struct config *config);
 
-/* These take NULL for no clusters, and any pool. */
+/* These take nullptr for no clusters, and any pool. */
 bool clusters_has(const struct clusters *clusters, const struct pool *pool);
-/* NULL until a node has answered. */
+/* nullptr until a node has answered. */
 struct topology *clusters_topology(const struct clusters *clusters, const struct pool *pool);
-/* Why it cannot be read just now, or NULL. */
+/* Why it cannot be read just now, or nullptr. */
 const char *clusters_error(const struct clusters *clusters, const struct pool *pool);
 /* It has neither answered nor failed yet. */
 bool clusters_is_pending(const struct clusters *clusters, const struct pool *pool);

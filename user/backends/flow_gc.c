@@ -68,7 +68,7 @@ static void reset_silent(struct backends *backends, const struct entry *entry,
 			  header + packet_build(&(struct segment){ vip, client, IPPROTO_TCP, TH_RST,
 								   entry->ack },
 						frame + header),
-			  NULL);
+			  nullptr);
 	if (!backend->hop || backend->hop->state != HOP_READY)
 		return;
 	translate_flow(&inside, &entry->flow, &root->backends[backend->id],
@@ -79,7 +79,8 @@ static void reset_silent(struct backends *backends, const struct entry *entry,
 				 IPPROTO_TCP,
 				 TH_SYN };
 
-	prober_send(backends->prober, backend->hop->vrf, frame, packet_build(&stray, frame), NULL);
+	prober_send(backends->prober, backend->hop->vrf, frame, packet_build(&stray, frame),
+		    nullptr);
 }
 
 /* XDP can reset only a side that sends a packet. It leaves the entry marked as established, and we
@@ -176,7 +177,7 @@ static void slice(evutil_socket_t fd, short what, void *argument)
 	    (gc->bucket && memcmp(&gc->table.place, table_live(gc->dataplane, gc->kind),
 				  sizeof(gc->table.place)) != 0))
 		begin(gc);
-	if (!table_open(gc->dataplane, gc->kind, &gc->table, NULL)) {
+	if (!table_open(gc->dataplane, gc->kind, &gc->table, nullptr)) {
 		wake_after(gc, REST_MICROSECONDS);
 		return;
 	}

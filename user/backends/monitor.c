@@ -36,7 +36,7 @@ struct monitor *monitor_new(const struct monitor_options *options, GError **erro
 	if (monitor->probes)
 		return monitor;
 	monitor_free(monitor);
-	return NULL;
+	return nullptr;
 }
 
 void monitor_free(struct monitor *monitor)
@@ -89,7 +89,7 @@ static void activate_backends(struct monitor *monitor, const struct snapshot *sn
 			continue;
 
 		const struct pool *pool =
-			config_pool(snapshot->config, base_ring->pool->name, NULL);
+			config_pool(snapshot->config, base_ring->pool->name, nullptr);
 
 		EACH_RING_BACKEND(backend, backends, base_ring) {
 			backend->configured |= live;

@@ -16,8 +16,8 @@ struct monitor_options {
 	struct event_base *base;
 	const struct interfaces *interfaces;
 	const struct snapshot *live;
-	const char *state_dir; /* where topologies are kept, or NULL */
-	/* Health, a next hop or a cluster has changed. It may be NULL. */
+	const char *state_dir; /* where topologies are kept, or nullptr */
+	/* Health, a next hop or a cluster has changed. It may be nullptr. */
 	void (*changed)(void *user);
 	void *user;
 };
@@ -27,7 +27,7 @@ void monitor_free(struct monitor *monitor);
 /* To be called when the network says that it has changed. */
 void monitor_network_changed(struct monitor *monitor);
 
-/* What to compile that intent from, with health as it was last judged. `draft` may be NULL. */
+/* What to compile that intent from, with health as it was last judged. `draft` may be nullptr. */
 typedef struct compile_input MonitorInput;
 MonitorInput monitor_input(const struct monitor *monitor, enum compile_depth depth,
 			   const struct intent *intent, const struct snapshot *draft);

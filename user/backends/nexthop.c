@@ -31,7 +31,7 @@ bool nexthop_fill(const struct snapshot *snapshot, const struct backend_state *b
 	const struct hop *hop = backend->hop;
 	const struct link *link = hop && hop->state == HOP_READY
 					  ? network_link(interfaces->network, hop->link)
-					  : NULL;
+					  : nullptr;
 
 	*slot = (struct backend_slot){ backend->at.address, .port = htons(backend->at.port),
 				       .pool = backend->pool,
@@ -80,7 +80,7 @@ static bool check_nexthop(const struct listener_state *listener,
 	const struct hop *hop = backend->hop;
 	const struct link *link = hop && hop->state != HOP_LOCAL && hop->state != HOP_NO_ROUTE
 					  ? network_link(interfaces->network, hop->link)
-					  : NULL;
+					  : nullptr;
 	const char *service = listener->service->name;
 
 	if (link && forward_modes[listener->forward].needs_link && !hop->on_link)
@@ -118,7 +118,7 @@ bool nexthop_check(const struct listener_state *listener, const struct backend_s
  * cannot block it. */
 static bool is_live(const struct backends *backends, const struct listener_state *listener)
 {
-	const struct listener_state *old = snapshot_overlap(backends->live, &listener->at, NULL);
+	const struct listener_state *old = snapshot_overlap(backends->live, &listener->at, nullptr);
 
 	return old && old->base_ring == listener->base_ring && old->forward == listener->forward &&
 	       g_bytes_equal(backends->live->config->settings->text,
@@ -127,7 +127,7 @@ static bool is_live(const struct backends *backends, const struct listener_state
 
 bool nexthops_check(const struct backends *backends, GError **error)
 {
-	g_autoptr(GHashTable) checked = g_hash_table_new(NULL, NULL);
+	g_autoptr(GHashTable) checked = g_hash_table_new(nullptr, nullptr);
 
 	EACH_LISTENER(listener, backends->staged) {
 		const struct base_ring *base_ring = listener->base_ring;

@@ -34,7 +34,8 @@ struct precheck {
 static enum novelty novelty_of(const struct backends *backends,
 			       const struct listener_state *listener)
 {
-	const struct listener_state *past = snapshot_overlap(backends->live, &listener->at, NULL);
+	const struct listener_state *past =
+		snapshot_overlap(backends->live, &listener->at, nullptr);
 
 	if (!past || !past->service)
 		return NEW_LISTENER;
@@ -83,7 +84,7 @@ static void note_listener(const struct backends *backends, struct approach *appr
 /* By base ring, for those that the draft reaches in a new way. */
 static GHashTable *find_approaches(const struct backends *backends, const struct snapshot *draft)
 {
-	GHashTable *approaches = g_hash_table_new_full(NULL, NULL, NULL, approach_free);
+	GHashTable *approaches = g_hash_table_new_full(nullptr, nullptr, nullptr, approach_free);
 
 	EACH_LISTENER(listener, draft) {
 		enum novelty novelty = novelty_of(backends, listener);
@@ -152,7 +153,7 @@ static const struct candidate *find_verdict(const struct precheck *precheck, enu
 		if (check_report(candidate->check)->verdict == verdict)
 			return candidate;
 	}
-	return NULL;
+	return nullptr;
 }
 
 bool precheck_is_over(const struct precheck *precheck)

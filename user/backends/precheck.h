@@ -8,7 +8,7 @@
 /* Of the backends that the staged snapshot reaches in a new way. That must outlast it. */
 struct precheck *precheck_start(const struct backends *backends);
 
-/* These take NULL. */
+/* These take nullptr. */
 bool precheck_is_over(const struct precheck *precheck);
 bool precheck_passed(const struct precheck *precheck, GError **error);
 void precheck_free(struct precheck *precheck);

@@ -82,7 +82,7 @@ static void probe_changed(void *target)
 
 static GHashTable *plans_new(void)
 {
-	return g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)probe_plan_unref);
+	return g_hash_table_new_full(nullptr, nullptr, nullptr, (GDestroyNotify)probe_plan_unref);
 }
 
 struct probes *probes_new(struct event_base *base, struct backends *backends, GError **error)
@@ -95,7 +95,7 @@ struct probes *probes_new(struct event_base *base, struct backends *backends, GE
 	    (backends->prober = prober_new(base, &hooks, error)))
 		return probes;
 	probes_free(probes);
-	return NULL;
+	return nullptr;
 }
 
 void probes_free(struct probes *probes)
@@ -149,7 +149,7 @@ static void add_listener_path(const struct backends *backends, const struct snap
 			      GHashTable *asked, const struct listener_state *listener,
 			      const struct base_ring *base_ring)
 {
-	const struct pool *in_force = config_pool(snapshot->config, base_ring->pool->name, NULL);
+	const struct pool *in_force = config_pool(snapshot->config, base_ring->pool->name, nullptr);
 	const struct pool *pool = in_force ? in_force : base_ring->pool;
 	enum health_kind kind = health_kind_of(pool, listener->at.protocol == IPPROTO_TCP);
 	struct pool_paths *list = g_hash_table_lookup(asked, base_ring);
@@ -180,8 +180,8 @@ static const struct probe_plan *make_plan(const struct pool_paths *list)
 {
 	const struct pool *pool = list->pool;
 	g_autofree char *password = pool->health.kind == HEALTH_REDIS && pool->password_file
-					    ? password_read(pool->password_file, NULL)
-					    : NULL;
+					    ? password_read(pool->password_file, nullptr)
+					    : nullptr;
 	struct probe_plan plan = { pool->health, pool->user, password, list->paths, list->count };
 
 	plan.health.kind = health_kind_of(pool, true);
@@ -202,11 +202,12 @@ const struct probe_plan *probes_plan_for(const struct backends *backends,
 					 const GPtrArray *listeners,
 					 const struct base_ring *base_ring)
 {
-	g_autoptr(GHashTable) asked = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+	g_autoptr(GHashTable) asked = g_hash_table_new_full(nullptr, nullptr, nullptr, g_free);
 
 	for (guint i = 0; i < listeners->len; i++)
 		add_listener_path(backends, snapshot, asked, listeners->pdata[i], base_ring);
-	return g_hash_table_size(asked) ? make_plan(g_hash_table_lookup(asked, base_ring)) : NULL;
+	return g_hash_table_size(asked) ? make_plan(g_hash_table_lookup(asked, base_ring))
+					: nullptr;
 }
 
 /* A backend on several base rings is probed on the paths of them all. Backends on the same ones
@@ -229,7 +230,7 @@ static uint64_t *sign_backends(const struct snapshot *snapshot, GHashTable *aske
 static GHashTable *gather_missing(const struct probes *probes, const struct snapshot *snapshot,
 				  GHashTable *asked, const uint64_t *signatures)
 {
-	GHashTable *missing = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+	GHashTable *missing = g_hash_table_new_full(nullptr, nullptr, nullptr, g_free);
 
 	EACH_BASE_RING(base_ring, snapshot) {
 		const struct pool_paths *part = g_hash_table_lookup(asked, base_ring);
@@ -258,7 +259,7 @@ static GHashTable *gather_missing(const struct probes *probes, const struct snap
  * pool's. */
 static void plan_for_removed(struct backends *backends)
 {
-	g_autoptr(GHashTable) by_pool = g_hash_table_new(NULL, NULL);
+	g_autoptr(GHashTable) by_pool = g_hash_table_new(nullptr, nullptr);
 
 	EACH_BACKEND(backend, backends)
 		if (backend->configured && backend->plan)
@@ -275,7 +276,7 @@ static void plan_for_removed(struct backends *backends)
 
 void probes_assign(struct probes *probes, const struct snapshot *snapshot)
 {
-	g_autoptr(GHashTable) asked = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+	g_autoptr(GHashTable) asked = g_hash_table_new_full(nullptr, nullptr, nullptr, g_free);
 	g_autoptr(GHashTable) used = plans_new();
 	struct backends *backends = probes->backends;
 	bool live = snapshot == backends->live;

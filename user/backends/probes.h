@@ -12,7 +12,7 @@ void probes_free(struct probes *probes);
  * config in force uses keep the plan that they have. */
 void probes_assign(struct probes *probes, const struct snapshot *snapshot);
 
-/* A new plan that asks the base ring's backends through these listeners; NULL if they are
+/* A new plan that asks the base ring's backends through these listeners; nullptr if they are
  * unchecked. */
 const struct probe_plan *probes_plan_for(const struct backends *backends,
 					 const struct snapshot *snapshot,

@@ -6,7 +6,7 @@ enum { USED = 1 << 0, USED_BY_NAT = 1 << 1, USED_ON_LINK = 1 << 2 };
 /* What the origins of a snapshot's backends are made from. */
 typedef struct {
 	const struct backends *backends;
-	const struct settings *settings; /* or NULL */
+	const struct settings *settings; /* or nullptr */
 	GBytes *vrfs;
 	uint8_t *uses; /* by backend */
 } survey;
@@ -22,7 +22,7 @@ static GBytes *vrfs_of(const struct backends *backends, const struct settings *s
 {
 	g_autoptr(GArray) links = g_array_new(false, false, sizeof(int));
 
-	for (char **name = settings ? settings->interfaces : NULL; name && *name; name++) {
+	for (char **name = settings ? settings->interfaces : nullptr; name && *name; name++) {
 		const struct link *link = interfaces_link(backends->interfaces, *name);
 
 		if (link)
@@ -44,8 +44,8 @@ static void note_use(survey *found, const struct base_ring *base_ring, enum forw
 static survey survey_of(const struct backends *backends, const struct config *config,
 			const struct snapshot *snapshot)
 {
-	g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
-	const struct settings *settings = config ? config->settings : NULL;
+	g_autoptr(GHashTable) seen = g_hash_table_new(nullptr, nullptr);
+	const struct settings *settings = config ? config->settings : nullptr;
 	survey found = { backends, settings, vrfs_of(backends, settings),
 			 g_new0(uint8_t, backends->limit) };
 

@@ -28,21 +28,21 @@ bool endpoint_parse(const char *text, struct endpoint *endpoint, GError **error)
 	uint64_t port = 0;
 
 	if (copy[0] == '[' && bracket && (!bracket[1] || bracket[1] == ':')) {
-		colon = bracket[1] ? bracket + 1 : NULL;
+		colon = bracket[1] ? bracket + 1 : nullptr;
 		*bracket = '\0';
 		host++;
 	} else if (colon && strchr(colon + 1, ':')) {
-		colon = NULL;
+		colon = nullptr;
 	}
 	if (colon)
 		*colon = '\0';
 	*endpoint = (struct endpoint){ 0 };
-	if (!address_parse(host, &endpoint->address, NULL))
+	if (!address_parse(host, &endpoint->address, nullptr))
 		return fail(error,
 			    "\"%.80s\" is not an IP address; write it like 192.0.2.1, 192.0.2.1:80 "
 			    "or [2001:db8::1]:80",
 			    text);
-	if (colon && !parse_number(colon + 1, 1, UINT16_MAX, &port, NULL))
+	if (colon && !parse_number(colon + 1, 1, UINT16_MAX, &port, nullptr))
 		return fail(error, "\"%.80s\" has a bad port; ports go from 1 to 65535", text);
 	endpoint->port = port;
 	return true;
@@ -67,8 +67,8 @@ bool prefix_parse(const char *text, struct prefix *prefix, GError **error)
 	uint64_t length = 128 - offset;
 
 	*prefix = (struct prefix){ 0 };
-	if (!parts[0] || !address_parse(parts[0], &prefix->address, NULL) ||
-	    (parts[1] && !parse_number(parts[1], 0, 128 - offset, &length, NULL)))
+	if (!parts[0] || !address_parse(parts[0], &prefix->address, nullptr) ||
+	    (parts[1] && !parse_number(parts[1], 0, 128 - offset, &length, nullptr)))
 		return fail(
 			error,
 			"\"%.80s\" is not a prefix; write it like 192.0.2.0/24 or 2001:db8::/32",

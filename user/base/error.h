@@ -1,9 +1,8 @@
-/* Functions that can fail take a GError and return false or NULL. A message names the thing, the
+/* Functions that can fail take a GError and return false or nullptr. A message names the thing, the
  * bad value and the fix. */
 #pragma once
 
 #include <glib.h>
-#include <stdbool.h>
 
 #include "base/each.h"
 
@@ -11,7 +10,7 @@
 bool fail(GError **error, const char *format, ...) G_GNUC_PRINTF(2, 3);
 
 /* The same, in a function that returns a pointer. */
-#define fail_null(...) (fail(__VA_ARGS__), NULL)
+#define fail_null(...) (fail(__VA_ARGS__), nullptr)
 /* Puts a formatted text before the message of the error that is set, and returns false. */
 #define fail_within(error, ...) (g_prefix_error(error, __VA_ARGS__), false)
 
@@ -31,5 +30,5 @@ void close_descriptor(const int *descriptor);
 
 /* A struct on the heap, with these initializers. Free it with g_free(). */
 #define NEW(type, ...) ((type *)g_memdup2(&(type){ __VA_ARGS__ }, sizeof(type)))
-/* For memory that grows with the input: zeroed, or NULL and an error. Free it with g_free(). */
+/* For memory that grows with the input: zeroed, or nullptr and an error. Free it with g_free(). */
 void *allocate(size_t count, size_t size, GError **error);

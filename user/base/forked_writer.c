@@ -35,7 +35,7 @@ static G_NORETURN void be_child(const struct forked_writer *writer, int file)
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	alarm(MOST_SECONDS);
 
-	GString *text = g_string_new(NULL);
+	GString *text = g_string_new(nullptr);
 
 	writer->write(text, writer->context);
 	_exit(write(file, text->str, text->len) != (ssize_t)text->len);
@@ -61,7 +61,7 @@ static void on_end(evutil_socket_t process, short what, void *argument)
 	struct evbuffer_file_segment *text =
 		reap(argument)
 			? evbuffer_file_segment_new(ended.file, 0, -1, EVBUF_FS_CLOSE_ON_FREE)
-			: NULL;
+			: nullptr;
 
 	ended.done(text, ended.user);
 	if (text)
@@ -76,7 +76,7 @@ struct forked_write *forked_write_start(struct event_base *base, const struct fo
 	struct forked_write *child = g_new(struct forked_write, 1);
 	int file = memfd_create("snapshot", MFD_CLOEXEC);
 
-	*child = (struct forked_write){ file < 0 ? -1 : fork(), file, -1, NULL, done, user };
+	*child = (struct forked_write){ file < 0 ? -1 : fork(), file, -1, nullptr, done, user };
 	if (!child->child)
 		be_child(writer, file);
 	if (child->child > 0)
@@ -84,10 +84,10 @@ struct forked_write *forked_write_start(struct event_base *base, const struct fo
 	if (child->process < 0) {
 		fail(error, "cannot start a process: %m");
 		forked_write_cancel(child);
-		return NULL;
+		return nullptr;
 	}
 	child->ended = event_new(base, child->process, EV_READ, on_end, child);
-	event_add(child->ended, NULL);
+	event_add(child->ended, nullptr);
 	return child;
 }
 

@@ -18,7 +18,7 @@ struct forked_writer {
 
 struct forked_write;
 
-/* Gets the text, which it may add to buffers, or NULL. The child is already freed by then. */
+/* Gets the text, which it may add to buffers, or nullptr. The child is already freed by then. */
 typedef void forked_write_done(struct evbuffer_file_segment *text, void *user);
 
 struct forked_write *forked_write_start(struct event_base *base, const struct forked_writer *writer,

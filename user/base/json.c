@@ -8,7 +8,7 @@ json_t *json_text(const char *text)
 		return json_null();
 
 	json_t *string = json_string(text);
-	g_autofree char *valid = string ? NULL : g_utf8_make_valid(text, -1);
+	g_autofree char *valid = string ? nullptr : g_utf8_make_valid(text, -1);
 
 	return string ? string : json_string(valid);
 }
@@ -20,7 +20,7 @@ json_t *json_hex(uint64_t value)
 
 uint64_t json_hex_value(const json_t *json)
 {
-	return json_is_string(json) ? g_ascii_strtoull(json_string_value(json), NULL, 16) : 0;
+	return json_is_string(json) ? g_ascii_strtoull(json_string_value(json), nullptr, 16) : 0;
 }
 
 const char *json_get_text(const json_t *object, const char *key)

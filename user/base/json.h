@@ -19,7 +19,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
 #define EACH_KEY(key, object)                                                                      \
 	for (const char *key = FIRST_KEY(object); key; key = NEXT_KEY(object, key))
 #define EACH_MEMBER(key, value, object)                                                            \
-	for (json_t * value, *key##_once = json_null(); key##_once; key##_once = NULL)             \
+	for (json_t * value, *key##_once = json_null(); key##_once; key##_once = nullptr)          \
 		for (const char *key = FIRST_KEY(object);                                          \
 		     key && (value = json_object_iter_value(json_object_key_to_iter(key)));        \
 		     key = NEXT_KEY(object, key))
@@ -27,13 +27,13 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
 /* Appends what json_pack() makes of the other arguments. */
 #define json_append(array, ...) json_array_append_new(array, json_pack(__VA_ARGS__))
 
-/* A string, with any invalid UTF-8 replaced; JSON's null for NULL. */
+/* A string, with any invalid UTF-8 replaced; JSON's null for nullptr. */
 json_t *json_text(const char *text);
 /* Sixteen hex digits, since many readers lose the low bits of a large number. */
 json_t *json_hex(uint64_t value);
 uint64_t json_hex_value(const json_t *json);
 
-/* Members of an object. One that is missing, or of another type, reads as NULL, 0 or false. */
+/* Members of an object. One that is missing, or of another type, reads as nullptr, 0 or false. */
 const char *json_get_text(const json_t *object, const char *key);
 double json_get_number(const json_t *object, const char *key);
 bool json_get_flag(const json_t *object, const char *key);

@@ -7,7 +7,7 @@
 
 void log_line(const char *level, const char *format, ...)
 {
-	time_t now = time(NULL);
+	time_t now = time(nullptr);
 	char stamp[32];
 	struct tm utc;
 

@@ -8,7 +8,7 @@
 
 /* Starts a family. `type` is "counter", "gauge" or "histogram". */
 void metric_family(GString *page, const char *name, const char *type, const char *help);
-/* Label names and values come in pairs, ended by NULL. A value may hold any bytes. */
+/* Label names and values come in pairs, ended by nullptr. A value may hold any bytes. */
 void metric_sample_with(GString *page, const char *name, double value, const char *const *labels);
 #define metric_sample(page, name, value, ...)                                                      \
 	metric_sample_with(page, name, value, (const char *const[]){ __VA_ARGS__ })

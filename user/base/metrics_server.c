@@ -23,13 +23,13 @@ static void send_page(struct evhttp_request *request)
 {
 	evhttp_add_header(evhttp_request_get_output_headers(request), "Content-Type",
 			  "text/plain; version=0.0.4; charset=utf-8");
-	evhttp_send_reply(request, HTTP_OK, "OK", NULL);
+	evhttp_send_reply(request, HTTP_OK, "OK", nullptr);
 }
 
 static void answer_at_once(struct evhttp_request *request, void *data)
 {
 	const struct metrics_server *server = data;
-	g_autoptr(GString) page = g_string_new(NULL);
+	g_autoptr(GString) page = g_string_new(nullptr);
 
 	server->writer.write(page, server->writer.context);
 	evbuffer_add(evhttp_request_get_output_buffer(request), page->str, page->len);
@@ -54,7 +54,7 @@ static void answer_with(struct metrics_server *server, struct evhttp_request *re
 	/* Replying also frees a request whose client has left. */
 	if (!connection || !page ||
 	    evbuffer_add_file_segment(evhttp_request_get_output_buffer(request), page, 0, -1)) {
-		evhttp_send_error(request, HTTP_SERVUNAVAIL, NULL);
+		evhttp_send_error(request, HTTP_SERVUNAVAIL, nullptr);
 		return;
 	}
 	if (server->readers.length == MOST_READERS)
@@ -69,7 +69,7 @@ static void answer_waiting(struct evbuffer_file_segment *page, void *data)
 {
 	struct metrics_server *server = data;
 
-	server->child = NULL;
+	server->child = nullptr;
 	while (server->waiting.length)
 		answer_with(server, g_queue_pop_head(&server->waiting), page);
 	evtimer_add(server->rest, (&(struct timeval){ 0, REST_MICROSECONDS }));
@@ -78,15 +78,15 @@ static void answer_waiting(struct evbuffer_file_segment *page, void *data)
 static void start_snapshot(evutil_socket_t fd, short what, void *data)
 {
 	struct metrics_server *server = data;
-	g_autoptr(GError) error = NULL;
+	g_autoptr(GError) error = nullptr;
 
-	if (!server->waiting.length || server->child || evtimer_pending(server->rest, NULL))
+	if (!server->waiting.length || server->child || evtimer_pending(server->rest, nullptr))
 		return;
 	server->child = forked_write_start(event_get_base(server->rest), &server->writer,
 					   answer_waiting, server, &error);
 	if (error) {
 		log_warning("metrics: %s", error->message);
-		answer_waiting(NULL, server);
+		answer_waiting(nullptr, server);
 	}
 }
 
@@ -95,7 +95,7 @@ static void answer_later(struct evhttp_request *request, void *data)
 	struct metrics_server *server = data;
 
 	if (server->waiting.length == MOST_WAITING)
-		answer_with(server, g_queue_pop_head(&server->waiting), NULL);
+		answer_with(server, g_queue_pop_head(&server->waiting), nullptr);
 	g_queue_push_tail(&server->waiting, request);
 	start_snapshot(-1, 0, server);
 }
@@ -105,11 +105,11 @@ static struct metrics_server *server_new(struct event_base *base, const struct e
 					 void (*answer)(struct evhttp_request *, void *),
 					 GError **error)
 {
-	struct evconnlistener *listener = listen_on(base, at, NULL, NULL, error);
+	struct evconnlistener *listener = listen_on(base, at, nullptr, nullptr, error);
 
 	if (!listener) {
 		g_prefix_error(error, "metrics: ");
-		return NULL;
+		return nullptr;
 	}
 
 	struct metrics_server *server = g_new(struct metrics_server, 1);
@@ -145,7 +145,7 @@ void metrics_server_free(struct metrics_server *server)
 		return;
 	if (server->child)
 		forked_write_cancel(server->child);
-	answer_waiting(NULL, server);
+	answer_waiting(nullptr, server);
 	evhttp_free(server->http);
 	event_free(server->rest);
 	g_queue_clear(&server->readers);

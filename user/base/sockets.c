@@ -18,12 +18,12 @@ struct event *watch_socket(struct event_base *base, int fd, short events,
 {
 	struct event *event = event_new(base, fd, (short)(events | EV_PERSIST), callback, user);
 
-	if (event && !event_add(event, NULL))
+	if (event && !event_add(event, nullptr))
 		return event;
 	if (event)
 		event_free(event);
 	close(fd);
-	return NULL;
+	return nullptr;
 }
 
 void close_watched(struct event *event)

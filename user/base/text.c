@@ -26,14 +26,14 @@ bool parse_number(const char *text, uint64_t least, uint64_t most, uint64_t *out
 {
 	guint64 value;
 
-	if (!g_ascii_string_to_unsigned(text, 10, least, most, &value, NULL))
+	if (!g_ascii_string_to_unsigned(text, 10, least, most, &value, nullptr))
 		return fail(error, "\"%.80s\" is not a whole number from %" PRIu64 " to %" PRIu64,
 			    text, least, most);
 	*out = value;
 	return true;
 }
 
-/* Reads digits with an optional fraction. Returns what follows them, or NULL. */
+/* Reads digits with an optional fraction. Returns what follows them, or nullptr. */
 static const char *read_decimal(const char *text, double *value)
 {
 	size_t length = strspn(text, "0123456789.");
@@ -41,7 +41,7 @@ static const char *read_decimal(const char *text, double *value)
 	char *end;
 
 	*value = g_ascii_strtod(digits, &end);
-	return length && !*end ? text + length : NULL;
+	return length && !*end ? text + length : nullptr;
 }
 
 bool parse_percent(const char *text, double *fraction, GError **error)
@@ -69,7 +69,7 @@ static const char *read_unit(const char *text, int64_t *milliseconds)
 			return text + length + strspn(text + length, " ");
 		}
 	}
-	return NULL;
+	return nullptr;
 }
 
 bool parse_duration(const char *text, int64_t *milliseconds, GError **error)
@@ -82,7 +82,7 @@ bool parse_duration(const char *text, int64_t *milliseconds, GError **error)
 		int64_t unit;
 
 		rest = read_decimal(rest, &count);
-		rest = rest ? read_unit(rest, &unit) : NULL;
+		rest = rest ? read_unit(rest, &unit) : nullptr;
 		if (!rest)
 			return fail(error,
 				    "\"%.80s\" is not a duration; give a unit, as in 500ms, 30s, "

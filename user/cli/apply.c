@@ -11,9 +11,9 @@ static bool add_limit(json_t *request, const char *text, GError **error)
 	uint64_t count = 0;
 	double share = 0;
 
-	if (is_share ? !parse_percent(text, &share, NULL) ||
+	if (is_share ? !parse_percent(text, &share, nullptr) ||
 			       (!strchr(text, '%') && (share *= 100) > 1)
-		     : !parse_number(text, 0, UINT16_MAX, &count, NULL))
+		     : !parse_number(text, 0, UINT16_MAX, &count, nullptr))
 		return fail(error,
 			    "--max-unhealthy takes a share such as 25%% or a number of backends, "
 			    "not \"%s\"",
@@ -71,14 +71,15 @@ COMMAND(command) = {
 			{ "over", 0, 0, G_OPTION_ARG_STRING, &over,
 			  "Let the controller move it all over this time", "DURATION" },
 			{ "wait", 0, 0, G_OPTION_ARG_NONE, &wait,
-			  "Follow a timed migration to its end", NULL },
+			  "Follow a timed migration to its end", nullptr },
 			{ "guard", 0, 0, G_OPTION_ARG_FILENAME, &guard,
 			  "Run this before each step, and roll back if it fails", "COMMAND" },
 			{ "max-unhealthy", 0, 0, G_OPTION_ARG_STRING, &max_unhealthy,
 			  "Roll back if more of the backends gaining traffic are down (25%)",
 			  "N|N%" },
 			{ "force", 0, 0, G_OPTION_ARG_NONE, &force,
-			  "Even if it breaks connections, or takes healthy backends down", NULL },
+			  "Even if it breaks connections, or takes healthy backends down",
+			  nullptr },
 			{ 0 } },
 	.run = run,
 };

@@ -68,7 +68,7 @@ static json_t *ask_draining(const char *pool, const char *address, int64_t deadl
 	else
 		return report;
 	json_decref(report);
-	return NULL;
+	return nullptr;
 }
 
 /* Flows are counted by passes over the flow tables ("sweeps"). A pass that was already running may
@@ -148,13 +148,13 @@ static const GOptionEntry add_options[] = {
 #define FORCE_OPTION                                                                               \
 	{                                                                                          \
 		"force", 0, 0, G_OPTION_ARG_NONE, &force, "Even if it leaves no healthy backend",  \
-			NULL                                                                       \
+		nullptr                                                                            \
 	}
 
 static const GOptionEntry force_options[] = { FORCE_OPTION, { 0 } };
 
 static const GOptionEntry drain_options[] = {
-	{ "wait", 0, 0, G_OPTION_ARG_NONE, &wait, "Return once it has no flows left", NULL },
+	{ "wait", 0, 0, G_OPTION_ARG_NONE, &wait, "Return once it has no flows left", nullptr },
 	{ "timeout", 0, 0, G_OPTION_ARG_STRING, &timeout, "Wait, but fail after this long",
 	  "DURATION" },
 	FORCE_OPTION,

@@ -28,7 +28,7 @@ bool chart_shows(struct grid *grid, uint32_t row, uint32_t count)
 		return true;
 	if (row == CHART_EXTREMES)
 		grid_note(grid, "... %s more in between; --all shows them",
-			  show_count(count - 2 * CHART_EXTREMES, NULL).text);
+			  show_count(count - 2 * CHART_EXTREMES, nullptr).text);
 	return false;
 }
 

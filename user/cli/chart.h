@@ -12,7 +12,7 @@ extern gboolean chart_all;
 /* A row for a GOptionEntry table. */
 /* clang-format off */
 #define ALL_OPTION                                                                                 \
-	{ "all", 0, 0, G_OPTION_ARG_NONE, &chart_all, "Show every row, not just the extremes", NULL }
+	{ "all", 0, 0, G_OPTION_ARG_NONE, &chart_all, "Show every row, not just the extremes", nullptr }
 /* clang-format on */
 
 struct bar {

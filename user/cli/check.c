@@ -20,7 +20,7 @@ static void report(const char *path, const struct config *config)
 	} else if (print) {
 		g_autoptr(GBytes) text = config_print(config);
 
-		fwrite(g_bytes_get_data(text, NULL), 1, g_bytes_get_size(text), stdout);
+		fwrite(g_bytes_get_data(text, nullptr), 1, g_bytes_get_size(text), stdout);
 	} else {
 		say("%s is valid: %u service%s, %u pool%s, %u backend%s", path, services,
 		    plural(services), pools, plural(pools), config->backend_count,
@@ -57,7 +57,7 @@ COMMAND(check) = {
 	.options =
 		(const GOptionEntry[]){
 			{ "print", 0, 0, G_OPTION_ARG_NONE, &print,
-			  "Print the config as it was understood", NULL },
+			  "Print the config as it was understood", nullptr },
 			{ 0 },
 		},
 	.run = run,

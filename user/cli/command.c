@@ -68,7 +68,7 @@ void say_each(const json_t *lines, const char *prefix)
 
 char *joined(const json_t *list, const char *separator)
 {
-	GString *text = g_string_new(NULL);
+	GString *text = g_string_new(nullptr);
 
 	EACH_JSON(item, list)
 		g_string_append_printf(text, "%s%s", text->len ? separator : "",

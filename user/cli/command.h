@@ -15,8 +15,8 @@ struct command {
 	const char *details; /* for --help and the man page */
 	enum command_group group;
 	bool reports;		     /* takes --json */
-	const GOptionEntry *options; /* or NULL */
-	/* The arguments end with NULL. On false, main() prints the error, if there is one. */
+	const GOptionEntry *options; /* or nullptr */
+	/* The arguments end with nullptr. On false, main() prints the error, if there is one. */
 	bool (*run)(char **arguments, GError **error);
 };
 
@@ -42,7 +42,7 @@ int report_error(const GError *error);
 
 /* Prints the value and a newline, and releases it. */
 void print_json(json_t *value);
-/* Prints a result as JSON under --json, and otherwise with `print`. False if it is NULL. */
+/* Prints a result as JSON under --json, and otherwise with `print`. False if it is nullptr. */
 bool print_result(json_t *result, void (*print)(const json_t *result));
 /* printf, with users' text made safe for a terminal, and a newline. */
 void say(const char *format, ...) G_GNUC_PRINTF(1, 2);

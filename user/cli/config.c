@@ -20,7 +20,7 @@ static bool run(char **arguments, GError **error)
 	if (common.json)
 		print_json(config_to_json(intent->config));
 	else
-		fwrite(g_bytes_get_data(text, NULL), 1, g_bytes_get_size(text), stdout);
+		fwrite(g_bytes_get_data(text, nullptr), 1, g_bytes_get_size(text), stdout);
 	return true;
 }
 

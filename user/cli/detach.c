@@ -9,18 +9,18 @@
 static json_t *detach_alone(GError **error)
 {
 	struct dataplane *dataplane;
-	g_autoptr(GError) unreadable = NULL;
+	g_autoptr(GError) unreadable = nullptr;
 	bool has_folder = g_file_test(common.state_dir, G_FILE_TEST_IS_DIR);
 
 	/* Maps of another layout cannot be read, but their program can still be detached. */
 	if (!dataplane_find(instance_of(common.state_dir), false, &dataplane, &unreadable) &&
 	    unreadable->code == EPERM) {
 		g_propagate_error(error, g_steal_pointer(&unreadable));
-		return NULL;
+		return nullptr;
 	}
 	dataplane_close(dataplane);
 
-	auto_close int lock = has_folder ? saved_lock(common.state_dir, NULL) : -1;
+	auto_close int lock = has_folder ? saved_lock(common.state_dir, nullptr) : -1;
 
 	if (has_folder && lock < 0)
 		return fail_null(error, "a controller is starting in %s; try again in a moment",

@@ -23,9 +23,9 @@ struct match {
 
 struct listing {
 	struct match client, backend;
-	const struct service *service; /* or NULL, for all */
+	const struct service *service; /* or nullptr, for all */
 	const struct root *root;       /* a copy: the live one may change while we print */
-	const struct config *config;   /* or NULL */
+	const struct config *config;   /* or nullptr */
 	GHashTable *labels;	       /* by service: its name as it is printed */
 	int width;
 	uint64_t count;
@@ -86,7 +86,7 @@ static void print_words(const struct listing *listing, const struct flow_row *ro
 					  { 0 } };
 
 	if (!listing->count)
-		print_row(columns, NULL);
+		print_row(columns, nullptr);
 	print_row(columns, CELLS(row->protocol, row->client.text, row->vip.text, row->backend.text,
 				 row->source.text[0] ? row->source.text : "-", row->state,
 				 show("%" PRIu64 "s", row->expires_in).text,
@@ -122,7 +122,7 @@ static void list_entry(struct listing *listing, enum table_kind kind, const stru
 	uint16_t port = ntohs(flow->destination_port);
 	struct listener at = { flow->destination, port, port, flow->protocol };
 	const struct service *service =
-		listing->config ? config_claimant(listing->config, &at) : NULL;
+		listing->config ? config_claimant(listing->config, &at) : nullptr;
 
 	if (listing->service && service != listing->service)
 		return;
@@ -161,7 +161,7 @@ static void list_tables(struct listing *listing, const struct flow_table *tables
 static bool list(struct listing *listing, const struct names *names, GError **error)
 {
 	g_autofree struct root *root = g_memdup2(names->dataplane->root, sizeof(*root));
-	g_autoptr(GHashTable) labels = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+	g_autoptr(GHashTable) labels = g_hash_table_new_full(nullptr, nullptr, nullptr, g_free);
 	struct flow_table tables[TABLE_KINDS] = { 0 };
 
 	listing->root = root;

@@ -51,7 +51,7 @@ static bool parse_listen(const char *text, struct endpoint *at, GError **error)
 	const char *port = g_str_has_prefix(text, "localhost:") ? strchr(text, ':') : text;
 	bool local = port[strspn(port, ":0123456789")] == '\0' && !strchr(port + !!*port, ':');
 	g_autofree char *full =
-		local ? g_strconcat("127.0.0.1:", port + (*port == ':'), NULL) : g_strdup(text);
+		local ? g_strconcat("127.0.0.1:", port + (*port == ':'), nullptr) : g_strdup(text);
 
 	return endpoint_parse(full, at, error) &&
 	       (at->port ||
@@ -111,7 +111,7 @@ static bool parse_allowed(char **texts, GArray *allowed, GError **error)
 	return true;
 }
 
-/* The name of the option that is wrong, or NULL. */
+/* The name of the option that is wrong, or nullptr. */
 static const char *parse_options(struct gateway_options *parsed, GError **error)
 {
 	if (!parse_listen(given.listen, &parsed->listen, error))
@@ -137,7 +137,7 @@ static const char *parse_options(struct gateway_options *parsed, GError **error)
 			return "cluster";
 		seed_free(seed);
 	}
-	return NULL;
+	return nullptr;
 }
 
 /* Nodes may follow one --cluster, come with one each, or be joined by commas. */
@@ -159,7 +159,7 @@ static char **gather_seeds(char **arguments)
 
 static bool run(char **arguments, GError **error)
 {
-	g_auto(GStrv) seeds = given.clusters ? gather_seeds(arguments) : NULL;
+	g_auto(GStrv) seeds = given.clusters ? gather_seeds(arguments) : nullptr;
 	g_autoptr(GArray) allowed = g_array_new(false, false, sizeof(struct prefix));
 	struct gateway_options parsed = { .seeds = seeds,
 					  .allowed = allowed,

@@ -19,7 +19,7 @@ struct node_heat {
 
 struct heat {
 	GHashTable *nodes;		      /* by address */
-	struct node_heat *owners[SLOT_COUNT]; /* or NULL */
+	struct node_heat *owners[SLOT_COUNT]; /* or nullptr */
 };
 
 static void set_owner(struct heat *heat, uint32_t slot, struct endpoint at)
@@ -64,7 +64,7 @@ static bool find_owners(const struct names *names, const struct pool *pool, stru
 
 static json_t *key_text(const char *bytes, size_t length)
 {
-	g_autofree char *text = bytes ? printable(bytes, (gssize)length) : NULL;
+	g_autofree char *text = bytes ? printable(bytes, (gssize)length) : nullptr;
 
 	return json_text(text);
 }
@@ -75,11 +75,11 @@ static json_t *slot_report(const struct sample *sample, const struct node_heat *
 {
 	size_t length = MIN(sample->hot.key_size, KEY_MOST), tag_length = 0;
 	const char *bytes = (const char *)sample->hot.key;
-	const char *key = key_slot(bytes, length) == sample->slot ? bytes : NULL;
-	const char *tag = key ? key_tag(key, length, &tag_length) : NULL;
+	const char *key = key_slot(bytes, length) == sample->slot ? bytes : nullptr;
+	const char *tag = key ? key_tag(key, length, &tag_length) : nullptr;
 
 	return json_pack("{si ss? sI sf so so}", "slot", sample->slot, "node",
-			 owner ? show_endpoint(&owner->at).text : NULL, "requests",
+			 owner ? show_endpoint(&owner->at).text : nullptr, "requests",
 			 (json_int_t)sample->hot.requests, "share",
 			 (double)sample->hot.requests / total, "tag", key_text(tag, tag_length),
 			 "key", key_text(key, length));
@@ -122,13 +122,13 @@ static json_t *pool_report(const struct names *names, const struct pool *pool, G
 			   uint32_t most, GError **error)
 {
 	g_autoptr(GHashTable) nodes =
-		g_hash_table_new_full(endpoint_hash, endpoint_same, NULL, g_free);
+		g_hash_table_new_full(endpoint_hash, endpoint_same, nullptr, g_free);
 	g_autofree struct heat *heat = g_new0(struct heat, 1);
 	uint64_t total = 0;
 
 	heat->nodes = nodes;
 	if (!find_owners(names, pool, heat, error))
-		return NULL;
+		return nullptr;
 	g_array_sort(samples, hotter_sample);
 
 	const struct sample *all = (void *)samples->data;
@@ -159,7 +159,7 @@ json_t *hot_report(const struct names *names, const char *only, uint32_t most, G
 {
 	const struct config *config = names->config;
 	g_autoptr(GHashTable) by_pool =
-		g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
+		g_hash_table_new_full(nullptr, nullptr, nullptr, (GDestroyNotify)g_array_unref);
 	g_autoptr(json_t) pools = json_array();
 
 	EACH_SERVICE(service, config)
@@ -174,7 +174,7 @@ json_t *hot_report(const struct names *names, const char *only, uint32_t most, G
 
 		if (samples &&
 		    json_array_append_new(pools, pool_report(names, pool, samples, most, error)))
-			return NULL;
+			return nullptr;
 	}
 	return g_steal_pointer(&pools);
 }

@@ -4,6 +4,6 @@
 #include "base/json.h"
 #include "cli/names.h"
 
-/* An array with a report for that pool or, given NULL, for each sampled one. Each lists its `most`
- * hottest slots. The names must have a config. docs/monitoring.md describes the members. */
+/* An array with a report for that pool or, given nullptr, for each sampled one. Each lists its
+ * `most` hottest slots. The names must have a config. docs/monitoring.md describes the members. */
 json_t *hot_report(const struct names *names, const char *pool, uint32_t most, GError **error);

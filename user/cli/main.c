@@ -14,12 +14,12 @@ static char **skip_common_options(char **words)
 static const struct command *find_command(const char *first, const char *second)
 {
 	g_autoptr(GPtrArray) commands = commands_sorted();
-	g_autofree char *two = g_strjoin(" ", first, second, NULL);
+	g_autofree char *two = g_strjoin(" ", first, second, nullptr);
 
 	EACH_POINTER(const struct command, command, commands)
 		if (!strcmp(command->name, strchr(command->name, ' ') ? two : first))
 			return command;
-	return NULL;
+	return nullptr;
 }
 
 static bool asks_for_help(const char *word)
@@ -29,7 +29,7 @@ static bool asks_for_help(const char *word)
 
 static bool no_such_command(char **words, GError **error)
 {
-	g_autofree char *family = g_strconcat(words[0], " ", NULL);
+	g_autofree char *family = g_strconcat(words[0], " ", nullptr);
 	bool help = asks_for_help(words[1]);
 
 	if (!print_commands(help ? stdout : stderr, family))
@@ -52,14 +52,15 @@ static bool takes(const struct command *command, guint count)
 
 static bool run_command(const struct command *command, char **words, GError **error)
 {
-	g_autofree char *name = g_strconcat("ringlb ", command->name, NULL);
+	g_autofree char *name = g_strconcat("ringlb ", command->name, nullptr);
 	g_autoptr(GOptionContext) context = g_option_context_new(command->arguments);
-	g_auto(GStrv) arguments = NULL;
+	g_auto(GStrv) arguments = nullptr;
 	const GOptionEntry options[] = {
-		{ "json", 0, 0, G_OPTION_ARG_NONE, &common.json, "Report in JSON", NULL },
+		{ "json", 0, 0, G_OPTION_ARG_NONE, &common.json, "Report in JSON", nullptr },
 		{ "state-dir", 0, 0, G_OPTION_ARG_FILENAME, &common.state_dir,
 		  "The instance's folder (default: $RINGLB_STATE_DIR, or /var/lib/ringlb)", "DIR" },
-		{ G_OPTION_REMAINING, 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &arguments, NULL, NULL },
+		{ G_OPTION_REMAINING, 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &arguments, nullptr,
+		  nullptr },
 		{ 0 },
 	};
 
@@ -67,8 +68,8 @@ static bool run_command(const struct command *command, char **words, GError **er
 	g_option_context_set_summary(context, command->summary);
 	g_option_context_set_description(context, command->details);
 	if (command->options)
-		g_option_context_add_main_entries(context, command->options, NULL);
-	g_option_context_add_main_entries(context, options + !command->reports, NULL);
+		g_option_context_add_main_entries(context, command->options, nullptr);
+	g_option_context_add_main_entries(context, options + !command->reports, nullptr);
 
 	bool parsed = g_option_context_parse_strv(context, &words, error);
 
@@ -96,7 +97,7 @@ static void blank_out_guard(char **argv)
 	for (char **word = argv; *word; word++) {
 		char *guard = g_str_has_prefix(*word, "--guard=") ? *word + strlen("--guard=")
 			      : !strcmp(*word, "--guard")	  ? word[1]
-								  : NULL;
+								  : nullptr;
 
 		if (guard)
 			memset(guard, 'x', strlen(guard));
@@ -124,7 +125,7 @@ static int dispatch(char **argv)
 	char **second = skip_common_options(words + 1);
 	const struct command *command = find_command(*words, *second);
 	g_autoptr(GStrvBuilder) rest = g_strv_builder_new();
-	g_autoptr(GError) error = NULL;
+	g_autoptr(GError) error = nullptr;
 
 	if (!command)
 		return status_of(no_such_command(words, &error), &error);

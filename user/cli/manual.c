@@ -93,8 +93,8 @@ static void print_options(const GOptionEntry *options)
 	for (const GOptionEntry *option = options; option->long_name; option++) {
 		if (option->flags & G_OPTION_FLAG_HIDDEN)
 			continue;
-		g_autofree char *flag = g_strconcat("--", option->long_name, NULL);
-		g_autofree char *usage = g_strjoin(" ", flag, option->arg_description, NULL);
+		g_autofree char *flag = g_strconcat("--", option->long_name, nullptr);
+		g_autofree char *usage = g_strjoin(" ", flag, option->arg_description, nullptr);
 
 		puts(".TP\n.B");
 		print_text(usage);
@@ -105,9 +105,10 @@ static void print_options(const GOptionEntry *options)
 
 static void print_command(const struct command *command)
 {
-	g_autofree char *usage = g_strjoin(" ", "ringlb", command->name, command->arguments, NULL);
-	g_autofree char *heading = g_strconcat(usage, command->reports ? " [--json]" : "", NULL);
-	g_autofree char *summary = g_strconcat(command->summary, ".", NULL);
+	g_autofree char *usage =
+		g_strjoin(" ", "ringlb", command->name, command->arguments, nullptr);
+	g_autofree char *heading = g_strconcat(usage, command->reports ? " [--json]" : "", nullptr);
+	g_autofree char *summary = g_strconcat(command->summary, ".", nullptr);
 
 	puts(".TP\n.B");
 	print_text(heading);

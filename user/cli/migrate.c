@@ -29,9 +29,9 @@ COMMAND(migrate_command) = {
 	.group = GROUP_CHANGE,
 	.reports = true,
 	.options = (const GOptionEntry[]){ { "wait", 0, 0, G_OPTION_ARG_NONE, &wait,
-					     "Follow a timed migration to its end", NULL },
+					     "Follow a timed migration to its end", nullptr },
 					   { "force", 0, 0, G_OPTION_ARG_NONE, &force,
-					     "Even if it leaves no healthy backend", NULL },
+					     "Even if it leaves no healthy backend", nullptr },
 					   { 0 } },
 	.run = migrate,
 };

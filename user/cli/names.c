@@ -10,12 +10,12 @@ struct names *names_open(const char *state_dir, GError **error)
 	struct dataplane *dataplane = dataplane_open(state_dir, error);
 
 	if (!dataplane)
-		return NULL;
+		return nullptr;
 
-	g_autoptr(Intent) intent = saved_load(state_dir, NULL);
+	g_autoptr(Intent) intent = saved_load(state_dir, nullptr);
 	struct names *names =
-		NEW(struct names, dataplane, intent ? g_steal_pointer(&intent->config) : NULL,
-		    g_hash_table_new(NULL, NULL));
+		NEW(struct names, dataplane, intent ? g_steal_pointer(&intent->config) : nullptr,
+		    g_hash_table_new(nullptr, nullptr));
 
 	if (names->config)
 		EACH_SERVICE(service, names->config)

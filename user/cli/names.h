@@ -6,7 +6,7 @@
 
 struct names {
 	struct dataplane *dataplane;
-	struct config *config; /* NULL if the saved state cannot be read */
+	struct config *config; /* nullptr if the saved state cannot be read */
 	GHashTable *services;  /* by name_hash() */
 };
 
@@ -16,7 +16,7 @@ void names_free(struct names *names);
 typedef struct names Names;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Names, names_free)
 
-/* By the number of its counters. NULL if the saved config does not have it. */
+/* By the number of its counters. nullptr if the saved config does not have it. */
 const struct service *service_numbered(const struct names *names, uint32_t slot);
 struct endpoint backend_numbered(const struct names *names, uint32_t backend);
 /* Why a packet goes where it does, such as "it owns that position on the ring". */

@@ -2,7 +2,7 @@
 #include "compile/snapshot.h"
 #include "report/offline.h"
 
-/* Reports on one VIP, or with NULL on all. It reads the BPF maps and never asks the controller,
+/* Reports on one VIP, or with nullptr on all. It reads the BPF maps and never asks the controller,
  * which may be restarting or busy. */
 static json_t *judge(const struct address *wanted, GError **error)
 {
@@ -12,13 +12,13 @@ static json_t *judge(const struct address *wanted, GError **error)
 	bool ready = true;
 
 	if (!vips)
-		return NULL;
+		return nullptr;
 	EACH_ELEMENT(const struct vip, vip, vips) {
 		if (wanted && !address_equal(wanted, &vip->address))
 			continue;
 		ready &= vip->served;
 		json_append(list, "{ss sb ss?}", "address", show_address(&vip->address).text,
-			    "ready", vip->served, "reason", vip->served ? NULL : why_not);
+			    "ready", vip->served, "reason", vip->served ? nullptr : why_not);
 	}
 	if (json_array_size(list))
 		return json_pack("{sb sO}", "ready", ready, "vips", list);
@@ -44,10 +44,10 @@ static bool run(char **arguments, GError **error)
 	if (arguments[0] && !address_parse(arguments[0], &vip, error))
 		return as_usage(error);
 
-	const struct address *wanted = arguments[0] ? &vip : NULL;
+	const struct address *wanted = arguments[0] ? &vip : nullptr;
 	/* A change that lands in the middle of a reading can spoil it, so one failure is not final.
 	 */
-	g_autoptr(json_t) report = judge(wanted, NULL);
+	g_autoptr(json_t) report = judge(wanted, nullptr);
 
 	if (!report)
 		report = judge(wanted, error);

@@ -24,11 +24,11 @@ static const GOptionEntry options[] = {
 	{ "xdp", 0, 0, G_OPTION_ARG_FILENAME, &given.xdp, "auto (the default), native or generic",
 	  "MODE" },
 	{ "undo", 0, 0, G_OPTION_ARG_NONE, &given.undo,
-	  "Revert what was done for the interface, or for all of them", NULL },
+	  "Revert what was done for the interface, or for all of them", nullptr },
 	{ "status", 0, 0, G_OPTION_ARG_NONE, &given.status,
-	  "Show what is set up, and packets by outcome", NULL },
+	  "Show what is set up, and packets by outcome", nullptr },
 	{ "watch", 0, 0, G_OPTION_ARG_NONE, &given.watch,
-	  "Keep running, and put back what something else removes", NULL },
+	  "Keep running, and put back what something else removes", nullptr },
 	{ 0 },
 };
 
@@ -42,7 +42,7 @@ static bool parse_vips(char **texts, GArray *vips, GError **error)
 
 		if (!address_parse(*texts, &vip, error))
 			return false;
-		if (!check_unicast(&vip, *texts, NULL))
+		if (!check_unicast(&vip, *texts, nullptr))
 			return fail(error,
 				    "%s cannot be a VIP; give the unicast address that the "
 				    "service listens on",
@@ -95,7 +95,7 @@ static bool parse_request(char **vips, struct receive_request *request, GError *
 			    "give one --interface, and run the command again for each other");
 	if (!given.undo && !given.status && !given.watch && (!given.interfaces || !vips[0]))
 		return fail(error, "usage: ringlb receive --interface IF [--from CIDR]... VIP...");
-	request->interface = given.interfaces ? given.interfaces[0] : NULL;
+	request->interface = given.interfaces ? given.interfaces[0] : nullptr;
 	return parse_vips(vips, request->vips, error) &&
 	       parse_sources(given.sources, request->sources, error) &&
 	       parse_choices(request, error);

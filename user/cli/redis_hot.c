@@ -20,7 +20,7 @@ static void print_slots(const json_t *slots, int width)
 		const char *tag = json_get_text(slot, "tag"), *key = json_get_text(slot, "key");
 		g_autofree char *sample = tag	? g_strdup_printf("tag {%s}", tag)
 					  : key ? g_strdup_printf("key %s", key)
-						: NULL;
+						: nullptr;
 
 		grid_add(grid, TONE_PLAIN,
 			 CELLS(show("%.0f", json_get_number(slot, "slot")).text,
@@ -88,7 +88,7 @@ static json_t *report_on(const struct names *names, const char *pool, uint32_t m
 			"%s has no saved config to name the pools; `ringlb run CONFIG` saves one",
 			common.state_dir);
 	if (pool && !config_pool(config, pool, error))
-		return NULL;
+		return nullptr;
 
 	g_autoptr(json_t) pools = hot_report(names, pool, most, error);
 
@@ -109,7 +109,8 @@ static bool run(char **arguments, GError **error)
 
 	g_autoptr(Names) names = names_open(common.state_dir, error);
 	g_autoptr(json_t) pools =
-		names ? report_on(names, arguments[0], chart_all ? SLOT_COUNT : most, error) : NULL;
+		names ? report_on(names, arguments[0], chart_all ? SLOT_COUNT : most, error)
+		      : nullptr;
 
 	if (!pools)
 		return false;

@@ -113,7 +113,8 @@ static void add_figure(struct grid *grid, const struct tally *tally, const char 
 {
 	grid_add(grid, TONE_PLAIN,
 		 CELLS(name, show("%.1f", mean(tally, figure)).text,
-		       show_count(figure->most, NULL).text, show_count(figure->total, NULL).text));
+		       show_count(figure->most, nullptr).text,
+		       show_count(figure->total, nullptr).text));
 }
 
 static int busiest_first(const void *a, const void *b, void *tally)
@@ -146,7 +147,7 @@ static void print_nodes(const struct tally *tally)
 		if (chart_shows(grid, i, shards->count))
 			grid_add(grid, TONE_PLAIN,
 				 CELLS(shards->shard[order[i]].name.text,
-				       show_count(keys, NULL).text,
+				       show_count(keys, nullptr).text,
 				       show("%.1f%%", share(tally, keys) * 100).text,
 				       show("%.2f", load).text,
 				       draw_bar(load / most, 1 / most).text));

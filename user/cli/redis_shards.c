@@ -17,7 +17,7 @@ static struct shards *ask_cluster(GError **error)
 		topology_fetch(shard_options.cluster, &shard_options.credentials, error);
 
 	signal(SIGPIPE, usual);
-	return topology ? shards_of(topology) : NULL;
+	return topology ? shards_of(topology) : nullptr;
 }
 
 struct shards *shards_from_options(GError **error)
@@ -33,5 +33,5 @@ struct shards *shards_from_options(GError **error)
 		      stderr);
 	else if (!parse_number(shard_options.nodes, 1, SLOT_COUNT, &count, error))
 		fail_usage(error, "--nodes: %s", (*error)->message);
-	return *error ? NULL : shards_even(count);
+	return *error ? nullptr : shards_even(count);
 }

@@ -14,7 +14,7 @@ static void print_slot(const char *key, size_t length, bool first)
 		printf("%u\n", key_slot(key, length));
 }
 
-/* Describes what looks like a formatting slip rather than part of the key, or returns NULL. */
+/* Describes what looks like a formatting slip rather than part of the key, or returns nullptr. */
 static const char *oddity(const char *key, size_t length)
 {
 	if (!length)
@@ -23,7 +23,7 @@ static const char *oddity(const char *key, size_t length)
 		return "holds a carriage return";
 	if (g_ascii_isspace(key[0]) || g_ascii_isspace(key[length - 1]))
 		return "starts or ends with a space";
-	return NULL;
+	return nullptr;
 }
 
 /* An odd line is still a valid key, and skipping it would shift the answers. So it is answered, and
@@ -31,8 +31,8 @@ static const char *oddity(const char *key, size_t length)
  */
 static bool print_slots_of_input(GError **error)
 {
-	g_autoptr(Lines) lines = lines_open("-", NULL);
-	const char *odd = NULL;
+	g_autoptr(Lines) lines = lines_open("-", nullptr);
+	const char *odd = nullptr;
 
 	while (!fflush(stdout) && lines_fill(lines, error))
 		while (lines_next(lines)) {

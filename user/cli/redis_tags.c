@@ -23,7 +23,7 @@ static bool run(char **arguments, GError **error)
 		return fail_usage(error, "--per-node: %s", (*error)->message);
 
 	g_autofree struct shards *shards = shards_from_options(error);
-	g_autofree struct tag *tags = shards ? shards_tags(shards, each, error) : NULL;
+	g_autofree struct tag *tags = shards ? shards_tags(shards, each, error) : nullptr;
 
 	if (!tags)
 		return false;

@@ -12,7 +12,7 @@ enum { POLL_MICROSECONDS = 100000, BAR_WIDTH = 24, RESTART_SECONDS = 30 };
 
 json_t *ask_controller(json_t *request, GError **error)
 {
-	return control_call(common.state_dir, request, NULL, error);
+	return control_call(common.state_dir, request, nullptr, error);
 }
 
 json_t *ask_across_restarts(json_t *request, int64_t deadline, GError **error)
@@ -23,7 +23,7 @@ json_t *ask_across_restarts(json_t *request, int64_t deadline, GError **error)
 		MIN(deadline, g_get_monotonic_time() + RESTART_SECONDS * (int64_t)G_USEC_PER_SEC);
 	for (;; g_usleep(POLL_MICROSECONDS)) {
 		bool last_try = g_get_monotonic_time() >= deadline;
-		json_t *result = ask_controller(json_incref(taken), last_try ? error : NULL);
+		json_t *result = ask_controller(json_incref(taken), last_try ? error : nullptr);
 
 		if (result || last_try)
 			return result;
@@ -34,11 +34,11 @@ json_t *ask_with_config(json_t *request, const char *path, GError **error)
 {
 	g_autoptr(GBytes) text = config_read_file(path, error);
 	g_autofree char *absolute =
-		g_canonicalize_filename(strcmp(path, "-") ? path : "(standard input)", NULL);
+		g_canonicalize_filename(strcmp(path, "-") ? path : "(standard input)", nullptr);
 
 	if (!text) {
 		json_decref(request);
-		return NULL;
+		return nullptr;
 	}
 	json_object_set_new(request, "path", json_text(absolute));
 	return control_call(common.state_dir, request, text, error);
@@ -104,8 +104,8 @@ void end_progress(void)
 /* Shows the pool that is furthest behind. Returns whether any is still on a timer. */
 static bool show_migrations(const json_t *pools, const json_t *report)
 {
-	const json_t *slowest = NULL;
-	const char *name = NULL;
+	const json_t *slowest = nullptr;
+	const char *name = nullptr;
 
 	EACH_JSON(pool, pools) {
 		const json_t *migration = json_object_get(json_object_get(report, "migrating"),
@@ -133,7 +133,7 @@ static bool report_ends(const json_t *pools, const json_t *report)
 	EACH_JSON(pool, pools) {
 		const char *name = json_string_value(pool),
 			   *why = json_get_text(json_object_get(report, "rolled_back"), name);
-		g_autoptr(GError) error = NULL;
+		g_autoptr(GError) error = nullptr;
 
 		if (why) {
 			done = fail(&error, "pool \"%s\" was rolled back, because %s", name, why);

@@ -83,7 +83,7 @@ static GArray *pair_backends(const struct ring_source *old, struct ring_source *
 	g_autofree struct ring *unnamed = new->ring;
 
 	new->ring = ring_rename(unnamed, names, error);
-	return new->ring ? g_array_set_size(g_steal_pointer(&rows), count) : NULL;
+	return new->ring ? g_array_set_size(g_steal_pointer(&rows), count) : nullptr;
 }
 
 static void tally(const struct ring *old, const struct ring *new, struct diff_row *rows)
@@ -104,7 +104,7 @@ static const char *change_of(const struct diff_row *row)
 		return row->new ? "added" : "removed";
 	if (row->old->weight != row->new->weight)
 		return "reweighted";
-	return endpoint_compare(&row->old->at, &row->new->at) ? "readdressed" : NULL;
+	return endpoint_compare(&row->old->at, &row->new->at) ? "readdressed" : nullptr;
 }
 
 static void print_as_json(struct ring_diff diff, const struct diff_row *rows, uint32_t count)

@@ -44,7 +44,7 @@ static bool run(char **arguments, GError **error)
 
 	g_autofree struct search_array *packed =
 		ring_pack(source.ring, source.members->count, error);
-	g_autoptr(Lines) lines = lines_open("-", NULL);
+	g_autoptr(Lines) lines = lines_open("-", nullptr);
 
 	g_clear_pointer(&source.ring, g_free);
 	while (packed && !fflush(stdout) && lines_fill(lines, error))

@@ -20,7 +20,7 @@ bool ring_source_select(struct ring_source *source, const char *path, const char
 			GError **error)
 {
 	g_autofree char *labels =
-		ring_options.require ? g_strjoinv(",", ring_options.require) : NULL;
+		ring_options.require ? g_strjoinv(",", ring_options.require) : nullptr;
 
 	source->require = g_strsplit(labels ? labels : "", ",", -1);
 	for (char **label = source->require; *label; label++)

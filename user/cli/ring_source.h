@@ -15,7 +15,7 @@ extern struct ring_options {
 	  "Only the backends with these labels, as a service's `require`", "LABEL[,...]" }
 #define SLOTS_OPTION                                                                               \
 	{ "slots", 0, 0, G_OPTION_ARG_NONE, &ring_options.slots,                                   \
-	  "The slot table (the default if the pool is steered only by slot or key)", NULL }
+	  "The slot table (the default if the pool is steered only by slot or key)", nullptr }
 /* clang-format on */
 
 struct ring_source {

@@ -81,7 +81,7 @@ static void print_rows(const struct ring_stats *stats)
 			grid_add(grid, TONE_PLAIN,
 				 CELLS(row->backend->address, show("%u", weight).text,
 				       show_share(row->share).text, show_share(row->fair).text,
-				       weight ? show("%.4f", load_of(row)).text : NULL,
+				       weight ? show("%.4f", load_of(row)).text : nullptr,
 				       draw_bar(load_of(row) / busiest, weight ? 1 / busiest : 0)
 					       .text));
 	}
@@ -105,10 +105,11 @@ static void print_as_text(const struct ring_stats *stats)
 	printf("\nbusiest ÷ fair            %.4f\n", stats->evenness.busiest);
 	printf("idlest ÷ fair             %.4f\n", stats->evenness.idlest);
 	printf("coefficient of variation  %.4f%%\n", stats->evenness.variation * 100);
-	printf("points                    %s\n", show_count(ring->points, NULL).text);
-	printf("collisions                %s\n", show_count(ring->collisions, NULL).text);
-	printf("bytes                     %s (%s a backend)\n", show_count(stats->bytes, NULL).text,
-	       show_count(stats->bytes / stats->count, NULL).text);
+	printf("points                    %s\n", show_count(ring->points, nullptr).text);
+	printf("collisions                %s\n", show_count(ring->collisions, nullptr).text);
+	printf("bytes                     %s (%s a backend)\n",
+	       show_count(stats->bytes, nullptr).text,
+	       show_count(stats->bytes / stats->count, nullptr).text);
 	printf("fingerprint               %016" PRIx64 "\n", stats->fingerprint);
 }
 

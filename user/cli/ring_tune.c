@@ -60,14 +60,14 @@ static bool try_kind(struct tuning *tuning, enum ring_kind kind, GError **error)
 	return true;
 }
 
-/* The trial of that kind with the fewest points that meets the tolerance, or NULL. */
+/* The trial of that kind with the fewest points that meets the tolerance, or nullptr. */
 static const struct trial *smallest(const struct tuning *tuning, enum ring_kind kind, double churn)
 {
 	EACH_ELEMENT(const struct trial, trial, tuning->trials)
 		if (trial->kind == kind && trial->error <= tuning->tolerance &&
 		    trial->churn <= churn)
 			return trial;
-	return NULL;
+	return nullptr;
 }
 
 static json_t *trial_json(const struct trial *trial)

@@ -19,7 +19,7 @@ COMMAND(command) = {
 	.group = GROUP_RUN,
 	.options = (const GOptionEntry[]){ { "force", 0, 0, G_OPTION_ARG_NONE, &force,
 					     "Apply a changed file even if that breaks connections",
-					     NULL },
+					     nullptr },
 					   { 0 } },
 	.run = run,
 };

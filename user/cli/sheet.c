@@ -69,7 +69,7 @@ void sheet_say(struct sheet *sheet, enum tone tone, const char *format, ...)
 
 	do {
 		const char *end = measure(rest, sheet->width - indent, &used);
-		const char *space = *end ? memrchr(rest, ' ', end - rest + 1) : NULL;
+		const char *space = *end ? memrchr(rest, ' ', end - rest + 1) : nullptr;
 
 		end = space && space > rest ? space : end;
 		add_line(sheet, g_strdup_printf("%*s%.*s", indent, "", (int)(end - rest), rest),
@@ -149,7 +149,8 @@ static void fit_columns(struct grid *grid, int room)
 	cut(grid, 0, room, 1);
 }
 
-/* NULL cells stand for the titles. With `fitted`, texts are cut and columns of width 0 left out. */
+/* nullptr cells stand for the titles. With `fitted`, texts are cut and columns of width 0 left out.
+ */
 static char *row_text(const struct column *columns, const int *widths, bool fitted,
 		      const char *const *cells)
 {
@@ -178,12 +179,13 @@ static char *row_text(const struct column *columns, const int *widths, bool fitt
 	return g_string_free(line, false);
 }
 
-/* To the sheet, or with NULL to standard output. A NULL row stands for the titles. */
+/* To the sheet, or with nullptr to standard output. A nullptr row stands for the titles. */
 static void write_row(struct sheet *sheet, const struct grid *grid, const struct grid_row *row)
 {
-	g_autofree char *text = row && row->note ? g_strdup(row->note)
-						 : row_text(grid->columns, grid->widths, sheet,
-							    row ? (const char **)row->cells : NULL);
+	g_autofree char *text = row && row->note
+					? g_strdup(row->note)
+					: row_text(grid->columns, grid->widths, sheet,
+						   row ? (const char **)row->cells : nullptr);
 	int used;
 
 	if (sheet)
@@ -201,7 +203,7 @@ void sheet_add_grid(struct sheet *sheet, struct grid *grid)
 	if (sheet)
 		fit_columns(grid, sheet->width);
 	if (grid->rows->len || !sheet)
-		write_row(sheet, grid, NULL);
+		write_row(sheet, grid, nullptr);
 	EACH_ELEMENT(struct grid_row, row, grid->rows)
 		write_row(sheet, grid, row);
 	g_array_unref(grid->rows);
@@ -210,7 +212,7 @@ void sheet_add_grid(struct sheet *sheet, struct grid *grid)
 
 void print_row(const struct column *columns, const char *const *cells)
 {
-	g_autofree char *text = row_text(columns, NULL, false, cells);
+	g_autofree char *text = row_text(columns, nullptr, false, cells);
 
 	puts(text);
 }

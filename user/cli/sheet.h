@@ -35,12 +35,12 @@ struct column {
 
 enum { MOST_COLUMNS = 16 };
 
-/* The texts of a row, for grid_add() or print_row(). Those left out, or NULL, are empty. */
+/* The texts of a row, for grid_add() or print_row(). Those left out, or nullptr, are empty. */
 #define CELLS(...) ((const char *[MOST_COLUMNS]){ __VA_ARGS__ })
 
 struct grid;
 
-/* The columns end with one whose title is NULL. */
+/* The columns end with one whose title is nullptr. */
 struct grid *grid_new(const struct column *columns);
 void grid_add(struct grid *grid, enum tone tone, const char *const *cells);
 /* Adds a line that is outside the columns. */
@@ -49,8 +49,8 @@ void grid_note(struct grid *grid, const char *format, ...) G_GNUC_PRINTF(2, 3);
 /* Frees the grid. A sheet leaves out empty columns, and cuts the last to the room that is left.
  * With no sheet, the whole table goes to standard output. */
 void sheet_add_grid(struct sheet *sheet, struct grid *grid);
-#define grid_print(grid) sheet_add_grid(NULL, grid)
+#define grid_print(grid) sheet_add_grid(nullptr, grid)
 
-/* For a table too long to hold: prints one row, or with NULL the titles, at the columns' own
+/* For a table too long to hold: prints one row, or with nullptr the titles, at the columns' own
  * widths. The texts must be safe for a terminal already. */
 void print_row(const struct column *columns, const char *const *cells);

@@ -77,11 +77,11 @@ static void add_backend(struct grid *grid, const json_t *backend, bool leaving)
 {
 	const char *error = json_get_text(backend, "error"), *role = json_get_text(backend, "role"),
 		   *name = json_get_text(backend, "name");
-	g_autofree char *state = g_strconcat(json_get_text(backend, "health"),
-					     json_get_flag(backend, "drained") ? ", drained" : "",
-					     json_get_flag(backend, "warming") ? ", warming" : "",
-					     leaving ? ", leaving" : "", role ? ", " : "",
-					     role ? role : "", name ? " (" : NULL, name, ")", NULL);
+	g_autofree char *state = g_strconcat(
+		json_get_text(backend, "health"),
+		json_get_flag(backend, "drained") ? ", drained" : "",
+		json_get_flag(backend, "warming") ? ", warming" : "", leaving ? ", leaving" : "",
+		role ? ", " : "", role ? role : "", name ? " (" : nullptr, name, ")", nullptr);
 
 	grid_add(grid, TONE_PLAIN,
 		 CELLS(json_get_text(backend, "address"), show_number(backend, "weight").text,
@@ -191,7 +191,7 @@ COMMAND(command) = {
 	.group = GROUP_WATCH,
 	.reports = true,
 	.options = (const GOptionEntry[]){ { "all", 0, 0, G_OPTION_ARG_NONE, &chart_all,
-					     "List every backend of a large pool", NULL },
+					     "List every backend of a large pool", nullptr },
 					   { 0 } },
 	.run = run,
 };

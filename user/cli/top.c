@@ -176,13 +176,13 @@ static void print_readings(struct reading *reading, int64_t interval, uint64_t c
 	}
 }
 
-/* NULL where there is no terminal that can move its cursor. */
+/* nullptr where there is no terminal that can move its cursor. */
 static SCREEN *open_terminal(void)
 {
 	if (common.json || !isatty(STDIN_FILENO) || !isatty(STDOUT_FILENO) ||
 	    !g_strcmp0(getenv("TERM"), "dumb"))
-		return NULL;
-	return newterm(NULL, stdout, stdin);
+		return nullptr;
+	return newterm(nullptr, stdout, stdin);
 }
 
 static bool run(char **arguments, GError **error)
@@ -218,7 +218,7 @@ static const GOptionEntry entries[] = {
 	  "Time between readings (default: 1s)", "TIME" },
 	{ "count", 'n', 0, G_OPTION_ARG_STRING, &options.count, "End after so many readings", "N" },
 	{ "sort", 0, 0, G_OPTION_ARG_NONE, &options.sorted,
-	  "List backends that are down first, and then the busiest", NULL },
+	  "List backends that are down first, and then the busiest", nullptr },
 	{ 0 },
 };
 /* clang-format on */

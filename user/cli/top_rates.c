@@ -95,13 +95,14 @@ static void add_hot_slots(json_t *report)
 	bool sampled = false;
 
 	EACH_JSON(service, json_object_get(report, "services"))
-		sampled |= g_strv_contains((const char *[]){ "slot", "node", NULL },
+		sampled |= g_strv_contains((const char *[]){ "slot", "node", nullptr },
 					   json_get_text(service, "steer"));
 
-	g_autoptr(Names) names = sampled ? names_open(common.state_dir, NULL) : NULL;
+	g_autoptr(Names) names = sampled ? names_open(common.state_dir, nullptr) : nullptr;
 
 	if (names && names->config)
-		json_object_set_new(report, "hot", hot_report(names, NULL, HOT_SLOTS_SHOWN, NULL));
+		json_object_set_new(report, "hot",
+				    hot_report(names, nullptr, HOT_SLOTS_SHOWN, nullptr));
 }
 
 bool take_reading(struct reading *reading, GError **error)

@@ -4,7 +4,7 @@
 #include "base/json.h"
 
 struct reading {
-	json_t *report; /* NULL before the first, and after a failure */
+	json_t *report; /* nullptr before the first, and after a failure */
 	int64_t taken_at;
 };
 

@@ -36,7 +36,7 @@ static struct shown share_cell(const json_t *object, const char *key)
 
 static struct shown count_cell(const json_t *object, const char *key)
 {
-	return show_count((uint64_t)json_get_number(object, key), NULL);
+	return show_count((uint64_t)json_get_number(object, key), nullptr);
 }
 
 static struct shown show_bar(double fraction, double mark)
@@ -110,11 +110,11 @@ static void view_services(struct sheet *sheet, const json_t *services)
 			 CELLS(json_get_text(service, "name"), json_get_text(service, "pool"),
 			       mode.text, rate_cell(service, "packet_rate", 1).text,
 			       rate_cell(service, "byte_rate", 8).text,
-			       nat ? rate_cell(service, "reply_packet_rate", 1).text : NULL,
-			       nat ? rate_cell(service, "reply_byte_rate", 8).text : NULL,
+			       nat ? rate_cell(service, "reply_packet_rate", 1).text : nullptr,
+			       nat ? rate_cell(service, "reply_byte_rate", 8).text : nullptr,
 			       json_get_number(service, "moving") > 0
 				       ? share_cell(service, "moving").text
-				       : NULL,
+				       : nullptr,
 			       where.text));
 	}
 	begin_section(sheet);
@@ -161,7 +161,7 @@ static void view_hot_slots(struct sheet *sheet, const json_t *pool)
 
 	EACH_JSON(slot, json_object_get(pool, "slots")) {
 		const char *tag = json_get_text(slot, "tag");
-		g_autofree char *braced = tag ? g_strdup_printf("{%s}", tag) : NULL;
+		g_autofree char *braced = tag ? g_strdup_printf("{%s}", tag) : nullptr;
 
 		grid_add(grid, TONE_PLAIN,
 			 CELLS(show("%.0f", json_get_number(slot, "slot")).text,
@@ -229,7 +229,7 @@ static void add_member(struct grid *grid, const struct backend_row *member, doub
 {
 	const json_t *json = member->json;
 	const char *name = json_get_text(json, json_object_get(json, "role") ? "role" : "name");
-	bool usual = g_strv_contains((const char *[]){ "up", "unchecked", NULL }, member->state);
+	bool usual = g_strv_contains((const char *[]){ "up", "unchecked", nullptr }, member->state);
 
 	grid_add(grid,
 		 member->down ? TONE_BAD
@@ -243,7 +243,7 @@ static void add_member(struct grid *grid, const struct backend_row *member, doub
 		       rate_cell(json, "packet_rate", 1).text, rate_cell(json, "byte_rate", 8).text,
 		       count_cell(json, "flows").text,
 		       show_bar(member->traffic / full, member->due / full).text,
-		       member->down ? json_get_text(json, "error") : NULL));
+		       member->down ? json_get_text(json, "error") : nullptr));
 }
 
 static void view_migration(struct sheet *sheet, const json_t *pool)
@@ -289,7 +289,7 @@ static void view_pool(struct sheet *sheet, const json_t *pool, bool sorted)
 	begin_section(sheet);
 	sheet_say(sheet, TONE_TITLE, "Pool %s: %s, %s down", json_get_text(pool, "name"),
 		  show_count(members->len, "backend").text,
-		  down ? show_count(down, NULL).text : "none");
+		  down ? show_count(down, nullptr).text : "none");
 	view_migration(sheet, pool);
 	sheet_add_grid(sheet, grid);
 }

@@ -128,10 +128,10 @@ static bool read_names(struct trace *trace, GError **error)
 static const struct service *service_of(struct trace *trace, const struct trace_event *event)
 {
 	if (!event->packet.rule)
-		return NULL;
+		return nullptr;
 	if (!service_numbered(trace->names, event->service) &&
 	    (trace->named_at != tick_now() || trace->root_id != tracer_root_id(trace->tracer)))
-		read_names(trace, NULL);
+		read_names(trace, nullptr);
 	return service_numbered(trace->names, event->service);
 }
 
@@ -225,7 +225,7 @@ static bool start(struct trace *trace, GError **error)
 	static const int endings[] = { SIGINT, SIGTERM, SIGHUP, SIGPIPE };
 
 	for (size_t i = 0; i < G_N_ELEMENTS(endings); i++)
-		sigaction(endings[i], &(struct sigaction){ .sa_handler = on_signal }, NULL);
+		sigaction(endings[i], &(struct sigaction){ .sa_handler = on_signal }, nullptr);
 	trace->tracer = tracer_new(common.state_dir, on_event, trace, error);
 	return trace->tracer && read_names(trace, error) &&
 	       (!options.service || service_named(trace->names, options.service, error)) &&
@@ -239,7 +239,7 @@ static bool follow(struct trace *trace, GError **error)
 
 	while (wants_more(trace) && g_get_monotonic_time() < end) {
 		if (trace->root_id != tracer_root_id(trace->tracer))
-			read_names(trace, NULL);
+			read_names(trace, nullptr);
 		trace->clock_offset = g_get_real_time() - g_get_monotonic_time();
 		if (!tracer_poll(trace->tracer, error))
 			return false;
@@ -292,13 +292,13 @@ static const GOptionEntry entries[] = {
 	{ "protocol", 0, 0, G_OPTION_ARG_STRING, &options.protocol,
 	  "Only tcp, udp, icmp or icmp6", "NAME" },
 	{ "service", 0, 0, G_OPTION_ARG_FILENAME, &options.service, "Only this service's", "NAME" },
-	{ "drops", 0, 0, G_OPTION_ARG_NONE, &options.drops, "Only those that are dropped", NULL },
+	{ "drops", 0, 0, G_OPTION_ARG_NONE, &options.drops, "Only those that are dropped", nullptr },
 	{ "passed", 0, 0, G_OPTION_ARG_NONE, &options.passed,
-	  "Also those that are for no service, and reach the host", NULL },
+	  "Also those that are for no service, and reach the host", nullptr },
 	{ "write", 'w', 0, G_OPTION_ARG_FILENAME, &options.write,
 	  "Write a pcap of the headers instead; - is standard output", "FILE" },
 	{ "payload", 0, 0, G_OPTION_ARG_NONE, &options.payload,
-	  "Also write the start of each packet's data, passwords included", NULL },
+	  "Also write the start of each packet's data, passwords included", nullptr },
 	{ "count", 'c', 0, G_OPTION_ARG_STRING, &options.count, "End after so many packets", "N" },
 	{ "duration", 0, 0, G_OPTION_ARG_STRING, &options.duration, "End after this long", "TIME" },
 	{ 0 },

@@ -9,7 +9,7 @@
 
 enum verdict { FORWARDED, FRAGMENTED, REPLIED, DELIVERED, PASSED, ANSWERED, DROPPED };
 
-/* The texts are NULL or empty where they do not apply. */
+/* The texts are nullptr or empty where they do not apply. */
 struct story {
 	const struct trace_event *event;
 	enum verdict verdict;
@@ -88,9 +88,9 @@ static struct story story_of(const struct trace_event *event, const struct servi
 	struct story story = {
 		event,
 		verdict_of(event),
-		reason && reason < DROP_COUNT ? &drop_names[reason] : NULL,
-		service ? service->name : NULL,
-		service ? forward_names[service->forward] : NULL,
+		reason && reason < DROP_COUNT ? &drop_names[reason] : nullptr,
+		service ? service->name : nullptr,
+		service ? forward_names[service->forward] : nullptr,
 		kinds[packet->kind],
 		show_time(time),
 		.flags = show_flags(packet->tcp_flags),
@@ -150,7 +150,7 @@ static void append_verdict(GString *line, const struct story *story)
 static void print_words(const struct story *story)
 {
 	const struct packet *packet = &story->event->packet;
-	g_autoptr(GString) line = g_string_new(NULL);
+	g_autoptr(GString) line = g_string_new(nullptr);
 
 	if (story->protocol.text[0])
 		g_string_printf(line, "%s %s > %s", story->protocol.text, story->source.text,
@@ -173,7 +173,7 @@ static void print_words(const struct story *story)
 
 static const char *or_null(const struct shown *shown)
 {
-	return shown->text[0] ? shown->text : NULL;
+	return shown->text[0] ? shown->text : nullptr;
 }
 
 static void print_object(const struct story *story)
@@ -184,7 +184,7 @@ static void print_object(const struct story *story)
 		[DROPPED] = "dropped",
 	};
 	const struct trace_event *event = story->event;
-	const char *why = event->packet.choice ? explain_choice(event->packet.choice) : NULL;
+	const char *why = event->packet.choice ? explain_choice(event->packet.choice) : nullptr;
 	g_autoptr(json_t) object = json_pack(
 		"{ss so ss* ss* ss* ss* ss* sI ss ss* ss* ss* ss* ss* so* so*}", "time",
 		story->time.text, "interface", json_text(interface_name(event->interface)),
@@ -194,9 +194,9 @@ static void print_object(const struct story *story)
 		verdicts[story->verdict], "service", story->service, "forward", story->forward,
 		"backend", or_null(&story->backend), "reason",
 		story->drop ? story->drop->meaning : why, "drop",
-		story->drop ? story->drop->name : NULL, "answered",
-		story->answered ? json_true() : NULL, "slot",
-		story->by_slot ? json_integer(event->packet.position) : NULL);
+		story->drop ? story->drop->name : nullptr, "answered",
+		story->answered ? json_true() : nullptr, "slot",
+		story->by_slot ? json_integer(event->packet.position) : nullptr);
 	g_autofree char *text = json_dumps(object, JSON_ENSURE_ASCII);
 
 	puts(text);

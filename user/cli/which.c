@@ -33,7 +33,8 @@ static bool read_flow(char **arguments, struct flow *flow, GError **error)
 static json_t *backend_json(const struct names *names, const struct service *service,
 			    uint32_t number)
 {
-	const struct pool *pool = service ? config_pool(names->config, service->pool, NULL) : NULL;
+	const struct pool *pool =
+		service ? config_pool(names->config, service->pool, nullptr) : nullptr;
 	struct endpoint at = backend_numbered(names, number);
 
 	for (uint32_t i = 0; pool && i < pool->backend_count; i++)
@@ -49,8 +50,8 @@ static json_t *answer_json(const struct names *names, const struct packet *packe
 	uint32_t old = packet->motion & ~MOTION_CONSULT;
 	json_t *json = json_pack(
 		"{so ss? ss? ss sI}", "backend", backend_json(names, service, packet->backend),
-		"service", service ? service->name : NULL, "pool", service ? service->pool : NULL,
-		"reason", explain_choice(packet->choice),
+		"service", service ? service->name : nullptr, "pool",
+		service ? service->pool : nullptr, "reason", explain_choice(packet->choice),
 		steer_modes[rule->steer].layout == LAYOUT_SLOTS ? "slot" : "position",
 		(json_int_t)packet->position);
 
@@ -101,7 +102,7 @@ static json_t *answer_for_any_port(const struct names *names, const struct packe
 	struct flow_table table;
 
 	if (!table_open(names->dataplane, kind, &table, error))
-		return NULL;
+		return nullptr;
 
 	json_t *flows = json_array();
 
@@ -114,7 +115,7 @@ static json_t *answer_for_any_port(const struct names *names, const struct packe
 				    backend_json(names, service, walk.entry.state.backend), "port",
 				    ntohs(walk.entry.flow.source_port));
 	}
-	return json_pack("{sn ss? so}", "backend", "service", service ? service->name : NULL,
+	return json_pack("{sn ss? so}", "backend", "service", service ? service->name : nullptr,
 			 "flows", flows);
 }
 

@@ -22,7 +22,7 @@ void numbering_clear(struct numbering *numbering)
 uint32_t numbering_find(struct numbering *numbering, const char *pool, const struct endpoint *at)
 {
 	if (!numbering->index) {
-		numbering->index = g_hash_table_new(NULL, NULL);
+		numbering->index = g_hash_table_new(nullptr, nullptr);
 		for (uint32_t id = 1; id < numbering->list->len; id++) {
 			const struct backend_entry *entry = backend_list_at(numbering->list, id);
 

@@ -10,8 +10,8 @@ static bool follows_cluster(const struct pool *pool)
 struct base_ring_spec base_ring_spec_of(const struct config *config, const struct service *service,
 					const struct address *vip)
 {
-	struct base_ring_spec spec = { config_pool(config, service->pool, NULL), service->require,
-				       steer_modes[service->steer].layout };
+	struct base_ring_spec spec = { config_pool(config, service->pool, nullptr),
+				       service->require, steer_modes[service->steer].layout };
 
 	if (forward_modes[service->forward].translates && vip)
 		spec.family = address_family(vip);
@@ -157,7 +157,7 @@ struct base_ring *base_ring_new(struct numbering *numbering, const struct base_r
 					: place_backends(base_ring, numbering, spec, error))
 		return base_ring;
 	base_ring_unref(base_ring);
-	return NULL;
+	return nullptr;
 }
 
 struct ring *base_ring_numbered(const struct base_ring *base_ring, GError **error)
@@ -192,14 +192,14 @@ const struct service *service_before(const struct config *earlier, const struct 
 			before = earlier->services->pdata[i];
 	if (!before ||
 	    forward_modes[before->forward].translates != forward_modes[service->forward].translates)
-		return NULL;
+		return nullptr;
 
-	struct base_ring_spec old = base_ring_spec_of(earlier, before, NULL),
-			      new = base_ring_spec_of(config, service, NULL);
+	struct base_ring_spec old = base_ring_spec_of(earlier, before, nullptr),
+			      new = base_ring_spec_of(config, service, nullptr);
 
 	return old.layout == new.layout && !follows_cluster(old.pool) && !follows_cluster(new.pool)
 		       ? before
-		       : NULL;
+		       : nullptr;
 }
 
 static bool place_alike(const struct base_ring_spec *a, const struct base_ring_spec *b)
@@ -221,8 +221,8 @@ static bool place_alike(const struct base_ring_spec *a, const struct base_ring_s
 bool rings_differ(const struct config *earlier, const struct service *before,
 		  const struct config *config, const struct service *service)
 {
-	struct base_ring_spec old = base_ring_spec_of(earlier, before, NULL),
-			      new = base_ring_spec_of(config, service, NULL);
+	struct base_ring_spec old = base_ring_spec_of(earlier, before, nullptr),
+			      new = base_ring_spec_of(config, service, nullptr);
 
 	return base_ring_key(&old) != base_ring_key(&new) && !place_alike(&old, &new);
 }

@@ -8,7 +8,7 @@
 
 /* The layout of a pool's Redis Cluster. */
 struct known_topology {
-	struct topology *topology; /* NULL until a node has answered */
+	struct topology *topology; /* nullptr until a node has answered */
 	uint64_t version;	   /* changes with it */
 };
 
@@ -29,7 +29,7 @@ struct base_ring {
 	bool has_ipv6;
 	uint32_t count;
 	uint32_t *ids;		 /* of its backends */
-	struct members *members; /* NULL for a cluster */
+	struct members *members; /* nullptr for a cluster */
 	struct ring *ring;	 /* owners are indexes into `ids`, and `count` is nobody */
 	uint64_t fingerprint;	 /* 0 until lineup_fingerprint() */
 };

@@ -35,7 +35,7 @@ static struct base_ring *base_ring_for(struct compiler *compiler, const struct c
 	struct base_ring_spec spec = base_ring_spec_of(config, service, vip);
 	GHashTable *topologies = compiler->input->topologies;
 	const struct known_topology *cluster =
-		topologies ? g_hash_table_lookup(topologies, spec.pool->name) : NULL;
+		topologies ? g_hash_table_lookup(topologies, spec.pool->name) : nullptr;
 
 	if (cluster)
 		spec.cluster = *cluster;
@@ -64,7 +64,7 @@ static bool find_base_rings(struct compiler *compiler, struct listener_state *li
 	const struct migration *migration =
 		g_hash_table_lookup(compiler->migrations, listener->service->pool);
 	const struct service *before =
-		migration ? service_before(migration->from, config, listener->service) : NULL;
+		migration ? service_before(migration->from, config, listener->service) : nullptr;
 
 	listener->base_ring =
 		base_ring_for(compiler, config, listener->service, &listener->at.address);
@@ -74,7 +74,7 @@ static bool find_base_rings(struct compiler *compiler, struct listener_state *li
 	if (!listener->from)
 		return false;
 	if (listener->from == listener->base_ring || !listener->from->members->weight)
-		listener->from = NULL;
+		listener->from = nullptr;
 	return true;
 }
 
@@ -148,10 +148,10 @@ static struct packed_ring *make_packed_ring(struct compiler *compiler,
 
 			old = without_false_moves(compiler, whole, to);
 		}
-		ring = old ? ring_splice(old, to, fraction, error) : NULL;
+		ring = old ? ring_splice(old, to, fraction, error) : nullptr;
 	}
 	if (!ring)
-		return NULL;
+		return nullptr;
 	return (base_ring->layout == LAYOUT_SLOTS ? packed_ring_of_slots : packed_ring_new)(
 		base_ring->fixed ? g_steal_pointer(&ring) : fail_over(compiler, ring), error);
 }
@@ -207,7 +207,7 @@ static const struct view *view_of(struct compiler *compiler, const struct base_r
 	if (!packed &&
 	    !(packed = keep_packed_ring(compiler, key,
 					make_packed_ring(compiler, base_ring, from, fraction))))
-		return NULL;
+		return nullptr;
 	view = NEW(struct view, packed, is_all_down(compiler, packed));
 	g_hash_table_insert(compiler->views, name, view);
 	return view;
@@ -228,7 +228,7 @@ static struct ring_transition *transition_after(struct compiler *compiler,
 		return transition;
 	transition = transition_advance(old, step, &compiler->conditions, compiler->error);
 	if (!transition)
-		return NULL;
+		return nullptr;
 	if (old && !transition->arc_states && !transition->other) {
 		name[0] = 0;
 
@@ -255,14 +255,14 @@ static bool add_part(struct compiler *compiler, struct listener_state listener, 
 			 !forward_modes[listener.forward].translates &&
 			 past->steer == listener.steer;
 
-	listener.transition = transition_after(compiler, continues ? past->transition : NULL);
+	listener.transition = transition_after(compiler, continues ? past->transition : nullptr);
 	if (!listener.transition)
 		return false;
 
 	struct listener_state *previous =
 		first > listener.at.first
 			? &g_array_index(listeners, struct listener_state, listeners->len - 1)
-			: NULL;
+			: nullptr;
 
 	if (previous && previous->transition == listener.transition) {
 		previous->at.last = last;
@@ -279,20 +279,20 @@ static bool add_part(struct compiler *compiler, struct listener_state listener, 
 static bool add_listener(struct compiler *compiler, struct listener_state listener)
 {
 	uint32_t next = listener.at.first;
-	const struct listener_state *past = NULL;
+	const struct listener_state *past = nullptr;
 
 	while (compiler->input->depth == COMPILE_LIVE &&
 	       (past = snapshot_overlap(compiler->input->previous, &listener.at, past))) {
 		uint32_t first = MAX(past->at.first, next),
 			 last = MIN(past->at.last, listener.at.last);
 
-		if ((first > next && !add_part(compiler, listener, next, first - 1, NULL)) ||
+		if ((first > next && !add_part(compiler, listener, next, first - 1, nullptr)) ||
 		    !add_part(compiler, listener, first, last, past))
 			return false;
 		next = last + 1;
 	}
 	return next > listener.at.last ||
-	       add_part(compiler, listener, next, listener.at.last, NULL);
+	       add_part(compiler, listener, next, listener.at.last, nullptr);
 }
 
 static bool bind_listener(struct compiler *compiler, struct listener_state listener)
@@ -302,13 +302,13 @@ static bool bind_listener(struct compiler *compiler, struct listener_state liste
 			   listener.at.protocol == IPPROTO_TCP;
 	bool stages = listener.from && names_other;
 	const struct view *target =
-		view && stages ? view_of(compiler, listener.base_ring, NULL) : NULL;
+		view && stages ? view_of(compiler, listener.base_ring, nullptr) : nullptr;
 
 	if (!view || (stages && !target))
 		return false;
 	listener.all_down = view->all_down;
 	compiler->step.packed = view->packed;
-	compiler->step.staged = target ? target->packed : NULL;
+	compiler->step.staged = target ? target->packed : nullptr;
 	compiler->step.names_other = names_other;
 	compiler->step.timeout = forward_modes[listener.forward].translates
 					 ? 0
@@ -342,7 +342,7 @@ static bool bind_node(struct compiler *compiler, struct listener_state listener,
 	    !(packed = keep_packed_ring(compiler, key, packed_ring_of_one(id, compiler->error))))
 		return false;
 	compiler->step = (struct transition_step){ packed };
-	listener.transition = transition_after(compiler, NULL);
+	listener.transition = transition_after(compiler, nullptr);
 	listener.at.first = listener.at.last = port.port;
 	listener.to_one_node = !other;
 	if (other)
@@ -356,7 +356,7 @@ static bool bind_node(struct compiler *compiler, struct listener_state listener,
 static bool bind_nodes(struct compiler *compiler)
 {
 	g_autoptr(GHashTable) taken =
-		g_hash_table_new_full(endpoint_hash, endpoint_same, g_free, NULL);
+		g_hash_table_new_full(endpoint_hash, endpoint_same, g_free, nullptr);
 	g_autoptr(GArray) nodes = compiler->nodes =
 		g_array_new(false, false, sizeof(struct listener_state));
 	g_autoptr(GArray) entrances = g_array_new(false, false, sizeof(struct listener_state));
@@ -429,7 +429,7 @@ struct snapshot *compile(const struct compile_input *input, GError **error)
 	const struct intent *intent = input->intent;
 	g_autoptr(Snapshot) snapshot = snapshot_new(input->conditions.backends);
 	g_auto(Numbering) numbers = { snapshot->backends };
-	g_autoptr(GHashTable) views = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+	g_autoptr(GHashTable) views = g_hash_table_new_full(nullptr, nullptr, nullptr, g_free);
 	g_autoptr(GHashTable) migrations = g_hash_table_new(g_str_hash, g_str_equal);
 	struct compiler compiler = { input, snapshot,	&numbers,      input->conditions,
 				     views, migrations, .error = error };
@@ -443,5 +443,5 @@ struct snapshot *compile(const struct compile_input *input, GError **error)
 
 	g_free(compiler.effective_weights);
 	g_free(compiler.drained);
-	return done ? g_steal_pointer(&snapshot) : NULL;
+	return done ? g_steal_pointer(&snapshot) : nullptr;
 }

@@ -15,9 +15,9 @@ struct compile_input {
 	enum compile_depth depth;
 	const struct intent *intent;
 	struct conditions conditions; /* health and the time */
-	GHashTable *topologies;	      /* struct known_topology, by pool name; may be NULL */
+	GHashTable *topologies;	      /* struct known_topology, by pool name; may be nullptr */
 	const struct snapshot *previous;
-	const struct snapshot *draft; /* or NULL; its base rings need not be placed again */
+	const struct snapshot *draft; /* or nullptr; its base rings need not be placed again */
 };
 
 /* The backends that `previous` and `draft` name must be in the input's list. The snapshot's list

@@ -35,7 +35,7 @@ static GArray *number_owners(struct ring *ring)
 struct packed_ring *packed_ring_new(struct ring *ring, GError **error)
 {
 	if (!ring)
-		return NULL;
+		return nullptr;
 
 	GArray *numbered = number_owners(ring);
 	uint32_t count = numbered->len, *owners = (void *)g_array_free(numbered, false);
@@ -44,7 +44,7 @@ struct packed_ring *packed_ring_new(struct ring *ring, GError **error)
 	if (!array) {
 		g_free(owners);
 		g_free(ring);
-		return NULL;
+		return nullptr;
 	}
 	for (struct arc *arc = ring->arcs; arc < ring->arcs + ring->count; arc++)
 		arc->owner = owners[arc->owner];
@@ -61,10 +61,10 @@ struct packed_ring *packed_ring_new(struct ring *ring, GError **error)
 struct packed_ring *packed_ring_of_slots(struct ring *ring, GError **error)
 {
 	g_autofree struct ring *given = ring;
-	struct ring *exact = ring ? ring_new(MIN(ring->count, SLOT_COUNT), error) : NULL;
+	struct ring *exact = ring ? ring_new(MIN(ring->count, SLOT_COUNT), error) : nullptr;
 
 	if (!exact)
-		return NULL;
+		return nullptr;
 
 	struct packed_ring *packed = g_rc_box_new0(struct packed_ring);
 	uint32_t *owners = g_new(uint32_t, SLOT_COUNT);
@@ -91,7 +91,7 @@ struct packed_ring *packed_ring_of_one(uint32_t owner, GError **error)
 
 struct packed_ring *packed_ring_ref(struct packed_ring *packed)
 {
-	return packed ? g_rc_box_acquire(packed) : NULL;
+	return packed ? g_rc_box_acquire(packed) : nullptr;
 }
 
 static void clear_packed_ring(void *pointer)
@@ -114,7 +114,7 @@ void packed_ring_unref(struct packed_ring *packed)
 const uint32_t *packed_ring_owners(const struct packed_ring *packed, size_t *count)
 {
 	*count = packed ? packed->owners.size : 0;
-	return packed ? packed->owners.words : NULL;
+	return packed ? packed->owners.words : nullptr;
 }
 
 bool packed_ring_has_owner_up(const struct packed_ring *packed, const GArray *backends)
@@ -130,8 +130,8 @@ bool packed_ring_has_owner_up(const struct packed_ring *packed, const GArray *ba
 
 static GHashTable *measure(const struct packed_ring *packed)
 {
-	GHashTable *shares = g_hash_table_new(NULL, NULL);
-	g_autofree uint64_t *lengths = NULL;
+	GHashTable *shares = g_hash_table_new(nullptr, nullptr);
+	g_autofree uint64_t *lengths = nullptr;
 	uint32_t limit = 0;
 	size_t count;
 	const uint32_t *owners = packed_ring_owners(packed, &count);

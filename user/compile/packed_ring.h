@@ -21,12 +21,12 @@ struct packed_ring {
 	GHashTable *shares; /* see packed_ring_share() */
 };
 
-/* Each takes the ring, which may be NULL after a failure. */
+/* Each takes the ring, which may be nullptr after a failure. */
 struct packed_ring *packed_ring_new(struct ring *ring, GError **error);
 struct packed_ring *packed_ring_of_slots(struct ring *ring, GError **error);
 struct packed_ring *packed_ring_of_one(uint32_t owner, GError **error);
 
-/* These three take NULL for no ring. */
+/* These three take nullptr for no ring. */
 struct packed_ring *packed_ring_ref(struct packed_ring *packed);
 void packed_ring_unref(struct packed_ring *packed);
 /* Every owner, at least once. */

@@ -4,7 +4,7 @@
 
 static GHashTable *table_of(void (*release)(void *))
 {
-	return g_hash_table_new_full(NULL, NULL, NULL, release);
+	return g_hash_table_new_full(nullptr, nullptr, nullptr, release);
 }
 
 struct snapshot *snapshot_new(const GArray *backends)
@@ -68,7 +68,7 @@ static struct listener_state *listener_at(const struct snapshot *snapshot, guint
 {
 	return index < snapshot->listeners->len
 		       ? &g_array_index(snapshot->listeners, struct listener_state, index)
-		       : NULL;
+		       : nullptr;
 }
 
 /* The first listener that ends at or after that port. It may be of another address. */
@@ -99,14 +99,14 @@ struct listener_state *snapshot_overlap(const struct snapshot *snapshot, const s
 			       listener->at.protocol == at->protocol &&
 			       listener->at.first <= at->last
 		       ? listener
-		       : NULL;
+		       : nullptr;
 }
 
 struct listener_state *snapshot_find(const struct snapshot *snapshot, const struct address *address,
 				     uint8_t protocol, uint16_t port)
 {
 	return snapshot_overlap(snapshot, &(struct listener){ *address, port, port, protocol },
-				NULL);
+				nullptr);
 }
 
 bool snapshot_has_vip(const struct snapshot *snapshot, const struct address *address)
@@ -123,7 +123,7 @@ bool snapshot_has_base_ring(const struct snapshot *snapshot, const struct base_r
 
 GPtrArray *snapshot_transitions(const struct snapshot *snapshot)
 {
-	g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
+	g_autoptr(GHashTable) seen = g_hash_table_new(nullptr, nullptr);
 	GPtrArray *transitions = g_ptr_array_new();
 
 	EACH_LISTENER(listener, snapshot)
@@ -168,7 +168,7 @@ void snapshot_each_named(const struct snapshot *snapshot, void (*visit)(uint32_t
 GArray *snapshot_vips(const struct snapshot *snapshot, bool in_service)
 {
 	GArray *vips = g_array_new(false, false, sizeof(struct vip));
-	struct vip *last = NULL;
+	struct vip *last = nullptr;
 
 	EACH_LISTENER(listener, snapshot) {
 		if (!last || !address_equal(&last->address, &listener->at.address)) {

@@ -12,7 +12,7 @@ struct listener_state {
 	enum forward forward;
 	enum steer steer;
 	struct ring_transition *transition;
-	/* These are NULL in a snapshot that was read from the kernel. */
+	/* These are nullptr in a snapshot that was read from the kernel. */
 	const struct service *service;
 	struct base_ring *base_ring;
 	struct base_ring *from; /* during a migration */
@@ -42,7 +42,8 @@ typedef struct snapshot Snapshot;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Snapshot, snapshot_free)
 
 void snapshot_sort(struct snapshot *snapshot);
-/* The first that shares a port with the listener, and the next after it; NULL when there is none.
+/* The first that shares a port with the listener, and the next after it; nullptr when there is
+ * none.
  */
 struct listener_state *snapshot_overlap(const struct snapshot *snapshot, const struct listener *at,
 					const struct listener_state *after);

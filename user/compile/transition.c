@@ -2,9 +2,9 @@
 
 #define EACH_ARC_STATE(arc_state, transition)                                                      \
 	for (struct arc_state *arc_state = (transition)->arc_states ? (transition)->arc_states->at \
-								    : NULL,                        \
+								    : nullptr,                     \
 			      *end_ = arc_state ? arc_state + (transition)->arc_states->count      \
-						: NULL;                                            \
+						: nullptr;                                         \
 	     arc_state != end_; arc_state++)
 
 struct ring_transition *transition_ref(struct ring_transition *transition)
@@ -162,7 +162,7 @@ static struct arc_states *follow_ring(const struct arc_states *old, const struct
 static bool summarize(struct ring_transition *transition, GError **error)
 {
 	const struct arc_states *list = transition->arc_states;
-	g_autofree struct ring *motion = list ? ring_new(list->count, error) : NULL;
+	g_autofree struct ring *motion = list ? ring_new(list->count, error) : nullptr;
 	uint32_t earliest = UINT32_MAX, latest = 0;
 	uint64_t moving = 0;
 	bool has_unstarted = false;
@@ -197,14 +197,15 @@ static bool summarize(struct ring_transition *transition, GError **error)
 static bool move_arc_states(struct ring_transition *transition, const struct ring_transition *old,
 			    const struct conditions *conditions, GError **error)
 {
-	g_autofree struct arc_states *made = NULL;
+	g_autofree struct arc_states *made = nullptr;
 	const struct arc_states *past = old->arc_states;
 
 	if (!past)
 		past = made = arc_states_at_rest(old->packed->ring, error);
 	else if (transition_is_due(old, conditions))
 		past = made = settle(old, conditions, error);
-	transition->arc_states = past ? follow_ring(past, transition->packed->ring, error) : NULL;
+	transition->arc_states =
+		past ? follow_ring(past, transition->packed->ring, error) : nullptr;
 	return summarize(transition, error);
 }
 
@@ -253,17 +254,18 @@ static bool name_others(struct ring_transition *transition, const struct ring_tr
 	const struct ring *ring = transition->packed->ring;
 	g_autofree struct ring *replaced = difference(old ? old->packed->ring : ring, ring, error);
 	g_autofree struct ring *staged =
-		replaced ? difference(step->staged ? step->staged->ring : ring, ring, error) : NULL;
+		replaced ? difference(step->staged ? step->staged->ring : ring, ring, error)
+			 : nullptr;
 	bool inherits = old && old->previous &&
 			old->previous->count <= (uint64_t)GROWTH * ring->count + SLACK;
 
 	transition->previous =
 		staged ? layered(replaced, inherits ? old->previous : replaced, backends, error)
-		       : NULL;
+		       : nullptr;
 
 	g_autofree struct ring *other =
 		transition->previous ? layered(staged, transition->previous, backends, error)
-				     : NULL;
+				     : nullptr;
 
 	if (!other || names_nobody(other))
 		return other;
@@ -316,9 +318,9 @@ struct ring_transition *transition_advance(struct ring_transition *old,
 	transition->staged = packed_ring_ref(step->staged);
 	transition->timeout = step->timeout;
 	if (old && step->timeout && !move_arc_states(transition, old, conditions, error))
-		return NULL;
+		return nullptr;
 	if (step->names_other && !name_others(transition, old, step, conditions->backends, error))
-		return NULL;
+		return nullptr;
 	return g_steal_pointer(&transition);
 }
 
@@ -348,14 +350,14 @@ struct ring_transition *transition_resume(struct packed_ring *packed, uint32_t t
 	transition->packed = packed_ring_ref(packed);
 	transition->timeout = timeout;
 	if (motion && !resume_motion(transition, motion, error))
-		return NULL;
+		return nullptr;
 	if (other) {
 		size_t size = sizeof(*other) + other->count * sizeof(*other->arcs);
 
 		transition->previous = g_memdup2(other, size);
 		transition->other = packed_ring_new(g_memdup2(other, size), error);
 		if (!transition->other)
-			return NULL;
+			return nullptr;
 	}
 	return g_steal_pointer(&transition);
 }

@@ -30,7 +30,7 @@ struct ring_transition {
 	struct packed_ring *packed; /* where new flows go */
 	uint32_t timeout;	    /* 0: flows are not tracked */
 
-	struct arc_states *arc_states; /* NULL if no arc moves or holds entries */
+	struct arc_states *arc_states; /* nullptr if no arc moves or holds entries */
 	struct packed_ring *motion;    /* the same for packets; see MOTION_CONSULT */
 	double moving;		       /* the share of the ring */
 	uint32_t earliest, latest;     /* of the running clocks; 0 if there is none */
@@ -58,12 +58,12 @@ struct transition_step {
 	bool names_other;
 };
 
-/* `old` may be NULL. Returns a new reference, to `old` itself if nothing has changed. */
+/* `old` may be nullptr. Returns a new reference, to `old` itself if nothing has changed. */
 struct ring_transition *transition_advance(struct ring_transition *old,
 					   const struct transition_step *step,
 					   const struct conditions *conditions, GError **error);
-/* From the rings that an earlier controller published; the last two may be NULL. The clocks start
- * again. */
+/* From the rings that an earlier controller published; the last two may be nullptr. The clocks
+ * start again. */
 struct ring_transition *transition_resume(struct packed_ring *packed, uint32_t timeout,
 					  const struct ring *motion, const struct ring *other,
 					  GError **error);

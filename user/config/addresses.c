@@ -40,9 +40,9 @@ static bool parse_metrics(const char *text, const struct key *key, void *object,
 	if (!truth_of(text))
 		return true;
 	if (parse_number(g_str_has_prefix(text, "localhost:") ? strchr(text, ':') + 1 : text, 1,
-			 UINT16_MAX, &port, NULL))
+			 UINT16_MAX, &port, nullptr))
 		*endpoint = (struct endpoint){ address_from_ipv4(htonl(INADDR_LOOPBACK)), port };
-	else if (!endpoint_parse(text, endpoint, NULL) || !endpoint->port)
+	else if (!endpoint_parse(text, endpoint, nullptr) || !endpoint->port)
 		return fail(error,
 			    "\"%.80s\" is not an address and port; write it like 127.0.0.1:9464",
 			    text);
@@ -131,10 +131,10 @@ static bool parse_ports(const char *text, uint16_t *first, uint16_t *last)
 
 	if (dash)
 		*dash = '\0';
-	if (!parse_number(g_strstrip(copy), 1, UINT16_MAX, &low, NULL))
+	if (!parse_number(g_strstrip(copy), 1, UINT16_MAX, &low, nullptr))
 		return false;
 	high = low;
-	if (dash && !parse_number(g_strstrip(dash + 1), low, UINT16_MAX, &high, NULL))
+	if (dash && !parse_number(g_strstrip(dash + 1), low, UINT16_MAX, &high, nullptr))
 		return false;
 	*first = low;
 	*last = high;
@@ -165,7 +165,7 @@ static void preset_nat_ports(const struct key *key, void *object)
 	settings->nat_last_port = key->most;
 }
 
-const struct type nat_ports_type = { NULL, print_nat_ports, preset_nat_ports, parse_nat_ports };
+const struct type nat_ports_type = { nullptr, print_nat_ports, preset_nat_ports, parse_nat_ports };
 
 bool is_host_name(const char *text, size_t length)
 {
@@ -187,12 +187,12 @@ static char *copy_seed(const char *text, GError **error)
 	struct endpoint endpoint;
 	uint64_t port = 6379;
 
-	if (endpoint_parse(text, &endpoint, NULL)) {
+	if (endpoint_parse(text, &endpoint, nullptr)) {
 		endpoint.port = endpoint.port ? endpoint.port : port;
 		return g_strdup(show_endpoint(&endpoint).text);
 	}
 	if (is_host_name(text, length) && strspn(text, "0123456789.") < length &&
-	    (!text[length] || parse_number(text + length + 1, 1, UINT16_MAX, &port, NULL)))
+	    (!text[length] || parse_number(text + length + 1, 1, UINT16_MAX, &port, nullptr)))
 		return g_strdup_printf("%.*s:%u", (int)length, text, (unsigned)port);
 	return fail_null(error, "\"%.80s\" is not a host and port; write it like 192.0.2.21:7001",
 			 text);
@@ -221,7 +221,8 @@ bool backend_set_address(struct backend *backend, const char *text, GError **err
 	    !check_unicast(&backend->at.address, text, error))
 		return false;
 	backend->address = g_strdup(text);
-	backend->canonical = is_canonical(text) ? NULL : g_strdup(show_endpoint(&backend->at).text);
+	backend->canonical =
+		is_canonical(text) ? nullptr : g_strdup(show_endpoint(&backend->at).text);
 	return true;
 }
 
@@ -239,7 +240,7 @@ static bool parse_listen(const char *text, struct listener *listener, GError **e
 	struct endpoint endpoint;
 
 	if (!colon || (strchr(host, ':') && !g_str_has_suffix(host, "]")) ||
-	    !endpoint_parse(host, &endpoint, NULL))
+	    !endpoint_parse(host, &endpoint, nullptr))
 		return fail(
 			error,
 			"\"%.80s\" is not an IP address and port; write it like 203.0.113.1:80, "

@@ -7,8 +7,8 @@
 
 enum { TCP_FLOW_TIMEOUT = 15 * 60 * 1000, UDP_FLOW_TIMEOUT = 30 * 1000 };
 
-const char *const xdp_names[] = { "auto", "native", "generic", NULL };
-const char *const ring_names[] = { "balanced", "ketama", NULL };
+const char *const xdp_names[] = { "auto", "native", "generic", nullptr };
+const char *const ring_names[] = { "balanced", "ketama", nullptr };
 
 void backend_clear(struct backend *backend)
 {
@@ -129,7 +129,7 @@ struct pool *config_pool(const struct config *config, const char *name, GError *
 		suggest(name, names, names[0] ? "the pools are" : "add it under `pools`");
 
 	fail(error, "there is no pool \"%.255s\"; %s", name, advice);
-	return NULL;
+	return nullptr;
 }
 
 struct shown show_listener(const struct listener *listener)
@@ -173,9 +173,9 @@ bool backend_has_labels(const struct backend *backend, char **labels)
 
 const struct backend *pool_backend(const struct pool *pool, const char *text, GError **error)
 {
-	const struct backend *named = NULL, *near[2] = { NULL, NULL };
+	const struct backend *named = nullptr, *near[2] = { nullptr, nullptr };
 	struct endpoint at;
-	bool is_address = endpoint_parse(text, &at, NULL);
+	bool is_address = endpoint_parse(text, &at, nullptr);
 
 	EACH_OF(backend, pool->backends, pool->backend_count) {
 		if (backend->name && !strcmp(backend->name, text))
@@ -185,7 +185,7 @@ const struct backend *pool_backend(const struct pool *pool, const char *text, GE
 		if (backend->at.port == at.port)
 			return backend;
 		if (!at.port || !backend->at.port)
-			near[near[0] != NULL] = backend;
+			near[near[0] != nullptr] = backend;
 	}
 	if (named || (near[0] && !near[1]))
 		return named ? named : near[0];
@@ -196,5 +196,5 @@ const struct backend *pool_backend(const struct pool *pool, const char *text, GE
 		fail(error,
 		     "pool \"%s\" has no backend \"%.255s\"; `ringlb status` lists its backends",
 		     pool->name, text);
-	return NULL;
+	return nullptr;
 }

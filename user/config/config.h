@@ -1,5 +1,6 @@
 /* The configuration. Once read it never changes; configs and pools are shared by reference count.
- * Lists of strings end with NULL and are never NULL themselves. Durations are in milliseconds. */
+ * Lists of strings end with nullptr and are never nullptr themselves. Durations are in
+ * milliseconds. */
 #pragma once
 
 #include "base/endpoint.h"
@@ -24,7 +25,7 @@ enum health_kind {
 struct health {
 	enum health_kind kind;
 	char *target;  /* the path for HTTP, the name for DNS */
-	char *host;    /* HTTP's Host header, or NULL */
+	char *host;    /* HTTP's Host header, or nullptr */
 	uint32_t port; /* 0: the service's */
 	int64_t interval, timeout;
 	uint32_t rise, fall;
@@ -33,10 +34,10 @@ struct health {
 struct backend {
 	char *address; /* as written */
 	struct endpoint at;
-	char *name; /* or NULL */
+	char *name; /* or nullptr */
 	uint32_t weight;
 	char **labels;	 /* sorted */
-	char *canonical; /* `at` as text, or NULL if `address` is just that */
+	char *canonical; /* `at` as text, or nullptr if `address` is just that */
 };
 
 struct pool {
@@ -82,7 +83,7 @@ struct service {
 
 enum xdp_choice { XDP_CHOICE_AUTO, XDP_CHOICE_NATIVE, XDP_CHOICE_GENERIC };
 
-/* As a config spells an xdp_choice and a ring_kind, and then NULL. */
+/* As a config spells an xdp_choice and a ring_kind, and then nullptr. */
 extern const char *const xdp_names[], *const ring_names[];
 
 /* Everything but the pools and services. */
@@ -129,7 +130,7 @@ void pool_unref(struct pool *pool);
 struct service *service_ref(struct service *service);
 void service_unref(struct service *service);
 
-/* NULL if there is none by that name; the error lists the names that there are. */
+/* nullptr if there is none by that name; the error lists the names that there are. */
 struct pool *config_pool(const struct config *config, const char *name, GError **error);
 /* Refuses addresses that no forwarded packet can carry. `text` is how the user wrote it. */
 bool check_unicast(const struct address *address, const char *text, GError **error);
@@ -145,7 +146,7 @@ bool backend_has_labels(const struct backend *backend, char **labels);
 const struct backend *pool_backend(const struct pool *pool, const char *text, GError **error);
 
 /* Edits return a new config, checked like a file, that shares what they leave alone.
- * Of a new backend they read `address`, `weight`, and `name` and `labels` unless NULL. */
+ * Of a new backend they read `address`, `weight`, and `name` and `labels` unless nullptr. */
 struct config *config_add_backend(const struct config *config, const char *pool,
 				  const struct backend *backend, GError **error);
 struct config *config_remove_backend(const struct config *config, const char *pool,
@@ -158,7 +159,7 @@ struct config *config_restore_pool(const struct config *config, const struct con
 				   const char *pool, GError **error);
 
 /* For user/config/ alone, which may change a part until it seals it. A new config has no pools or
- * services, and a reference to the settings, or new blank ones for NULL. */
+ * services, and a reference to the settings, or new blank ones for nullptr. */
 struct config *config_new(struct settings *settings);
 
 void backend_clear(struct backend *backend);

@@ -69,7 +69,7 @@ static const char *advice_on_line(const struct builder *builder, size_t index)
 		if (memmem(line, (newline ? newline : end) - line, signs[i][0],
 			   strlen(signs[i][0])))
 			return signs[i][1];
-	return NULL;
+	return nullptr;
 }
 
 /* The mistake is often before the place where it shows. */
@@ -113,7 +113,7 @@ static bool fail_syntax(struct builder *builder)
 static bool add_node(struct builder *builder, struct node node, struct extent extent)
 {
 	struct node *parent =
-		builder->depth ? node_at(builder, builder->open[builder->depth - 1].node) : NULL;
+		builder->depth ? node_at(builder, builder->open[builder->depth - 1].node) : nullptr;
 
 	builder->total.values += extent.values;
 	builder->total.bytes += extent.bytes;
@@ -190,7 +190,7 @@ static bool add_alias(struct builder *builder, const yaml_char_t *name)
 static bool open_node(struct builder *builder, enum node_kind kind, const yaml_char_t *anchor,
 		      const yaml_char_t *tag)
 {
-	struct open_node open = { builder->document->nodes->len, NULL, builder->total };
+	struct open_node open = { builder->document->nodes->len, nullptr, builder->total };
 
 	if (!check_tag(builder, tag) ||
 	    !add_node(builder, (struct node){ .kind = kind }, (struct extent){ 1, 0, 1 }))
@@ -279,13 +279,13 @@ static gunichar escaped_unit(const char *text, const char *end)
 }
 
 /* JSON escapes a character past U+FFFF as a surrogate pair, which libyaml refuses. Returns the text
- * with YAML's escapes in their place, or NULL if it is not JSON or has no escapes. */
+ * with YAML's escapes in their place, or nullptr if it is not JSON or has no escapes. */
 static GString *join_surrogates(const char *text, size_t size)
 {
 	const char *end = text + size;
 
 	if (!size || text[0] != '{' || !memchr(text, '\\', size))
-		return NULL;
+		return nullptr;
 
 	GString *joined = g_string_sized_new(size);
 
@@ -353,7 +353,7 @@ const struct node *cursor_next(struct cursor *cursor)
 	const struct node *node = cursor->next;
 
 	if (!cursor->left)
-		return NULL;
+		return nullptr;
 	cursor->left--;
 	cursor->next += node->span;
 	return node->kind == NODE_ALIAS ? node - node->back : node;

@@ -38,7 +38,7 @@ struct cursor {
 
 /* A list's items. Any other value stands for a list of itself, and no value for an empty one. */
 struct cursor node_items(const struct node *node);
-/* Follows aliases. NULL at the end. */
+/* Follows aliases. nullptr at the end. */
 const struct node *cursor_next(struct cursor *cursor);
 
 /* Visits a map's own pairs, then those of the maps that it merges with `<<`, until one visit

@@ -18,7 +18,7 @@ static struct pool *pool_copy(const struct config *config, const char *name, GEr
 	const struct pool *pool = config_pool(config, name, error);
 
 	if (!pool)
-		return NULL;
+		return nullptr;
 	if (pool->redis_cluster[0])
 		return fail_null(error,
 				 "pool \"%s\" follows a Redis cluster; change the cluster itself",
@@ -27,7 +27,7 @@ static struct pool *pool_copy(const struct config *config, const char *name, GEr
 	struct backend *backends = allocate(pool->backend_count + 1, sizeof(*backends), error);
 
 	if (!backends)
-		return NULL;
+		return nullptr;
 
 	struct pool *copy = g_atomic_rc_box_new0(struct pool);
 
@@ -38,7 +38,7 @@ static struct pool *pool_copy(const struct config *config, const char *name, GEr
 	copy->redis_cluster = g_strdupv(pool->redis_cluster);
 	copy->user = g_strdup(pool->user);
 	copy->password_file = g_strdup(pool->password_file);
-	copy->text = NULL;
+	copy->text = nullptr;
 	copy->backends = backends;
 	for (uint32_t i = 0; i < pool->backend_count; i++)
 		backends[i] = backend_copy(&pool->backends[i]);
@@ -51,7 +51,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Pool, pool_unref)
 static struct config *with_pool(const struct config *before, struct pool *edited, GError **error)
 {
 	g_autoptr(Config) config = config_new(before->settings);
-	const struct pool *replaced = config_pool(before, edited->name, NULL);
+	const struct pool *replaced = config_pool(before, edited->name, nullptr);
 
 	pool_seal(edited);
 	EACH_POOL(old, before) {
@@ -67,7 +67,7 @@ static struct config *with_pool(const struct config *before, struct pool *edited
 	config->claims = g_array_ref(before->claims);
 	config->points = before->points;
 	return config_validate_edit(config, before, edited->name, error) ? g_steal_pointer(&config)
-									 : NULL;
+									 : nullptr;
 }
 
 static bool set_weight(struct backend *backend, uint32_t weight, GError **error)
@@ -98,7 +98,7 @@ struct config *config_add_backend(const struct config *config, const char *name,
 	g_autoptr(Pool) pool = pool_copy(config, name, error);
 
 	if (!pool || !fill_backend(&pool->backends[pool->backend_count++], backend, error))
-		return NULL;
+		return nullptr;
 	return with_pool(config, pool, error);
 }
 
@@ -106,10 +106,11 @@ struct config *config_remove_backend(const struct config *config, const char *na
 				     const char *text, GError **error)
 {
 	g_autoptr(Pool) pool = pool_copy(config, name, error);
-	struct backend *backend = pool ? (struct backend *)pool_backend(pool, text, error) : NULL;
+	struct backend *backend =
+		pool ? (struct backend *)pool_backend(pool, text, error) : nullptr;
 
 	if (!backend)
-		return NULL;
+		return nullptr;
 	backend_clear(backend);
 	pool->backend_count--;
 	memmove(backend, backend + 1,
@@ -121,10 +122,11 @@ struct config *config_set_weight(const struct config *config, const char *name, 
 				 uint32_t weight, GError **error)
 {
 	g_autoptr(Pool) pool = pool_copy(config, name, error);
-	struct backend *backend = pool ? (struct backend *)pool_backend(pool, text, error) : NULL;
+	struct backend *backend =
+		pool ? (struct backend *)pool_backend(pool, text, error) : nullptr;
 
 	return backend && set_weight(backend, weight, error) ? with_pool(config, pool, error)
-							     : NULL;
+							     : nullptr;
 }
 
 static struct service *with_backends_of(const struct service *service,
@@ -148,11 +150,11 @@ struct config *config_restore_pool(const struct config *current, const struct co
 {
 	g_autoptr(GHashTable) used = g_hash_table_new(g_str_hash, g_str_equal);
 	g_autoptr(Config) config = config_new(current->settings);
-	struct pool *restored = config_pool(earlier, name, NULL);
+	struct pool *restored = config_pool(earlier, name, nullptr);
 	struct location where;
 
 	if (!restored && !config_pool(current, name, error))
-		return NULL;
+		return nullptr;
 	EACH_SERVICE(service, current) {
 		const struct service *was =
 			g_hash_table_lookup(earlier->services_by_name, service->name);
@@ -171,8 +173,8 @@ struct config *config_restore_pool(const struct config *current, const struct co
 					pool_ref(named && restored ? restored : pool));
 	}
 	EACH_POOL(pool, earlier)
-		if (!config_pool(current, pool->name, NULL) &&
+		if (!config_pool(current, pool->name, nullptr) &&
 		    (pool == restored || g_hash_table_contains(used, pool->name)))
 			g_ptr_array_add(config->pools, pool_ref(pool));
-	return config_validate(config, &where, error) ? g_steal_pointer(&config) : NULL;
+	return config_validate(config, &where, error) ? g_steal_pointer(&config) : nullptr;
 }

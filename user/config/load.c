@@ -21,7 +21,7 @@ static const struct node *locate(const struct node *root, const struct location 
 {
 	const struct node *section = node_lookup(root, where->section ? where->section : "pools");
 	const struct node *item = item_at(section, where->index);
-	const struct node *value = where->key ? node_lookup(item, where->key) : NULL;
+	const struct node *value = where->key ? node_lookup(item, where->key) : nullptr;
 
 	return value ? item_at(value, where->item) : item;
 }
@@ -45,7 +45,7 @@ static bool read_config(struct reader *reader)
 /* Errors quote the bad value and end up in logs, so hide a value like USER:PASSWORD@HOST. */
 static void hide_login(const struct reader *reader)
 {
-	const char *colon = reader->at->text ? strchr(reader->at->text, ':') : NULL;
+	const char *colon = reader->at->text ? strchr(reader->at->text, ':') : nullptr;
 
 	if (!colon || !strchr(colon, '@'))
 		return;
@@ -62,13 +62,13 @@ static bool fail_too_large(const char *name, GError **error)
 
 struct config *config_parse(const char *name, const char *text, size_t size, GError **error)
 {
-	g_autoptr(Config) config = config_new(NULL);
+	g_autoptr(Config) config = config_new(nullptr);
 	struct document document;
 	struct reader reader = { .document = &document, .config = config, .error = error };
 
 	if (size > MAX_CONFIG_BYTES) {
 		fail_too_large(name, error);
-		return NULL;
+		return nullptr;
 	}
 
 	bool good = document_parse(&document, name, text, size, error);
@@ -79,7 +79,7 @@ struct config *config_parse(const char *name, const char *text, size_t size, GEr
 			       reader.key ? reader.key : "", reader.key ? ": " : "");
 	}
 	document_clear(&document);
-	return good ? g_steal_pointer(&config) : NULL;
+	return good ? g_steal_pointer(&config) : nullptr;
 }
 
 /* A pipe has no size to ask for, so the limit applies as it is read. */
@@ -109,7 +109,7 @@ GBytes *config_read_file(const char *path, GError **error)
 		return fail_null(error, "cannot open %s: %m", path);
 	return read_all(file, path, bytes, error)
 		       ? g_byte_array_free_to_bytes(g_steal_pointer(&bytes))
-		       : NULL;
+		       : nullptr;
 }
 
 struct config *config_load(const char *path, GError **error)
@@ -117,6 +117,6 @@ struct config *config_load(const char *path, GError **error)
 	g_autoptr(GBytes) bytes = config_read_file(path, error);
 
 	if (!bytes)
-		return NULL;
-	return config_parse(path, g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes), error);
+		return nullptr;
+	return config_parse(path, g_bytes_get_data(bytes, nullptr), g_bytes_get_size(bytes), error);
 }

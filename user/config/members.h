@@ -12,7 +12,7 @@ struct members {
 	const struct backend **backends; /* backends[N] is ring[N] */
 };
 
-/* The backends that have every label in `require` (which may be NULL), those of weight 0 too. */
+/* The backends that have every label in `require` (which may be nullptr), those of weight 0 too. */
 struct members *members_select(const struct pool *pool, char **require);
 void members_free(struct members *members);
 typedef struct members Members;

@@ -77,7 +77,7 @@ bool shape_print_inline(GString *out, const struct shape *shape, const void *obj
 
 void settings_seal(struct settings *settings)
 {
-	GString *out = g_string_new(NULL);
+	GString *out = g_string_new(nullptr);
 
 	print_keys(out, &config_shape, settings, "", "\n", "\n");
 	settings->text = g_string_free_to_bytes(out);
@@ -115,7 +115,7 @@ void service_seal(struct service *service)
 
 static void append_bytes(GString *out, GBytes *bytes)
 {
-	g_string_append_len(out, g_bytes_get_data(bytes, NULL), (gssize)g_bytes_get_size(bytes));
+	g_string_append_len(out, g_bytes_get_data(bytes, nullptr), (gssize)g_bytes_get_size(bytes));
 }
 
 size_t config_print_size(const struct config *config)

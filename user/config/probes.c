@@ -3,7 +3,7 @@
 
 enum { MAX_PATH_BYTES = 1024 };
 
-static const char *const kinds[] = { "default", "none", "tcp", "http", "dns", "redis", NULL };
+static const char *const kinds[] = { "default", "none", "tcp", "http", "dns", "redis", nullptr };
 
 static bool set_kind(struct health *health, enum health_kind kind, GError **error)
 {
@@ -60,7 +60,7 @@ static bool read_probe(struct reader *reader, const struct key *key, const struc
 	if (truth_of(text) > 0 ||
 	    (health->kind == HEALTH_REDIS && !g_ascii_strcasecmp(text, "ping")))
 		return true;
-	if (parse_number(text, 1, UINT16_MAX, &port, NULL)) {
+	if (parse_number(text, 1, UINT16_MAX, &port, nullptr)) {
 		health->port = port;
 		return true;
 	}
@@ -113,7 +113,7 @@ static bool read_short_form(struct reader *reader, const struct node *node, stru
 	if (node->text[0] == '/')
 		return set_kind(health, HEALTH_HTTP, reader->error) &&
 		       set_target(health, node->text, reader->error);
-	return read_kind(reader, NULL, node, health);
+	return read_kind(reader, nullptr, node, health);
 }
 
 static bool read_health(struct reader *reader, const struct key *key, const struct node *node,

@@ -38,7 +38,7 @@ const char *read_text(struct reader *reader, const struct node *node)
 				    "indentation, or quote the value");
 	else
 		fail(reader->error, "the value is missing; give one, or remove the entry");
-	return NULL;
+	return nullptr;
 }
 
 int read_word(struct reader *reader, const struct node *node, const char *const *words)
@@ -90,7 +90,7 @@ static bool read_pair(const struct node *map, const struct node *name, const str
 	const struct key *key = walk->shape->keys;
 
 	reader->at = name;
-	reader->key = NULL;
+	reader->key = nullptr;
 	if (name->kind != NODE_TEXT)
 		return fail(reader->error,
 			    "expected a key of %s; put a value that holds brackets "
@@ -138,7 +138,7 @@ bool shape_read(struct reader *reader, const struct shape *shape, const struct n
 	struct walk walk = { reader, shape, object };
 
 	reader->at = node;
-	reader->key = NULL;
+	reader->key = nullptr;
 	/* A file of plain text is not quoted: it may be the password file, named by mistake. */
 	if (node->text && shape == &config_shape)
 		return fail(reader->error, "expected the config as `key: value` pairs, such as "
@@ -151,7 +151,7 @@ bool shape_read(struct reader *reader, const struct shape *shape, const struct n
 	if (!node_visit_pairs(node, read_pair, &walk))
 		return false;
 	reader->at = node;
-	reader->key = NULL;
+	reader->key = nullptr;
 	for (size_t i = 0; shape->keys[i].name; i++)
 		if (shape->keys[i].example && !walk.seen[i].given)
 			return fail(reader->error, "%s needs `%s`; add it, as in `%s: %s`",

@@ -57,7 +57,7 @@ const struct shape pool_shape = { "a pool", pool_keys };
 static const struct key service_keys[] = {
 	{ "name", &name_type, AT(name), .example = "www" },
 	{ "listen", &listen_type, .example = "203.0.113.1:80" },
-	{ "protocol", &protocol_type, .words = (const char *const[]){ "tcp", "udp", NULL } },
+	{ "protocol", &protocol_type, .words = (const char *const[]){ "tcp", "udp", nullptr } },
 	{ "pool", &name_type, AT(pool), .example = "web" },
 	{ "require", &labels_type, AT(require), .most = MAX_LABELS },
 	{ "forward", &choice_type, AT(forward), .words = forward_names, .always = true },

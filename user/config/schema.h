@@ -14,13 +14,14 @@ struct reader {
 	struct config *config;
 	GError **error;
 	const struct node *at; /* what an error is about */
-	const char *key;       /* and the key that it is under, or NULL */
+	const char *key;       /* and the key that it is under, or nullptr */
 	uint32_t backends, listeners, prefixes;
 };
 
 /* Each takes the whole object, since some keys fill several fields. */
 struct type {
-	/* Reads a list or a map. It is NULL for a type whose value is one text, which has `parse`.
+	/* Reads a list or a map. It is nullptr for a type whose value is one text, which has
+	 * `parse`.
 	 */
 	bool (*read)(struct reader *reader, const struct key *key, const struct node *node,
 		     void *object);
@@ -56,11 +57,11 @@ extern const struct shape config_shape, pool_shape, backend_shape, service_shape
 void shape_preset(const struct shape *shape, void *object);
 bool shape_read(struct reader *reader, const struct shape *shape, const struct node *node,
 		void *object);
-/* The node's text, or NULL and an error if it is not one value. */
+/* The node's text, or nullptr and an error if it is not one value. */
 const char *read_text(struct reader *reader, const struct node *node);
 /* The index of the word, whatever its case, or -1 and an error. */
 int read_word(struct reader *reader, const struct node *node, const char *const *words);
-/* The value of a key in a map, or NULL. */
+/* The value of a key in a map, or nullptr. */
 const struct node *node_lookup(const struct node *map, const char *key);
 
 /* print.c */
@@ -83,7 +84,7 @@ bool check_label(const char *text, GError **error);
 bool check_length(struct reader *reader, const struct node *list, const struct key *key);
 /* Sorts the labels and drops repeats. */
 void sort_labels(char **labels);
-/* Reads a list of strings, each through `convert`, which returns a new string or NULL. */
+/* Reads a list of strings, each through `convert`, which returns a new string or nullptr. */
 bool read_strings(struct reader *reader, const struct key *key, const struct node *node,
 		  void *object, char *(*convert)(const char *text, GError **error));
 void preset_strings(const struct key *key, void *object);

@@ -32,7 +32,7 @@ static size_t distance(const char *a, const char *b)
 char *suggest(const char *word, const char *const *words, const char *lead_in)
 {
 	size_t limit = MIN(strlen(word) / 3 + 1, 4);
-	const char *closest = NULL;
+	const char *closest = nullptr;
 
 	for (size_t i = 0; words[i]; i++) {
 		size_t cost = distance(word, words[i]);

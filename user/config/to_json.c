@@ -5,10 +5,10 @@
 static json_t *text_to_json(const char *text, const char *key)
 {
 	static const char *const texts[] = { "name",	   "pool", "user", "labels", "require",
-					     "interfaces", "dns",  "host", NULL };
+					     "interfaces", "dns",  "host", nullptr };
 	uint64_t number;
 
-	if (!g_strv_contains(texts, key) && parse_number(text, 0, UINT32_MAX, &number, NULL))
+	if (!g_strv_contains(texts, key) && parse_number(text, 0, UINT32_MAX, &number, nullptr))
 		return json_integer((json_int_t)number);
 	return json_string(text);
 }
@@ -35,10 +35,10 @@ json_t *config_to_json(const struct config *config)
 {
 	g_autoptr(GBytes) text = config_print(config);
 	struct document document;
-	json_t *json = NULL;
+	json_t *json = nullptr;
 
-	if (document_parse(&document, "", g_bytes_get_data(text, NULL), g_bytes_get_size(text),
-			   NULL))
+	if (document_parse(&document, "", g_bytes_get_data(text, nullptr), g_bytes_get_size(text),
+			   nullptr))
 		json = node_to_json(document_root(&document), "");
 	document_clear(&document);
 	return json;

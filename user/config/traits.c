@@ -30,5 +30,5 @@
 
 const struct forward_mode forward_modes[] = { FORWARD_MODES(TRAITS) };
 const struct steer_mode steer_modes[] = { STEER_MODES(TRAITS) };
-const char *const forward_names[] = { FORWARD_MODES(NAME) NULL };
-const char *const steer_names[] = { STEER_MODES(NAME) NULL };
+const char *const forward_names[] = { FORWARD_MODES(NAME) nullptr };
+const char *const steer_names[] = { STEER_MODES(NAME) nullptr };

@@ -2,7 +2,6 @@
  * it does that one mode's own work. */
 #pragma once
 
-#include <stdbool.h>
 #include <stdint.h>
 
 #include "modes.h"
@@ -40,5 +39,5 @@ struct steer_mode {
 
 extern const struct forward_mode forward_modes[];
 extern const struct steer_mode steer_modes[];
-/* As a config spells them, by mode, and then NULL. */
+/* As a config spells them, by mode, and then nullptr. */
 extern const char *const forward_names[], *const steer_names[];

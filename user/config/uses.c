@@ -12,7 +12,7 @@ struct selection {
 	uint64_t points;
 	const struct backend *any[2], *weighted[2];
 	const struct backend *ported[2]; /* with different ports */
-	GPtrArray *on_vips;		 /* whose address is a VIP, or NULL */
+	GPtrArray *on_vips;		 /* whose address is a VIP, or nullptr */
 	unsigned counted;		 /* layouts whose points are in the total */
 };
 
@@ -47,7 +47,7 @@ static void select_backend(const struct pool_uses *uses, struct selection *selec
 
 static GHashTable *index_labels(const struct pool *pool)
 {
-	GHashTable *labelled = g_hash_table_new_full(g_str_hash, g_str_equal, NULL,
+	GHashTable *labelled = g_hash_table_new_full(g_str_hash, g_str_equal, nullptr,
 						     (GDestroyNotify)g_ptr_array_unref);
 
 	for (uint32_t i = 0; i < pool->backend_count; i++) {
@@ -64,7 +64,7 @@ static GHashTable *index_labels(const struct pool *pool)
 
 static void select_labelled(struct pool_uses *uses, struct selection *selection, char **require)
 {
-	const GPtrArray *fewest = NULL;
+	const GPtrArray *fewest = nullptr;
 
 	if (!uses->labelled)
 		uses->labelled = index_labels(uses->pool);
@@ -254,8 +254,8 @@ static void free_selection(void *memory)
 bool validate_uses(const struct config *config, const struct pool *pool, const GArray *services,
 		   uint64_t *points, struct location *where, GError **error)
 {
-	g_autoptr(GHashTable) selections =
-		g_hash_table_new_full(hash_labels, (GEqualFunc)g_strv_equal, NULL, free_selection);
+	g_autoptr(GHashTable) selections = g_hash_table_new_full(
+		hash_labels, (GEqualFunc)g_strv_equal, nullptr, free_selection);
 	struct pool_uses uses = { config, pool, selections };
 	bool good = true;
 

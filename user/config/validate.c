@@ -185,7 +185,7 @@ static const struct claim *find_claim(const struct config *config, const void *k
 				      GCompareFunc compare)
 {
 	if (!config->claims->len)
-		return NULL;
+		return nullptr;
 	return bsearch(key, config->claims->data, config->claims->len, sizeof(struct claim),
 		       compare);
 }
@@ -194,7 +194,7 @@ const struct service *config_claimant(const struct config *config, const struct 
 {
 	const struct claim *claim = find_claim(config, ports, compare_ranges);
 
-	return claim ? config->services->pdata[claim->service] : NULL;
+	return claim ? config->services->pdata[claim->service] : nullptr;
 }
 
 bool config_has_vip(const struct config *config, const struct address *address)
@@ -254,8 +254,8 @@ static bool check_services(struct config *config, struct location *where, GError
 /* The indexes of the services of each pool, or of one, by the pool's name. */
 static GHashTable *group_services(const struct config *config, const char *only)
 {
-	GHashTable *groups =
-		g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)g_array_unref);
+	GHashTable *groups = g_hash_table_new_full(g_str_hash, g_str_equal, nullptr,
+						   (GDestroyNotify)g_array_unref);
 
 	for (guint i = 0; i < config->services->len; i++) {
 		char *pool = ((struct service *)config->services->pdata[i])->pool;
@@ -284,7 +284,7 @@ static bool add_up(struct config *config, GError **error)
 	}
 	EACH_SERVICE(service, config)
 		parts += service->digest;
-	config->digest = XXH3_64bits_withSeed(g_bytes_get_data(settings, NULL),
+	config->digest = XXH3_64bits_withSeed(g_bytes_get_data(settings, nullptr),
 					      g_bytes_get_size(settings), parts);
 	if (config->backend_count > MAX_BACKENDS || config->pools->len > MAX_POOLS)
 		return fail(error, "the limits are %d backends and %d pools; remove one first",
@@ -302,7 +302,7 @@ bool config_validate(struct config *config, struct location *where, GError **err
 	    !claim_listeners(config, where, error) || !check_settings(config, where, error))
 		return false;
 
-	g_autoptr(GHashTable) groups = group_services(config, NULL);
+	g_autoptr(GHashTable) groups = group_services(config, nullptr);
 
 	EACH_POOL(pool, config)
 		if (!validate_uses(config, pool, g_hash_table_lookup(groups, pool->name),
@@ -317,11 +317,12 @@ bool config_validate_edit(struct config *config, const struct config *before, co
 {
 	g_autoptr(GHashTable) groups = group_services(config, name);
 	const GArray *services = g_hash_table_lookup(groups, name);
-	const struct pool *pool = config_pool(config, name, NULL);
+	const struct pool *pool = config_pool(config, name, nullptr);
 	struct location where;
 	uint64_t freed = 0;
 
-	validate_uses(before, config_pool(before, name, NULL), services, &freed, &where, NULL);
+	validate_uses(before, config_pool(before, name, nullptr), services, &freed, &where,
+		      nullptr);
 	config->points -= freed;
 	return check_pool(pool, &where, error) &&
 	       validate_uses(config, pool, services, &config->points, &where, error) &&

@@ -24,7 +24,7 @@ struct claim {
 	uint32_t service;
 };
 
-/* The service that listens on one of those ports, or NULL. */
+/* The service that listens on one of those ports, or nullptr. */
 const struct service *config_claimant(const struct config *config, const struct listener *ports);
 bool config_has_vip(const struct config *config, const struct address *address);
 

@@ -7,7 +7,7 @@ bool parse_integer(const char *text, const struct key *key, void *object, GError
 {
 	/* Tools that keep numbers as floats write 2 as 2.0. */
 	g_autofree char *whole =
-		g_str_has_suffix(text, ".0") ? g_strndup(text, strlen(text) - 2) : NULL;
+		g_str_has_suffix(text, ".0") ? g_strndup(text, strlen(text) - 2) : nullptr;
 	uint64_t number;
 
 	if (!parse_number(whole ? whole : text, key->least, key->most, &number, error))
@@ -36,7 +36,7 @@ static void preset_number(const struct key *key, void *object)
 	FIELD(uint32_t, key, object) = key->preset;
 }
 
-const struct type number_type = { NULL, print_number, preset_number, parse_integer };
+const struct type number_type = { nullptr, print_number, preset_number, parse_integer };
 
 static bool parse_time(const char *text, const struct key *key, void *object, GError **error)
 {
@@ -62,7 +62,7 @@ static void preset_duration(const struct key *key, void *object)
 	FIELD(int64_t, key, object) = key->preset;
 }
 
-const struct type duration_type = { NULL, print_duration, preset_duration, parse_time };
+const struct type duration_type = { nullptr, print_duration, preset_duration, parse_time };
 
 static bool read_choice(struct reader *reader, const struct key *key, const struct node *node,
 			void *object)
@@ -91,7 +91,7 @@ bool check_name(const char *text, GError **error)
 	if (length > MAX_NAME_BYTES)
 		return fail(error, "\"%.40s...\" is too long; use at most %d bytes", text,
 			    MAX_NAME_BYTES);
-	if (!g_utf8_validate_len(text, length, NULL))
+	if (!g_utf8_validate_len(text, length, nullptr))
 		return fail(error, "\"%.80s\" is not UTF-8; convert it", text);
 	return true;
 }
@@ -122,12 +122,12 @@ static bool read_path(struct reader *reader, const struct key *key, const struct
 		return false;
 
 	g_autofree char *folder = g_path_get_dirname(reader->document->name);
-	g_autofree char *absolute = g_canonicalize_filename(folder, NULL);
-	char *path =
-		g_path_is_absolute(text) ? g_strdup(text) : g_build_filename(absolute, text, NULL);
+	g_autofree char *absolute = g_canonicalize_filename(folder, nullptr);
+	char *path = g_path_is_absolute(text) ? g_strdup(text)
+					      : g_build_filename(absolute, text, nullptr);
 
 	FIELD(char *, key, object) = path;
-	if (!*text || strlen(path) >= PATH_MAX || !g_utf8_validate(path, -1, NULL))
+	if (!*text || strlen(path) >= PATH_MAX || !g_utf8_validate(path, -1, nullptr))
 		return fail(reader->error,
 			    "\"%.80s\" is not a usable path; write it like /etc/ringlb/redis.pass",
 			    text);
@@ -195,7 +195,7 @@ void sort_labels(char **labels)
 		else
 			labels[kept++] = labels[i];
 	}
-	labels[kept] = NULL;
+	labels[kept] = nullptr;
 }
 
 /* This is strict because a mistyped label would silently take a backend out of a service. */
@@ -215,7 +215,7 @@ bool check_label(const char *text, GError **error)
 
 static char *copy_label(const char *text, GError **error)
 {
-	return check_label(text, error) ? g_strdup(text) : NULL;
+	return check_label(text, error) ? g_strdup(text) : nullptr;
 }
 
 static bool read_labels(struct reader *reader, const struct key *key, const struct node *node,

@@ -13,7 +13,7 @@ const char *outcome_line(const struct outcome *outcome, enum outcome_list list, 
 {
 	const GPtrArray *lines = outcome->lists[list];
 
-	return lines && index < lines->len ? lines->pdata[index] : NULL;
+	return lines && index < lines->len ? lines->pdata[index] : nullptr;
 }
 
 void outcome_clear(struct outcome *outcome)
@@ -44,7 +44,7 @@ json_t *outcome_to_json(const struct outcome *outcome, bool made)
 						       "migrating" };
 	json_t *json = made ? json_pack("{so}", "fingerprint", json_hex(outcome->fingerprint))
 			    : json_pack("{s[] s[] sb}", "changes", "breaks", "needs_force",
-					outcome->lists[LIST_BREAKS] != NULL);
+					outcome->lists[LIST_BREAKS] != nullptr);
 
 	json_object_set_new(json, "changed", json_boolean(outcome->summary));
 	if (made && outcome->summary)

@@ -21,16 +21,16 @@ struct service_move {
 };
 
 struct outcome {
-	char *summary; /* NULL if nothing changes */
+	char *summary; /* nullptr if nothing changes */
 	GPtrArray *lists[LIST_COUNT];
-	GArray *moves;	      /* struct service_move; NULL if nothing was compiled */
+	GArray *moves;	      /* struct service_move; nullptr if nothing was compiled */
 	struct shown address; /* of the backend that was drained or enabled */
 	uint64_t fingerprint; /* of the state in force afterwards */
 };
 
 void outcome_add(struct outcome *outcome, enum outcome_list list, const char *format, ...)
 	G_GNUC_PRINTF(3, 4);
-/* NULL past the end of the list. */
+/* nullptr past the end of the list. */
 const char *outcome_line(const struct outcome *outcome, enum outcome_list list, guint index);
 void outcome_clear(struct outcome *outcome);
 

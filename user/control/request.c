@@ -96,7 +96,8 @@ static bool is_complete(const struct control_request *request, GError **error)
 
 struct control_request *control_request_from_json(const json_t *json, GBytes *body, GError **error)
 {
-	const char *command = json_get_text(json, "command"), *text = g_bytes_get_data(body, NULL);
+	const char *command = json_get_text(json, "command"),
+		   *text = g_bytes_get_data(body, nullptr);
 	enum request_kind kind = 0;
 
 	while (kind < G_N_ELEMENTS(wire_names) &&
@@ -114,6 +115,6 @@ struct control_request *control_request_from_json(const json_t *json, GBytes *bo
 	if (!is_complete(request, error) ||
 	    (request->path && !(request->config = config_parse(request->path, text ? text : "",
 							       g_bytes_get_size(body), error))))
-		return NULL;
+		return nullptr;
 	return g_steal_pointer(&request);
 }

@@ -29,7 +29,7 @@ enum request_kind {
 
 enum timer_action { TIMER_UNCHANGED, TIMER_PAUSE, TIMER_RESUME };
 
-/* It owns what it points to. A text that was not given is NULL. */
+/* It owns what it points to. A text that was not given is nullptr. */
 struct control_request {
 	enum request_kind kind;
 	char *cause; /* for the history */

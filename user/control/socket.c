@@ -77,7 +77,7 @@ static char *reply_text(json_t *result, const GError *error)
 
 static void hang_up_once_sent(struct call *call, bool more)
 {
-	bufferevent_setcb(call->stream, NULL, hang_up, hang_up_on_event, call);
+	bufferevent_setcb(call->stream, nullptr, hang_up, hang_up_on_event, call);
 	if (more)
 		return;
 	shutdown(bufferevent_getfd(call->stream), SHUT_WR); /* libevent closes it only later */
@@ -119,7 +119,7 @@ void call_reply_at_once(json_t *result, const GError *error, void *pointer)
 static void write_report(GString *page, void *pointer)
 {
 	const struct control *control = pointer;
-	char *text = reply_text(control->maker.report(control->user), NULL);
+	char *text = reply_text(control->maker.report(control->user), nullptr);
 
 	g_string_append(page, text ? text : "");
 }
@@ -130,7 +130,7 @@ static void send_report(struct evbuffer_file_segment *page, void *pointer)
 {
 	struct control *control = pointer;
 	/* If the fork fails, the report is made here, though that holds up the event loop. */
-	g_autoptr(json_t) report = page ? NULL : control->maker.report(control->user);
+	g_autoptr(json_t) report = page ? nullptr : control->maker.report(control->user);
 
 	for (struct call *call; (call = g_queue_pop_head(&control->served));) {
 		if (page)
@@ -138,9 +138,9 @@ static void send_report(struct evbuffer_file_segment *page, void *pointer)
 				call, !evbuffer_add_file_segment(
 					      bufferevent_get_output(call->stream), page, 0, -1));
 		else
-			call_reply(report, NULL, call);
+			call_reply(report, nullptr, call);
 	}
-	control->child = NULL;
+	control->child = nullptr;
 	start_report(control);
 }
 
@@ -154,9 +154,9 @@ static void start_report(struct control *control)
 	control->served = control->waiting;
 	g_queue_init(&control->waiting);
 	control->child = forked_write_start(evconnlistener_get_base(control->listener), &writer,
-					    send_report, control, NULL);
+					    send_report, control, nullptr);
 	if (!control->child)
-		send_report(NULL, control);
+		send_report(nullptr, control);
 }
 
 void call_report(struct call *call, const struct report_maker *maker)
@@ -171,8 +171,8 @@ static void read_request(struct bufferevent *stream, short what, void *pointer)
 	struct call *call = pointer;
 	struct evbuffer *input = bufferevent_get_input(stream);
 	g_autofree char *line =
-		what & BEV_EVENT_EOF ? evbuffer_readln(input, NULL, EVBUFFER_EOL_LF) : NULL;
-	json_t *request = line ? json_loads(line, 0, NULL) : NULL;
+		what & BEV_EVENT_EOF ? evbuffer_readln(input, nullptr, EVBUFFER_EOL_LF) : nullptr;
+	json_t *request = line ? json_loads(line, 0, nullptr) : nullptr;
 	size_t size = evbuffer_get_length(input);
 
 	/* A client that died while it was sending also ends its stream, so the request gives the
@@ -187,7 +187,7 @@ static void read_request(struct bufferevent *stream, short what, void *pointer)
 	void *body = g_malloc(size);
 
 	evbuffer_remove(input, body, size);
-	bufferevent_setcb(stream, NULL, NULL, NULL, NULL);
+	bufferevent_setcb(stream, nullptr, nullptr, nullptr, nullptr);
 
 	g_autoptr(GBytes) bytes = g_bytes_new_take(body, size);
 
@@ -219,7 +219,7 @@ static void accept_call(struct evconnlistener *listener, evutil_socket_t fd,
 						       BEV_OPT_CLOSE_ON_FREE));
 
 	g_hash_table_add(control->calls, call);
-	bufferevent_setcb(call->stream, limit_request, NULL, read_request, call);
+	bufferevent_setcb(call->stream, limit_request, nullptr, read_request, call);
 	bufferevent_set_timeouts(call->stream, &patience, &patience);
 	bufferevent_set_max_single_write(call->stream, 1 << 20);
 	bufferevent_enable(call->stream, EV_READ);
@@ -231,8 +231,8 @@ struct control *control_listen(struct event_base *base, const char *state_dir,
 			       control_handler *handle, void *user, GError **error)
 {
 	struct control *control =
-		NEW(struct control, NULL, open(state_dir, O_PATH | O_CLOEXEC),
-		    g_hash_table_new_full(NULL, NULL, call_free, NULL), handle, user);
+		NEW(struct control, nullptr, open(state_dir, O_PATH | O_CLOEXEC),
+		    g_hash_table_new_full(nullptr, nullptr, call_free, nullptr), handle, user);
 
 	struct sockaddr_un address = socket_in(control->folder);
 	mode_t mask = umask(0177);
@@ -246,7 +246,7 @@ struct control *control_listen(struct event_base *base, const char *state_dir,
 		return control;
 	fail(error, "cannot make the control socket in %s: %m", state_dir);
 	control_free(control);
-	return NULL;
+	return nullptr;
 }
 
 void control_stop_listening(struct control *control)
@@ -265,7 +265,7 @@ void control_free(struct control *control)
 	g_queue_clear(&control->served);
 	g_queue_clear(&control->waiting);
 	g_hash_table_iter_init(&iterator, control->calls);
-	while (g_hash_table_iter_next(&iterator, (void **)&call, NULL))
+	while (g_hash_table_iter_next(&iterator, (void **)&call, nullptr))
 		send_now(call);
 	g_hash_table_unref(control->calls);
 	if (control->listener)
@@ -312,16 +312,16 @@ static bool send_all(int fd, const char *data, size_t size)
 static json_t *exchange(int fd, const json_t *request, GBytes *body)
 {
 	g_autofree char *line = json_dumps(request, JSON_COMPACT);
-	g_autoptr(GString) reply = g_string_new(NULL);
+	g_autoptr(GString) reply = g_string_new(nullptr);
 	char buffer[65536];
 
 	if (!line || !send_all(fd, line, strlen(line)) || !send_all(fd, "\n", 1) ||
-	    (body && !send_all(fd, g_bytes_get_data(body, NULL), g_bytes_get_size(body))) ||
+	    (body && !send_all(fd, g_bytes_get_data(body, nullptr), g_bytes_get_size(body))) ||
 	    shutdown(fd, SHUT_WR))
-		return NULL;
+		return nullptr;
 	for (ssize_t size; (size = read(fd, buffer, sizeof(buffer))) > 0;)
 		g_string_append_len(reply, buffer, size);
-	return json_loadb(reply->str, reply->len, 0, NULL);
+	return json_loadb(reply->str, reply->len, 0, nullptr);
 }
 
 json_t *control_call(const char *state_dir, json_t *request, GBytes *body, GError **error)
@@ -332,7 +332,7 @@ json_t *control_call(const char *state_dir, json_t *request, GBytes *body, GErro
 	if (!request)
 		fail(error, "an argument is not valid UTF-8");
 	if (fd < 0)
-		return NULL;
+		return nullptr;
 	json_object_set_new(taken, "size",
 			    json_integer(body ? (json_int_t)g_bytes_get_size(body) : 0));
 
@@ -349,5 +349,5 @@ json_t *control_call(const char *state_dir, json_t *request, GBytes *body, GErro
 	else
 		fail(error, "the controller ended without an answer; see `ringlb status` for "
 			    "whether the change was made");
-	return NULL;
+	return nullptr;
 }

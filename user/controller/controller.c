@@ -14,12 +14,12 @@ struct snapshot *controller_compile(struct controller *controller, const struct 
 				    const struct snapshot *draft, GError **error)
 {
 	struct monitor *monitor = controller->monitor;
-	g_autoptr(Snapshot) own = NULL;
+	g_autoptr(Snapshot) own = nullptr;
 
 	/* A cluster can bring nodes that no change has staged. */
 	if (!draft && monitor->topology_changes &&
 	    !(draft = own = monitor_draft(monitor, intent, error)))
-		return NULL;
+		return nullptr;
 	clusters_judge(monitor->clusters, intent->config, &monitor->backends);
 	controller->warming = backends_judge(&monitor->backends);
 
@@ -33,7 +33,7 @@ struct snapshot *controller_compile(struct controller *controller, const struct 
  * must not keep it from forwarding. */
 static bool save(const struct controller *controller, const struct intent *next, GError **error)
 {
-	g_autoptr(GError) problem = NULL;
+	g_autoptr(GError) problem = nullptr;
 
 	if (controller->swaps || next->config != controller->intent->config)
 		return saved_store(controller->state_dir, next, error);
@@ -53,7 +53,7 @@ static bool save_and_commit(struct controller *controller, const struct snapshot
 	if (xdp_commit(controller->xdp, error))
 		return true;
 	if (next && controller->intent->config)
-		saved_store(controller->state_dir, controller->intent, NULL);
+		saved_store(controller->state_dir, controller->intent, nullptr);
 	return false;
 }
 
@@ -69,10 +69,10 @@ static void announce_vips(struct controller *controller)
 
 static void log_all_down(const struct snapshot *old, const struct snapshot *new)
 {
-	const struct service *told = NULL;
+	const struct service *told = nullptr;
 
 	EACH_LISTENER(listener, new) {
-		const struct listener_state *past = snapshot_overlap(old, &listener->at, NULL);
+		const struct listener_state *past = snapshot_overlap(old, &listener->at, nullptr);
 
 		if (listener->service == told || listener->all_down == (past && past->all_down) ||
 		    !listener->base_ring->count)
@@ -91,8 +91,8 @@ static bool slots_moved(const struct snapshot *old, const struct snapshot *new)
 	EACH_LISTENER(listener, new) {
 		const struct listener_state *past =
 			steer_modes[listener->steer].port_per_slot
-				? snapshot_overlap(old, &listener->at, NULL)
-				: NULL;
+				? snapshot_overlap(old, &listener->at, nullptr)
+				: nullptr;
 
 		if (past && !XXH128_isEqual(past->transition->packed->owners.hash,
 					    listener->transition->packed->owners.hash))
@@ -104,7 +104,8 @@ static bool slots_moved(const struct snapshot *old, const struct snapshot *new)
 bool controller_publish(struct controller *controller, struct snapshot *snapshot,
 			struct intent **next, GError **error)
 {
-	bool done = snapshot && save_and_commit(controller, snapshot, next ? *next : NULL, error);
+	bool done =
+		snapshot && save_and_commit(controller, snapshot, next ? *next : nullptr, error);
 
 	xdp_end(controller->xdp);
 	controller->untidy = true;
@@ -144,16 +145,16 @@ static void refresh(evutil_socket_t fd, short what, void *argument)
 {
 	struct controller *controller = argument;
 	int64_t began = g_get_monotonic_time();
-	g_autoptr(GError) error = NULL, unattached = NULL;
+	g_autoptr(GError) error = nullptr, unattached = nullptr;
 
 	xdp_attach(controller->xdp, controller->intent->config, &unattached);
 	interfaces_prune(&controller->interfaces, controller->intent->config);
 	controller_publish(controller,
-			   controller_compile(controller, controller->intent, NULL, &error), NULL,
-			   &error);
+			   controller_compile(controller, controller->intent, nullptr, &error),
+			   nullptr, &error);
 	controller_follow_up(controller);
 
-	const char *trouble = error ? error->message : unattached ? unattached->message : NULL;
+	const char *trouble = error ? error->message : unattached ? unattached->message : nullptr;
 
 	if (trouble && g_strcmp0(trouble, controller->refresh_error))
 		log_error("%s; trying again", trouble);
@@ -168,7 +169,7 @@ static void refresh_soon(struct controller *controller)
 {
 	int64_t delay = MAX(REFRESH_DELAY_MICROSECONDS, controller->refresh_cost);
 
-	if (controller->swaps && !evtimer_pending(controller->refresh, NULL))
+	if (controller->swaps && !evtimer_pending(controller->refresh, nullptr))
 		evtimer_add(controller->refresh,
 			    (&(struct timeval){ delay / G_USEC_PER_SEC, delay % G_USEC_PER_SEC }));
 }
@@ -241,7 +242,7 @@ struct status_source controller_source(const struct controller *controller)
 json_t *controller_status(const struct controller *controller)
 {
 	g_autoptr(GPtrArray) problems =
-		g_ptr_array_copy(controller->live->problems, (GCopyFunc)(void *)g_strdup, NULL);
+		g_ptr_array_copy(controller->live->problems, (GCopyFunc)(void *)g_strdup, nullptr);
 	struct status_source source = controller_source(controller);
 
 	clusters_advise(source.clusters, controller->intent->config, problems);
@@ -320,19 +321,19 @@ struct controller *controller_new(const char *state_dir, const char *config_path
 {
 	struct controller *controller = g_new0(struct controller, 1);
 
-	controller->state_dir = g_canonicalize_filename(state_dir, NULL);
-	controller->config_path = g_canonicalize_filename(config_path, NULL);
+	controller->state_dir = g_canonicalize_filename(state_dir, nullptr);
+	controller->config_path = g_canonicalize_filename(config_path, nullptr);
 	if ((controller->intent = saved_load(state_dir, error)) &&
 	    open_dataplane(controller, error) && make_loop(controller, error) &&
 	    start_parts(controller, error))
 		return controller;
 	controller_free(controller);
-	return NULL;
+	return nullptr;
 }
 
 void controller_stop(struct controller *controller)
 {
-	metrics_prune(&controller->metrics, NULL);
+	metrics_prune(&controller->metrics, nullptr);
 	g_clear_pointer(&controller->xdp, xdp_publisher_free);
 	g_clear_pointer(&controller->flow_gc, flow_gc_free);
 	g_clear_pointer(&controller->monitor, monitor_free);

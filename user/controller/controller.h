@@ -13,7 +13,7 @@ struct controller {
 	char *state_dir, *config_path;
 	struct event_base *base;
 
-	struct intent *intent;	  /* its config is NULL until the first change is made */
+	struct intent *intent;	  /* its config is nullptr until the first change is made */
 	struct snapshot *live;	  /* read from the kernel until then */
 	struct snapshot *retired; /* the one before, until controller_follow_up() */
 	struct host_ports *ports; /* as the last change found them */
@@ -27,7 +27,7 @@ struct controller {
 	struct announcer announcer;
 	struct metrics_ports metrics;
 
-	/* Runs when health, a next hop or a cluster has changed. It may be NULL. */
+	/* Runs when health, a next hop or a cluster has changed. It may be nullptr. */
 	void (*news)(void *user);
 	void *news_user;
 
@@ -50,7 +50,7 @@ void controller_free(struct controller *controller);
 /* Compiles that intent, with health as it is now. controller_publish() must follow. */
 struct snapshot *controller_compile(struct controller *controller, const struct intent *intent,
 				    const struct snapshot *draft, GError **error);
-/* Takes the snapshot, which may be NULL after a failure. If `next` is given it is saved, and
+/* Takes the snapshot, which may be nullptr after a failure. If `next` is given it is saved, and
  * becomes the controller's once it is live. On failure, packets see what they saw before. */
 bool controller_publish(struct controller *controller, struct snapshot *snapshot,
 			struct intent **next, GError **error);

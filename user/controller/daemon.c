@@ -15,7 +15,7 @@ enum { TICK_MILLISECONDS = 100, REVIEW_SECONDS = 30 };
 struct daemon {
 	struct served served; /* the controller and its queue */
 	struct migration_timer *migration_timer;
-	struct control *control; /* NULL until the first change is live */
+	struct control *control; /* nullptr until the first change is live */
 	GError *fatal;		 /* why it could not start */
 };
 
@@ -60,7 +60,7 @@ static void reload(evutil_socket_t signal, short what, void *argument)
 
 	sd_notify(0, "RELOADING=1");
 	queue_submit(daemon->served.queue, control_request_new(REQUEST_RELOAD, "reload"), reloaded,
-		     NULL);
+		     nullptr);
 }
 
 static void stop(evutil_socket_t signal, short what, void *argument)
@@ -105,7 +105,7 @@ static void run_loop(struct daemon *daemon)
 
 	signal(SIGPIPE, SIG_IGN);
 	for (size_t i = 0; i < G_N_ELEMENTS(events); i++)
-		event_add(events[i], i < G_N_ELEMENTS(periods) ? &periods[i] : NULL);
+		event_add(events[i], i < G_N_ELEMENTS(periods) ? &periods[i] : nullptr);
 	event_base_dispatch(base);
 	for (size_t i = 0; i < G_N_ELEMENTS(events); i++)
 		event_free(events[i]);
@@ -152,7 +152,7 @@ bool daemon_run(const char *state_dir, const char *config_path, bool force, GErr
 
 	int lock = start->config ? saved_lock(state_dir, error) : -1;
 	struct controller *controller =
-		lock >= 0 ? controller_new(state_dir, config_path, error) : NULL;
+		lock >= 0 ? controller_new(state_dir, config_path, error) : nullptr;
 
 	if (!controller) {
 		close_descriptor(&lock);

@@ -6,14 +6,14 @@
 
 json_t *detach_instance(const char *state_dir, GError **error)
 {
-	g_autoptr(Intent) intent = saved_load(state_dir, NULL);
+	g_autoptr(Intent) intent = saved_load(state_dir, nullptr);
 	g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
 	uint32_t table = intent && intent->config ? intent->config->settings->announce_table : 0;
 	g_autoptr(json_t) result = json_pack("{s[]}", "interfaces");
 
-	if ((table && !announce_set(table, NULL, 0, error)) ||
+	if ((table && !announce_set(table, nullptr, 0, error)) ||
 	    !balancer_detach_all(instance_of(state_dir), names, error))
-		return NULL;
+		return nullptr;
 	for (guint i = 0; i < names->len; i++)
 		json_add_line(result, "interfaces", "%s", (const char *)names->pdata[i]);
 	if (intent && intent->config && names->len) {
@@ -21,7 +21,7 @@ json_t *detach_instance(const char *state_dir, GError **error)
 		g_array_set_size(intent->rolled_back, 0);
 		g_array_set_size(intent->migrations, 0);
 		intent_record(intent, "detach", "stop forwarding");
-		saved_store(state_dir, intent, NULL);
+		saved_store(state_dir, intent, nullptr);
 	}
 	return g_steal_pointer(&result);
 }

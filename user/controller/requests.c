@@ -25,7 +25,7 @@ static json_t *report_drain(struct controller *controller, const struct control_
 	struct endpoint at;
 
 	if (!endpoint_parse(request->backend.address, &at, error))
-		return NULL;
+		return nullptr;
 	flow_gc_soon(controller->flow_gc);
 	return drain_report(&source, request->pool, &at);
 }
@@ -43,14 +43,14 @@ static json_t *detach(struct controller *controller, GError **error)
 
 static void reply_to_plan(const struct outcome *outcome, const GError *error, void *call)
 {
-	g_autoptr(json_t) result = outcome ? outcome_to_json(outcome, false) : NULL;
+	g_autoptr(json_t) result = outcome ? outcome_to_json(outcome, false) : nullptr;
 
 	call_reply(result, error, call);
 }
 
 static void reply_to_change(const struct outcome *outcome, const GError *error, void *call)
 {
-	g_autoptr(json_t) result = outcome ? outcome_to_json(outcome, true) : NULL;
+	g_autoptr(json_t) result = outcome ? outcome_to_json(outcome, true) : nullptr;
 
 	call_reply_at_once(result, error, call);
 }
@@ -59,9 +59,9 @@ void serve_request(struct call *call, const json_t *json, GBytes *body, void *us
 {
 	struct served *served = user;
 	struct controller *controller = served->controller;
-	g_autoptr(GError) error = NULL;
+	g_autoptr(GError) error = nullptr;
 	g_autoptr(ControlRequest) request = control_request_from_json(json, body, &error);
-	g_autoptr(json_t) result = NULL;
+	g_autoptr(json_t) result = nullptr;
 
 	switch (request ? request->kind : REQUEST_KINDS) {
 	case REQUEST_KINDS:

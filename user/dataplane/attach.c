@@ -25,7 +25,7 @@ struct attacher {
 typedef struct {
 	int ifindex;
 	char interface[IF_NAMESIZE];
-	struct xdp_multiprog *all; /* NULL: nothing */
+	struct xdp_multiprog *all; /* nullptr: nothing */
 	struct xdp_program *ours[MAX_DISPATCHER_ACTIONS];
 	int count;
 	struct xdp_program *others[MAX_DISPATCHER_ACTIONS]; /* beside ours, under the dispatcher */
@@ -54,7 +54,7 @@ static void sort_programs(survey *found, const char *name)
 	found->mode = xdp_multiprog__attach_mode(found->all);
 	found->dispatcher = !xdp_multiprog__is_legacy(found->all);
 	if (found->dispatcher) {
-		for (program = NULL; (program = xdp_multiprog__next_prog(program, found->all));)
+		for (program = nullptr; (program = xdp_multiprog__next_prog(program, found->all));)
 			if (is_named(program, name))
 				found->ours[found->count++] = program;
 			else
@@ -230,7 +230,7 @@ bool attacher_load(struct attacher *self, GError **error)
 	return !code || fail_to_load(code, error);
 }
 
-/* Puts a new dispatcher in place, with the other programs and `ours`, which may be NULL. */
+/* Puts a new dispatcher in place, with the other programs and `ours`, which may be nullptr. */
 static int rebuild_with(struct xdp_program *ours, const survey *found)
 {
 	struct xdp_program *programs[MAX_DISPATCHER_ACTIONS + 1];
@@ -272,7 +272,7 @@ static bool add(struct attacher *self, const survey *found, enum xdp_choice choi
 	return !code || fail_to_attach(found, code, error);
 }
 
-/* Removes our programs but for `keep`, which may be NULL, all in one step. */
+/* Removes our programs but for `keep`, which may be nullptr, all in one step. */
 static bool remove_ours(const survey *found, struct xdp_program *keep, GError **error)
 {
 	struct xdp_program *going[MAX_DISPATCHER_ACTIONS];
@@ -323,7 +323,7 @@ int attach_query(const char *name, int ifindex, struct attachment *result)
 {
 	g_auto(survey) found = { 0 };
 
-	if (!look(&found, name, ifindex, NULL) || !found.count)
+	if (!look(&found, name, ifindex, nullptr) || !found.count)
 		return -1;
 	struct xdp_program *newest = found.ours[0];
 
@@ -373,5 +373,5 @@ bool detach_program(const char *name, int ifindex, GError **error)
 	if (!if_indextoname(ifindex, interface))
 		return true;
 	return look(&found, name, ifindex, error) && refuse_hidden(&found, error) &&
-	       remove_ours(&found, NULL, error);
+	       remove_ours(&found, nullptr, error);
 }

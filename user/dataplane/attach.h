@@ -42,7 +42,7 @@ bool attacher_attach(struct attacher *attacher, int ifindex, enum xdp_choice cho
 bool attach_check(const char *name, int ifindex, enum xdp_choice choice, GError **error);
 
 /* A descriptor of the newest program of that name on the interface, for the caller to close, or
- * -1. `result` may be NULL. */
+ * -1. `result` may be nullptr. */
 int attach_query(const char *name, int ifindex, struct attachment *result);
 
 /* A descriptor of the program's map of that name, for the caller to close, or -1. */

@@ -141,8 +141,8 @@ void hot_slots_each(const struct dataplane *dataplane,
 	for (bool first = true, more = true; more; first = false) {
 		uint32_t count = BATCH;
 		int result = bpf_map_lookup_batch(dataplane->maps[MAP_HOT_SLOTS],
-						  first ? NULL : &position, &position, keys, slots,
-						  &count, NULL);
+						  first ? nullptr : &position, &position, keys,
+						  slots, &count, nullptr);
 
 		more = !result;
 		for (uint32_t i = 0; (more || result == -ENOENT) && i < count; i++)

@@ -60,10 +60,10 @@ static char *pin_folder(int ifindex, const struct xdp_multiprog *dispatcher)
 /* Lets the kernel free a dispatcher that no interface runs. */
 static void unpin(const char *folder)
 {
-	g_autoptr(GDir) pins = g_dir_open(folder, 0, NULL);
+	g_autoptr(GDir) pins = g_dir_open(folder, 0, nullptr);
 
 	for (const char *name; pins && (name = g_dir_read_name(pins));) {
-		g_autofree char *path = g_build_filename(folder, name, NULL);
+		g_autofree char *path = g_build_filename(folder, name, nullptr);
 
 		unlink(path);
 	}
@@ -73,7 +73,7 @@ static void unpin(const char *folder)
 int dispatcher_swap(int ifindex, const struct xdp_multiprog *old, const struct xdp_program *program,
 		    enum xdp_attach_mode mode)
 {
-	const struct xdp_program *running = old ? xdp_multiprog__main_prog(old) : NULL;
+	const struct xdp_program *running = old ? xdp_multiprog__main_prog(old) : nullptr;
 	LIBBPF_OPTS(bpf_xdp_attach_opts, options,
 		    .old_prog_fd = running ? xdp_program__fd(running) : 0);
 	uint32_t flags = (mode == XDP_MODE_SKB ? XDP_FLAGS_SKB_MODE : XDP_FLAGS_DRV_MODE) |
@@ -109,7 +109,7 @@ static void *build_aside(void *data)
 		build->made = xdp_multiprog__get_from_ifindex(LOOPBACK);
 		build->code = (int)-libxdp_get_error(build->made);
 	}
-	return NULL;
+	return nullptr;
 }
 
 int dispatcher_rebuild(int ifindex, const struct xdp_multiprog *old, struct xdp_program **programs,

@@ -1,11 +1,10 @@
 /*
  * libxdp's dispatcher lets several XDP programs share an interface. This does with it what libxdp
  * has no call for. Functions return 0 or an errno value, and `old` is what the interface runs now,
- * or NULL. Each replacement is atomic, and fails if the interface no longer runs `old`.
+ * or nullptr. Each replacement is atomic, and fails if the interface no longer runs `old`.
  */
 #pragma once
 
-#include <stdbool.h>
 #include <xdp/libxdp.h>
 
 /*

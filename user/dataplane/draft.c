@@ -126,7 +126,7 @@ static struct listener_slot *add_slot(struct draft *draft, const struct address 
 		}
 	}
 	draft->overflowed = "listeners";
-	return NULL;
+	return nullptr;
 }
 
 /* A fragment needs no ports if all of the VIP's services would send it to the same place. */

@@ -32,9 +32,10 @@ struct exits {
 struct exits *exits_new(const struct interfaces *interfaces)
 {
 	struct exits *exits = g_new(struct exits, 1);
-	g_autoptr(GError) error = NULL;
+	g_autoptr(GError) error = nullptr;
 
-	*exits = (struct exits){ interfaces, g_hash_table_new_full(NULL, NULL, NULL, g_free),
+	*exits = (struct exits){ interfaces,
+				 g_hash_table_new_full(nullptr, nullptr, nullptr, g_free),
 				 .counter = send_failures_start(interfaces->dataplane, &error),
 				 .program = -1, .filtering = true };
 	if (error)
@@ -209,7 +210,7 @@ static void flag_backends(struct exits *exits, const struct config *config, stru
  * any attached interface. */
 static GHashTable *find_exits_by_tc(const struct root *root, const struct interface *arrival)
 {
-	GHashTable *devices = g_hash_table_new(NULL, NULL);
+	GHashTable *devices = g_hash_table_new(nullptr, nullptr);
 
 	EACH_OF(exit, root->interfaces, INTERFACE_SLOTS)
 		if (exit->ifindex && (exit == arrival || root->nat.table.array_count) &&
@@ -229,7 +230,7 @@ static GHashTable *find_exits_by_tc(const struct root *root, const struct interf
 json_t *exits_by_tc(const struct root *root, uint32_t slot)
 {
 	g_autoptr(GHashTable) devices = find_exits_by_tc(root, &root->interfaces[slot]);
-	struct if_nameindex *links = g_hash_table_size(devices) ? if_nameindex() : NULL;
+	struct if_nameindex *links = g_hash_table_size(devices) ? if_nameindex() : nullptr;
 	json_t *names = json_array();
 
 	for (struct if_nameindex *link = links; link && link->if_index; link++)
@@ -246,7 +247,7 @@ static bool needs_tc(const struct root *root)
 		g_autoptr(GHashTable) devices =
 			root->interfaces[slot].ifindex
 				? find_exits_by_tc(root, &root->interfaces[slot])
-				: NULL;
+				: nullptr;
 
 		if (devices && g_hash_table_size(devices))
 			return true;
@@ -272,7 +273,7 @@ static bool attach_everywhere(struct exits *exits, GError **error)
 static void watch_interfaces(struct exits *exits)
 {
 	const struct interfaces *interfaces = exits->interfaces;
-	g_autoptr(GHashTable) devices = g_hash_table_new(NULL, NULL);
+	g_autoptr(GHashTable) devices = g_hash_table_new(nullptr, nullptr);
 
 	EACH_INTERFACE(attached, interfaces) {
 		const struct link *listed = network_link(interfaces->network, attached->ifindex);

@@ -127,13 +127,13 @@ uint64_t table_estimate(const struct flow_table *table)
 	return total;
 }
 
-/* NULL past the last. */
+/* nullptr past the last. */
 static union bucket *bucket_numbered(const struct flow_table *table, uint32_t number)
 {
 	for (uint32_t i = table->place.array_count; i--; number -= table->place.arrays[i].buckets)
 		if (number < table->place.arrays[i].buckets)
 			return &table->arrays[i][number];
-	return NULL;
+	return nullptr;
 }
 
 static bool copy_if_live(struct table_walk *walk, struct entry *live)

@@ -53,7 +53,7 @@ static int fragment(void *context, void *data, size_t size)
 		piece.ip.ip_off = htons((place + done / 8) | (done + step < total ? IP_MF : 0));
 		piece.ip.ip_sum = 0;
 		piece.ip.ip_sum = checksum_finish(checksum_add(0, &piece, header));
-		sender_send(fragmenter->sender, &order->tunnel, &piece, header + step, NULL);
+		sender_send(fragmenter->sender, &order->tunnel, &piece, header + step, nullptr);
 		blank_options(piece.bytes + sizeof(piece.ip), header - sizeof(piece.ip));
 	}
 
@@ -77,13 +77,13 @@ struct fragmenter *fragmenter_new(struct event_base *base, struct dataplane *dat
 	int map = dataplane->maps[MAP_OVERSIZED];
 
 	*fragmenter = (struct fragmenter){
-		dataplane, ring_buffer__new(map, fragment, fragmenter, NULL),
+		dataplane, ring_buffer__new(map, fragment, fragmenter, nullptr),
 		event_new(base, map, EV_READ | EV_PERSIST, take_turn, fragmenter), sender
 	};
 	if (!fragmenter->ring) {
 		fail(error, "cannot listen for packets to fragment: %m");
 		fragmenter_free(fragmenter);
-		return NULL;
+		return nullptr;
 	}
 	event_add(fragmenter->event, &(struct timeval){ 1 });
 	take_turn(map, 0, fragmenter);

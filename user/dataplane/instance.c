@@ -16,8 +16,8 @@ struct program {
 
 uint64_t instance_of(const char *state_dir)
 {
-	g_autofree char *real = realpath(state_dir, NULL);
-	g_autofree char *absolute = g_canonicalize_filename(state_dir, NULL);
+	g_autofree char *real = realpath(state_dir, nullptr);
+	g_autofree char *absolute = g_canonicalize_filename(state_dir, nullptr);
 
 	return name_hash(real ? real : absolute);
 }
@@ -27,7 +27,7 @@ static struct program identify(int fd)
 	struct program program = { fd };
 	struct mapping mapping = { 0 };
 
-	if (fd >= 0 && mapping_open(&mapping, attach_find_map(fd, map_names[MAP_STATE]), NULL)) {
+	if (fd >= 0 && mapping_open(&mapping, attach_find_map(fd, map_names[MAP_STATE]), nullptr)) {
 		const struct shared *shared = mapping.memory;
 
 		program = (struct program){ fd, shared->instance, shared->version };
@@ -62,7 +62,7 @@ static void find_on_interfaces(struct program *best)
 
 	for (struct if_nameindex *link = links;
 	     link && link->if_index && best->version != LAYOUT_VERSION; link++)
-		consider(best, attach_query(BALANCER_PROGRAM, (int)link->if_index, NULL));
+		consider(best, attach_query(BALANCER_PROGRAM, (int)link->if_index, nullptr));
 	if (links)
 		if_freenameindex(links);
 }
@@ -87,7 +87,7 @@ bool dataplane_find(uint64_t instance, bool anywhere, struct dataplane **found, 
 	struct program program = { -1, instance };
 	uint32_t id;
 
-	*found = NULL;
+	*found = nullptr;
 	if (bpf_prog_get_next_id(0, &id) && errno != ENOENT)
 		return fail(error, "the kernel refuses BPF: %m; run this as root");
 	find_on_interfaces(&program);
@@ -115,7 +115,7 @@ struct dataplane *dataplane_open(const char *state_dir, GError **error)
 	struct dataplane *dataplane;
 
 	if (!dataplane_find(instance_of(state_dir), true, &dataplane, error))
-		return NULL;
+		return nullptr;
 	if (dataplane && dataplane->root)
 		return dataplane;
 	dataplane_close(dataplane);

@@ -9,7 +9,8 @@ uint64_t instance_of(const char *state_dir);
 uint64_t instance_of_program(int program);
 
 /* The instance's maps, if it has a program on one of this namespace's interfaces or, with
- * `anywhere`, at all. Sets *found to NULL if it has none. The last release's maps are converted. */
+ * `anywhere`, at all. Sets *found to nullptr if it has none. The last release's maps are converted.
+ */
 bool dataplane_find(uint64_t instance, bool anywhere, struct dataplane **found, GError **error);
 /* For commands that only look: an error unless the instance is forwarding. */
 struct dataplane *dataplane_open(const char *state_dir, GError **error);

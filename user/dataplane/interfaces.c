@@ -84,7 +84,7 @@ const struct link *interfaces_link(const struct interfaces *interfaces, const ch
 	const struct link *held =
 		slot < INTERFACE_SLOTS
 			? network_link(interfaces->network, interfaces->slots[slot].ifindex)
-			: NULL;
+			: nullptr;
 
 	return !held || (named && named->up) ? named : held;
 }
@@ -98,7 +98,7 @@ static bool has_program(const struct interfaces *interfaces, int ifindex)
 
 static bool no_such_interface(const struct interfaces *interfaces, const char *name, GError **error)
 {
-	g_autoptr(GString) names = g_string_new(NULL);
+	g_autoptr(GString) names = g_string_new(nullptr);
 
 	EACH_LINK(link, network_host(interfaces->network))
 		if (link->ethernet && names->len < 200)
@@ -277,7 +277,7 @@ void interfaces_prune(struct interfaces *interfaces, const struct config *config
 		relist(interfaces, config);
 	EACH_INTERFACE(interface, interfaces) {
 		const struct link *link = network_link(interfaces->network, interface->ifindex);
-		g_autoptr(GError) error = NULL;
+		g_autoptr(GError) error = nullptr;
 
 		if (link && strcmp(link->name, interface->name) != 0) {
 			log_info("%s is now called %s", interface->name, link->name);

@@ -30,19 +30,19 @@ struct interfaces {
 		if (interface->ifindex)
 
 /* Starts with those of the live root that have the program. `saved` is the config that they were
- * attached for, or NULL. */
+ * attached for, or nullptr. */
 void interfaces_init(struct interfaces *interfaces, const struct dataplane *dataplane,
 		     struct network *network, const struct config *saved);
 
-/* The link that a name in `interfaces` stands for, or NULL. A link that is renamed keeps its place
- * until another has the name and is up. */
+/* The link that a name in `interfaces` stands for, or nullptr. A link that is renamed keeps its
+ * place until another has the name and is up. */
 const struct link *interfaces_link(const struct interfaces *interfaces, const char *name);
 /* Its number in the root, or INTERFACE_SLOTS. */
 uint32_t interface_slot(const struct interfaces *interfaces, int ifindex);
 bool interfaces_any_up(const struct interfaces *interfaces);
 
 /* Refuses one of the config's interfaces if it is missing, unsuitable or taken. `in_force` may be
- * NULL. It changes nothing. */
+ * nullptr. It changes nothing. */
 bool interface_check(const struct interfaces *interfaces, const struct config *in_force,
 		     const struct config *config, char **name, GError **error);
 /* Attaches to each listed interface that exists and lacks this binary's program. */

@@ -26,7 +26,7 @@ bool mapping_open(struct mapping *mapping, int fd, GError **error)
 	if (fd < 0)
 		return fail(error, "cannot open a BPF map: %m");
 	if (!bpf_obj_get_info_by_fd(fd, &info, &info_size))
-		memory = mmap(NULL, (size_t)info.value_size * info.max_entries,
+		memory = mmap(nullptr, (size_t)info.value_size * info.max_entries,
 			      PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 	if (memory == MAP_FAILED) {
 		fail(error, "cannot map the BPF map \"%s\" into memory: %m", info.name);
@@ -125,14 +125,14 @@ struct dataplane *dataplane_create(uint64_t instance, GError **error)
 	/* libbpf 1.1 cannot resize the model of an inner map, so it gets a real one. If the kernel
 	 * refuses BPF altogether, load_object() says so best. */
 	struct mapping model = { 0 };
-	bool has_model = counter_page_create(&model, NULL) &&
+	bool has_model = counter_page_create(&model, nullptr) &&
 			 !bpf_map__set_inner_map_fd(skeleton->maps.counter_pages, model.fd);
 	bool loaded = load_object(skeleton->obj, error) &&
 		      (has_model || fail(error, "the kernel has no memory for a page of counters"));
 
 	mapping_close(&model);
 	if (!loaded)
-		return NULL;
+		return nullptr;
 
 	g_autoptr(Dataplane) dataplane = g_new0(struct dataplane, 1);
 
@@ -140,7 +140,7 @@ struct dataplane *dataplane_create(uint64_t instance, GError **error)
 		dataplane->maps[i] =
 			dup(bpf_object__find_map_fd_by_name(skeleton->obj, map_names[i]));
 	if (!map_memory(dataplane, error))
-		return NULL;
+		return nullptr;
 	dataplane->shared->instance = dataplane->instance = instance;
 	dataplane->shared->version = LAYOUT_VERSION;
 	return g_steal_pointer(&dataplane);
@@ -160,11 +160,11 @@ struct dataplane *dataplane_of_program(int program, GError **error)
 		dataplane->maps[i] = attach_find_map(program, map_names[i]);
 	if (!map_memory(dataplane, error) ||
 	    !open_if_present(&dataplane->live, dataplane->maps[MAP_ROOTS], 0, error))
-		return NULL;
+		return nullptr;
 	for (uint32_t page = 0; page < COUNTER_PAGES; page++)
 		if (!open_if_present(&dataplane->counter_pages[page],
 				     dataplane->maps[MAP_COUNTER_PAGES], page, error))
-			return NULL;
+			return nullptr;
 	dataplane->instance = dataplane->shared->instance;
 	dataplane->root = dataplane->live.memory;
 	return g_steal_pointer(&dataplane);

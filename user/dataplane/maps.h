@@ -52,7 +52,7 @@ struct dataplane {
 	struct cpu *cpus;
 	uint32_t cpu_count; /* not counting the controller's own entry */
 	struct shared *shared;
-	const struct root *root; /* the live one; NULL before the first swap */
+	const struct root *root; /* the live one; nullptr before the first swap */
 	bool converted; /* from an earlier release's maps, which packets may still be using */
 	struct mapping cpus_mapping, shared_mapping, live, spare;
 	struct mapping counter_pages[COUNTER_PAGES], table_arrays[TABLE_SLOTS];

@@ -42,7 +42,7 @@ int load_program(const struct dataplane *dataplane, const char *name, GError **e
 
 uint64_t instance_on(int ifindex)
 {
-	auto_close int program = attach_query(BALANCER_PROGRAM, ifindex, NULL);
+	auto_close int program = attach_query(BALANCER_PROGRAM, ifindex, nullptr);
 
 	return program < 0 ? 0 : instance_of_program(program);
 }
@@ -67,7 +67,7 @@ bool balancer_verify(const struct dataplane *dataplane, GError **error)
 {
 	g_autoptr(BalancerSkeleton) skeleton = open_for(dataplane, BALANCER_PROGRAM, error);
 	g_autoptr(attacher) loader =
-		skeleton ? attacher_new(skeleton->obj, BALANCER_PROGRAM, error) : NULL;
+		skeleton ? attacher_new(skeleton->obj, BALANCER_PROGRAM, error) : nullptr;
 
 	return loader && attacher_load(loader, error);
 }

@@ -42,7 +42,7 @@ static const char *const table_names[] = { [TABLE_TRACKED] = "tracked", [TABLE_N
 
 const char *resizer_error(const struct resizer *resizer)
 {
-	return tick_now() < resizer->retries_at ? resizer->error : NULL;
+	return tick_now() < resizer->retries_at ? resizer->error : nullptr;
 }
 
 static void note_error(struct resizer *resizer, enum table_kind kind, const GError *error)
@@ -64,14 +64,14 @@ static uint32_t wanted_flows(const struct flow_table *table, uint32_t limit)
 	return MIN(flows, limit);
 }
 
-/* The pass over the live table's oldest array, or NULL if it has only one. */
+/* The pass over the live table's oldest array, or nullptr if it has only one. */
 static struct pass *current_pass(struct resizer *resizer, enum table_kind kind)
 {
 	const struct table_place *place = table_live(resizer->dataplane, kind);
 	struct pass *pass = &resizer->passes[kind];
 
 	if (place->array_count < 2)
-		return NULL;
+		return nullptr;
 
 	uint32_t map = inner_map_id(resizer->dataplane->maps[MAP_TABLES],
 				    place->arrays[place->array_count - 1].slot);
@@ -95,7 +95,7 @@ bool resizer_place(struct resizer *resizer, enum table_kind kind, uint32_t limit
 		   struct table_place *place, GError **error)
 {
 	const struct pass *pass = current_pass(resizer, kind);
-	g_autoptr(GError) problem = NULL;
+	g_autoptr(GError) problem = nullptr;
 	struct flow_table live;
 
 	*place = (struct table_place){ 0 };
@@ -140,7 +140,7 @@ static bool move_slice(struct resizer *resizer, enum table_kind kind, struct pas
 {
 	const struct table_place *place = table_live(resizer->dataplane, kind);
 	uint32_t oldest = place->array_count - 1, buckets = place->arrays[oldest].buckets;
-	g_autoptr(GError) error = NULL;
+	g_autoptr(GError) error = nullptr;
 
 	if (pass->emptied || tick_now() < pass->resumes_at || resizer_error(resizer))
 		return false;
@@ -168,7 +168,7 @@ static bool is_due(struct resizer *resizer, enum table_kind kind, const struct p
 	struct flow_table live;
 
 	return (pass && pass->emptied) ||
-	       (table_open(resizer->dataplane, kind, &live, NULL) && live.place.array_count &&
+	       (table_open(resizer->dataplane, kind, &live, nullptr) && live.place.array_count &&
 		needs_array(resizer, &live, live.place.array_count,
 			    wanted_flows(&live, live.place.limit)));
 }
@@ -195,7 +195,7 @@ static void take_turn(evutil_socket_t fd, short what, void *argument)
 	if (filling)
 		event_del(resizer->wakeup);
 	else
-		event_add(resizer->wakeup, NULL);
+		event_add(resizer->wakeup, nullptr);
 	evtimer_add(resizer->timer, (&(struct timeval){ 0, moving    ? 0
 							   : filling ? BUSY_MICROSECONDS
 								     : IDLE_MICROSECONDS }));
@@ -205,7 +205,7 @@ struct resizer *resizer_new(struct event_base *base, struct dataplane *dataplane
 			    void (*due)(void *user), void *user, GError **error)
 {
 	int map = dataplane->maps[MAP_NEW_FLOWS];
-	struct ring_buffer *new_flows = ring_buffer__new(map, discard, NULL, NULL);
+	struct ring_buffer *new_flows = ring_buffer__new(map, discard, nullptr, nullptr);
 
 	if (!new_flows)
 		return fail_null(error, "cannot listen for new flows: %m");

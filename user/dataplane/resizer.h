@@ -17,5 +17,5 @@ void resizer_free(struct resizer *resizer);
 bool resizer_place(struct resizer *resizer, enum table_kind kind, uint32_t limit,
 		   struct table_place *place, GError **error);
 
-/* Why a table could not be resized just now, or NULL. */
+/* Why a table could not be resized just now, or nullptr. */
 const char *resizer_error(const struct resizer *resizer);

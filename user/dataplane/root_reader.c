@@ -17,7 +17,7 @@ static struct ring *read_slots(const struct dataplane *dataplane, struct place p
 			       GError **error)
 {
 	g_autofree uint32_t *owners = store_read(dataplane, place, SLOT_COUNT, error);
-	struct ring *ring = owners ? ring_new(SLOT_COUNT, error) : NULL;
+	struct ring *ring = owners ? ring_new(SLOT_COUNT, error) : nullptr;
 
 	for (uint32_t slot = 0; ring && slot < SLOT_COUNT; slot++)
 		ring_append(ring, slot << RING_SLOT_SHIFT, owners[slot]);
@@ -38,17 +38,17 @@ static struct ring *read_ring(const struct dataplane *dataplane, const struct ri
 		(struct place){ place->points.offset + (1U << bits), place->points.arena }, 1,
 		error);
 	g_autofree uint32_t *words =
-		last ? store_read(dataplane, place->points, *last + 1, error) : NULL;
-	g_autofree struct ring *ring = words ? ring_unpack(words, bits, error) : NULL;
+		last ? store_read(dataplane, place->points, *last + 1, error) : nullptr;
+	g_autofree struct ring *ring = words ? ring_unpack(words, bits, error) : nullptr;
 
 	if (!ring)
-		return NULL;
+		return nullptr;
 	for (uint32_t i = 0; i < ring->count; i++)
 		count = MAX(count, ring->arcs[i].owner + 1);
 
 	g_autofree uint32_t *owners = store_read(dataplane, place->owners, count, error);
 
-	return owners ? ring_rename(ring, owners, error) : NULL;
+	return owners ? ring_rename(ring, owners, error) : nullptr;
 }
 
 static struct packed_ring *read_packed(struct root_reader *reader, const struct ring_place *place)
@@ -69,7 +69,7 @@ static struct ring *read_if_present(struct root_reader *reader, const struct rin
 {
 	return place->points.bits && !reader->error
 		       ? read_ring(reader->dataplane, place, &reader->error)
-		       : NULL;
+		       : nullptr;
 }
 
 static struct ring_transition *read_transition(struct root_reader *reader, const struct rule *rule)
@@ -131,7 +131,7 @@ struct snapshot *root_read(const struct dataplane *dataplane, GError **error)
 		root_each_listener(dataplane->root, read_listener, &reader);
 	if (reader.error) {
 		g_propagate_error(error, reader.error);
-		return NULL;
+		return nullptr;
 	}
 	snapshot_sort(snapshot);
 	return g_steal_pointer(&snapshot);
@@ -139,7 +139,7 @@ struct snapshot *root_read(const struct dataplane *dataplane, GError **error)
 
 GHashTable *service_slots(const struct root *root)
 {
-	GHashTable *slots = g_hash_table_new(NULL, NULL);
+	GHashTable *slots = g_hash_table_new(nullptr, nullptr);
 
 	for (uint32_t slot = 0; root && slot < SERVICE_SLOTS; slot++)
 		if (root->services[slot])

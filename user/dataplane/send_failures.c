@@ -51,7 +51,7 @@ struct send_failures *send_failures_start(const struct dataplane *dataplane, GEr
 	    (send_failures_bpf__attach(failures.skeleton) &&
 	     !fail(error, "cannot attach to the kernel's XDP tracepoints: %m"))) {
 		send_failures_bpf__destroy(failures.skeleton);
-		return NULL;
+		return nullptr;
 	}
 	return g_memdup2(&failures, sizeof(failures));
 }
@@ -82,13 +82,14 @@ void send_failures_watch(struct send_failures *failures, GHashTable *devices)
 	uint32_t device, next;
 	void *key;
 
-	for (bool more = !bpf_map_get_next_key(map, NULL, &next); more;) {
+	for (bool more = !bpf_map_get_next_key(map, nullptr, &next); more;) {
 		device = next;
 		more = !bpf_map_get_next_key(map, &device, &next);
 		if (!g_hash_table_contains(devices, GUINT_TO_POINTER(device)))
 			bpf_map_delete_elem(map, &device);
 	}
-	for (g_hash_table_iter_init(&each, devices); g_hash_table_iter_next(&each, &key, NULL);) {
+	for (g_hash_table_iter_init(&each, devices);
+	     g_hash_table_iter_next(&each, &key, nullptr);) {
 		device = GPOINTER_TO_UINT(key);
 		bpf_map_update_elem(map, &device, &present, BPF_NOEXIST);
 	}

@@ -25,7 +25,7 @@ struct sender *sender_new(const struct dataplane *dataplane, GError **error)
 	if (sender.program >= 0)
 		return g_memdup2(&sender, sizeof(sender));
 	close(sender.socket);
-	return NULL;
+	return nullptr;
 }
 
 void sender_free(struct sender *sender)

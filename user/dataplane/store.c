@@ -41,7 +41,7 @@ struct store *store_new(struct dataplane *dataplane)
 	uint32_t id;
 
 	store->dataplane = dataplane;
-	store->blobs = g_hash_table_new_full(blob_hash, blob_same, g_free, NULL);
+	store->blobs = g_hash_table_new_full(blob_hash, blob_same, g_free, nullptr);
 	store->wanted = g_ptr_array_new();
 	for (uint32_t slot = 1; slot < ARENA_SLOTS; slot++)
 		store->arenas[slot].present =
@@ -256,7 +256,7 @@ void store_collect(struct store *store)
 		}
 	}
 	g_hash_table_iter_init(&iterator, store->blobs);
-	while (g_hash_table_iter_next(&iterator, (void **)&stored, NULL))
+	while (g_hash_table_iter_next(&iterator, (void **)&stored, nullptr))
 		if (stored->wanted_in != store->layouts ||
 		    (stored->place.arena && !used[stored->place.arena]))
 			g_hash_table_iter_remove(&iterator);
@@ -270,7 +270,7 @@ uint32_t *store_read(const struct dataplane *dataplane, struct place place, size
 
 	if (!words || (place.arena && !mapping_open_inner(&arena, dataplane->maps[MAP_ARENAS],
 							  place.arena, error)))
-		return NULL;
+		return nullptr;
 
 	bool inside = place.offset + count <=
 		      (place.arena ? arena.size / sizeof(struct chunk) * CHUNK_WORDS : NEAR_WORDS);
@@ -282,20 +282,20 @@ uint32_t *store_read(const struct dataplane *dataplane, struct place place, size
 	else
 		fail(error, "a ring in the kernel is damaged; run `ringlb detach`");
 	mapping_close(&arena);
-	return inside ? g_steal_pointer(&words) : NULL;
+	return inside ? g_steal_pointer(&words) : nullptr;
 }
 
 /* The kernel's own account of a map's memory. */
 static uint64_t memory_of(uint32_t id)
 {
 	auto_close int fd = bpf_map_get_fd_by_id(id);
-	g_autofree char *text = NULL;
+	g_autofree char *text = nullptr;
 	const char *field = fd >= 0 && g_file_get_contents(show("/proc/self/fdinfo/%d", fd).text,
-							   &text, NULL, NULL)
+							   &text, nullptr, nullptr)
 				    ? strstr(text, "memlock:")
-				    : NULL;
+				    : nullptr;
 
-	return field ? g_ascii_strtoull(field + strlen("memlock:"), NULL, 10) : 0;
+	return field ? g_ascii_strtoull(field + strlen("memlock:"), nullptr, 10) : 0;
 }
 
 struct ring_memory store_memory(const struct dataplane *dataplane)

@@ -11,7 +11,8 @@ struct store;
 struct store *store_new(struct dataplane *dataplane);
 void store_free(struct store *store);
 
-/* To lay a root out: want each ring, lay them out, then ask for their places. NULL is no ring. */
+/* To lay a root out: want each ring, lay them out, then ask for their places. nullptr is no ring.
+ */
 void store_want(struct store *store, const struct packed_ring *packed);
 bool store_lay_out(struct store *store, struct root *root, GError **error);
 struct ring_place store_place(const struct store *store, const struct packed_ring *packed);

@@ -28,7 +28,7 @@ static struct bpf_tc_hook hook_of(enum tc_filter kind, int ifindex)
 static uint32_t find_filter(enum tc_filter kind, int ifindex, uint32_t *id)
 {
 	struct bpf_tc_hook hook = hook_of(kind, ifindex);
-	libbpf_print_fn_t printer = libbpf_set_print(NULL);
+	libbpf_print_fn_t printer = libbpf_set_print(nullptr);
 	uint32_t found = 0;
 
 	for (uint32_t priority = kinds[kind].first_priority; !found && priority <= LAST_PRIORITY;
@@ -48,7 +48,7 @@ bool tc_filter_attach(enum tc_filter kind, int ifindex, int program, GError **er
 {
 	struct bpf_tc_hook hook = hook_of(kind, ifindex);
 	uint32_t id, priority = find_filter(kind, ifindex, &id) ?: kinds[kind].first_priority;
-	libbpf_print_fn_t printer = libbpf_set_print(NULL);
+	libbpf_print_fn_t printer = libbpf_set_print(nullptr);
 	int code = -bpf_tc_hook_create(&hook);
 	char name[IF_NAMESIZE] = "";
 

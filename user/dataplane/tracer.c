@@ -45,7 +45,7 @@ static int on_event(void *argument, void *data, size_t size)
 
 static bool take_lock(struct tracer *tracer, GError **error)
 {
-	g_autofree char *path = g_build_filename(tracer->state_dir, "trace.lock", NULL);
+	g_autofree char *path = g_build_filename(tracer->state_dir, "trace.lock", nullptr);
 
 	tracer->lock = open(path, O_RDONLY | O_CREAT | O_CLOEXEC, 0600);
 	if (tracer->lock < 0)
@@ -62,13 +62,13 @@ struct tracer *tracer_new(const char *state_dir, trace_visitor *visit, void *use
 	*tracer = (struct tracer){ g_strdup(state_dir), dataplane_open(state_dir, error), -1,
 				   .visit = visit, .user = user };
 	if (!tracer->dataplane || !take_lock(tracer, error))
-		return NULL;
+		return nullptr;
 	if (tracer->dataplane->converted)
 		return fail_null(
 			error, "an earlier release's program is forwarding; restart the controller "
 			       "first");
 	tracer->events =
-		ring_buffer__new(tracer->dataplane->maps[MAP_TRACES], on_event, tracer, NULL);
+		ring_buffer__new(tracer->dataplane->maps[MAP_TRACES], on_event, tracer, nullptr);
 	if (!tracer->events)
 		return fail_null(error, "cannot open the buffer of traces: %m");
 
@@ -116,7 +116,7 @@ static uint32_t buffer_id(const struct dataplane *dataplane)
 /* Our descriptors keep the maps alive after `ringlb detach`, where they would just fall silent. */
 static bool is_forwarding(const struct tracer *tracer, GError **error)
 {
-	g_autoptr(Dataplane) current = dataplane_open(tracer->state_dir, NULL);
+	g_autoptr(Dataplane) current = dataplane_open(tracer->state_dir, nullptr);
 
 	return (current && buffer_id(current) == buffer_id(tracer->dataplane)) ||
 	       fail(error, "the balancer was detached, so there is nothing more to trace");

@@ -24,7 +24,7 @@ struct released_root {
 		__u8 source_count[2], pad[2], source_choices[128], sources[4096], ports[131072];
 	} nat;
 };
-_Static_assert(sizeof(struct released_root) == 10165536, "as released");
+static_assert(sizeof(struct released_root) == 10165536, "as released");
 
 struct released_cpu {
 	__u8 scratch[296];
@@ -32,7 +32,7 @@ struct released_cpu {
 	__u8 more_scratch[4504];
 	struct traffic counters[2 * 8192 + 131072]; /* numbered as today's are */
 };
-_Static_assert(sizeof(struct released_cpu) == 2364608, "as released");
+static_assert(sizeof(struct released_cpu) == 2364608, "as released");
 
 struct released_shared {
 	__u64 instance, version;
@@ -42,8 +42,7 @@ struct released_shared {
 
 #define COPY(to, from, member)                                                                     \
 	do {                                                                                       \
-		_Static_assert(sizeof((to)->member) == sizeof((from)->member),                     \
-			       "convert " #member);                                                \
+		static_assert(sizeof((to)->member) == sizeof((from)->member), "convert " #member); \
 		memcpy(&(to)->member, &(from)->member, sizeof((to)->member));                      \
 	} while (0)
 
@@ -165,7 +164,7 @@ struct dataplane *dataplane_upgrade(int program, GError **error)
 
 	if (!mapping_open(&old.shared, attach_find_map(program, map_names[MAP_STATE]), error) ||
 	    !mapping_open(&old.cpus, attach_find_map(program, map_names[MAP_CPUS]), error))
-		return NULL;
+		return nullptr;
 
 	const struct released_shared *shared = old.shared.memory;
 	g_autoptr(Dataplane) dataplane = dataplane_create(shared->instance, error);
@@ -174,7 +173,7 @@ struct dataplane *dataplane_upgrade(int program, GError **error)
 	    !share_map(dataplane, program, MAP_HOT_SLOTS, error) ||
 	    !share_map(dataplane, program, MAP_DATAGRAMS, error) ||
 	    (inner_map_id(old.roots, 0) && !convert_root(dataplane, &old, error)))
-		return NULL;
+		return nullptr;
 	COPY(dataplane->shared, shared, last_untracked);
 	COPY(dataplane->shared, shared, cursors);
 	dataplane->converted = true;

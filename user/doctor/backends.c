@@ -47,12 +47,12 @@ static void receive_through(struct receive_setup *setup, const struct listener_s
 
 static GHashTable *gather_setups(const struct dry_run *run)
 {
-	GHashTable *setups = g_hash_table_new_full(address_hash, address_same, NULL, setup_free);
+	GHashTable *setups = g_hash_table_new_full(address_hash, address_same, nullptr, setup_free);
 
 	EACH_BACKEND(backend, &run->monitor->backends)
 		if (is_silent(backend))
 			g_hash_table_insert(setups, &backend->at.address,
-					    NEW(struct receive_setup, g_string_new(NULL)));
+					    NEW(struct receive_setup, g_string_new(nullptr)));
 	EACH_LISTENER(listener, run->monitor->backends.staged) {
 		for (uint32_t i = 0;
 		     g_hash_table_size(setups) && !forward_modes[listener->forward].translates &&
@@ -87,7 +87,7 @@ static void suggest_receive(json_t *finding, const struct backend_state *backend
 			    const struct receive_setup *setup)
 {
 	struct shown host = show_address(&backend->at.address);
-	g_autoptr(GString) options = g_string_new(NULL);
+	g_autoptr(GString) options = g_string_new(nullptr);
 	struct address source;
 
 	if (setup->tunnelled &&
@@ -109,7 +109,7 @@ static void report_probe(const struct backend_checks *context, const struct back
 {
 	const struct receive_setup *setup =
 		is_silent(backend) ? g_hash_table_lookup(context->setups, &backend->at.address)
-				   : NULL;
+				   : nullptr;
 	const char *error = check_report(backend->check)->error, *advice = strstr(error, "; ");
 	json_t *finding = find(context->findings, level, "probe", "pool \"%s\": backend %s: %.*s",
 			       backend->pool_name, show_endpoint(&backend->at).text,
@@ -181,7 +181,7 @@ void check_backends(json_t *findings, const struct dry_run *run)
 {
 	const struct config *config = run->intent->config;
 	g_autoptr(GHashTable) by_pool =
-		g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
+		g_hash_table_new_full(g_str_hash, g_str_equal, nullptr, g_free);
 	g_autoptr(GHashTable) setups = gather_setups(run);
 	g_autoptr(GPtrArray) advice = g_ptr_array_new_with_free_func(g_free);
 	g_autofree bool *idle = find_idle(run);

@@ -10,11 +10,11 @@
 /* The saved intent, for its drains, with the file's config in place of its own. */
 static struct intent *load_intent(const char *state_dir, const char *config_path, GError **error)
 {
-	g_autoptr(Config) config = config_path ? config_load(config_path, error) : NULL;
-	g_autoptr(Intent) intent = config_path && !config ? NULL : saved_load(state_dir, error);
+	g_autoptr(Config) config = config_path ? config_load(config_path, error) : nullptr;
+	g_autoptr(Intent) intent = config_path && !config ? nullptr : saved_load(state_dir, error);
 
 	if (!intent)
-		return NULL;
+		return nullptr;
 	if (config) {
 		g_array_set_size(intent->migrations, 0);
 		intent_advance(intent, config);
@@ -27,8 +27,8 @@ static struct intent *load_intent(const char *state_dir, const char *config_path
 
 static void check_preflight(json_t *findings, const struct dry_run *run)
 {
-	g_autoptr(host_ports) ports = NULL;
-	g_autoptr(GError) error = NULL;
+	g_autoptr(host_ports) ports = nullptr;
+	g_autoptr(GError) error = nullptr;
 
 	if (!preflight(run->network, run->nothing, run->intent->config, &ports, &error))
 		find_refusal(findings, LEVEL_FAULT, "config", error->message);
@@ -36,7 +36,7 @@ static void check_preflight(json_t *findings, const struct dry_run *run)
 
 static void check_program(json_t *findings, const struct dry_run *run)
 {
-	g_autoptr(GError) error = NULL;
+	g_autoptr(GError) error = nullptr;
 
 	if (balancer_verify(run->dataplane, &error))
 		find(findings, LEVEL_OK, "kernel", "it accepts the XDP program, %s",
@@ -50,7 +50,7 @@ static void check_program(json_t *findings, const struct dry_run *run)
 
 static void check_dry_run(json_t *findings, const char *state_dir, struct intent *intent)
 {
-	g_autoptr(GError) error = NULL;
+	g_autoptr(GError) error = nullptr;
 	g_autoptr(DryRun) run = dry_run_new(state_dir, intent, &error);
 
 	if (!run) {
@@ -73,7 +73,7 @@ static void check_dry_run(json_t *findings, const char *state_dir, struct intent
 json_t *doctor_examine(const char *state_dir, const char *config_path)
 {
 	json_t *findings = json_array();
-	g_autoptr(GError) error = NULL;
+	g_autoptr(GError) error = nullptr;
 
 	if (!check_system(findings))
 		return findings;

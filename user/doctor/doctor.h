@@ -3,5 +3,5 @@
 
 #include "doctor/findings.h"
 
-/* Returns the findings for the config in that file, or with NULL for the saved config. */
+/* Returns the findings for the config in that file, or with nullptr for the saved config. */
 json_t *doctor_examine(const char *state_dir, const char *config_path);

@@ -23,12 +23,12 @@ struct dry_run *dry_run_new(const char *state_dir, struct intent *intent, GError
 		return fail_null(error, "cannot make an event loop: %m");
 	if (!(run->dataplane = dataplane_create(instance_of(state_dir), error)) ||
 	    !(run->nothing = root_read(run->dataplane, error)) ||
-	    !(run->network = network_new(run->base, NULL, NULL, error)))
-		return NULL;
-	interfaces_init(&run->interfaces, run->dataplane, run->network, NULL);
+	    !(run->network = network_new(run->base, nullptr, nullptr, error)))
+		return nullptr;
+	interfaces_init(&run->interfaces, run->dataplane, run->network, nullptr);
 	run->monitor = monitor_new(
 		&(struct monitor_options){ run->base, &run->interfaces, run->nothing }, error);
-	return run->monitor ? g_steal_pointer(&run) : NULL;
+	return run->monitor ? g_steal_pointer(&run) : nullptr;
 }
 
 void dry_run_free(struct dry_run *run)

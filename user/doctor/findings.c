@@ -33,12 +33,12 @@ void set_command(json_t *finding, const char *host, const char *format, ...)
 static char *quoted_command(const char *fix)
 {
 	g_autoptr(GRegex) pattern = g_regex_new(
-		"`((?:ip|ethtool|sysctl|ping|xdp-loader) [\\w .,:/=-]+)`\\)?$", 0, 0, NULL);
-	g_autoptr(GMatchInfo) match = NULL;
+		"`((?:ip|ethtool|sysctl|ping|xdp-loader) [\\w .,:/=-]+)`\\)?$", 0, 0, nullptr);
+	g_autoptr(GMatchInfo) match = nullptr;
 
-	return g_utf8_validate(fix, -1, NULL) && g_regex_match(pattern, fix, 0, &match)
+	return g_utf8_validate(fix, -1, nullptr) && g_regex_match(pattern, fix, 0, &match)
 		       ? g_match_info_fetch(match, 1)
-		       : NULL;
+		       : nullptr;
 }
 
 json_t *find_refusal(json_t *findings, enum level level, const char *check, const char *message)
@@ -46,12 +46,12 @@ json_t *find_refusal(json_t *findings, enum level level, const char *check, cons
 	const char *cut = g_strrstr(message, "; ");
 	json_t *finding = find(findings, level, check, "%.*s",
 			       (int)(cut ? (size_t)(cut - message) : strlen(message)), message);
-	g_autofree char *command = cut ? quoted_command(cut) : NULL;
+	g_autofree char *command = cut ? quoted_command(cut) : nullptr;
 
 	if (cut)
 		set_fix(finding, "%s", cut + 2);
 	if (command)
-		set_command(finding, NULL, "%s", command);
+		set_command(finding, nullptr, "%s", command);
 	return finding;
 }
 

@@ -12,7 +12,7 @@ json_t *find(json_t *findings, enum level level, const char *check, const char *
 json_t *find_refusal(json_t *findings, enum level level, const char *check, const char *message);
 
 void set_fix(json_t *finding, const char *format, ...) G_GNUC_PRINTF(2, 3);
-/* A line for a shell. `host` is where to run it, or NULL for here. */
+/* A line for a shell. `host` is where to run it, or nullptr for here. */
 void set_command(json_t *finding, const char *host, const char *format, ...) G_GNUC_PRINTF(3, 4);
 
 size_t count_findings(const json_t *findings, enum level level);

@@ -9,7 +9,7 @@ static void fix_with_ethtool(json_t *finding, const struct link *link, const cha
 	g_autofree char *name = shell_word(link->name);
 
 	set_fix(finding, "turn it off");
-	set_command(finding, NULL, "ethtool -K %s %s", name, change);
+	set_command(finding, nullptr, "ethtool -K %s %s", name, change);
 }
 
 /* The command is `tool PEER change`, in the peer's namespace. */
@@ -20,9 +20,10 @@ static void fix_on_peer(json_t *finding, const struct veth_peer *peer, const cha
 
 	set_fix(finding, "change the peer");
 	if (peer->namespace[0])
-		set_command(finding, NULL, "nsenter --net=%s %s %s %s", path, tool, name, change);
+		set_command(finding, nullptr, "nsenter --net=%s %s %s %s", path, tool, name,
+			    change);
 	else
-		set_command(finding, peer->elsewhere ? "the host that has the peer" : NULL,
+		set_command(finding, peer->elsewhere ? "the host that has the peer" : nullptr,
 			    "%s %s %s", tool, name, change);
 }
 
@@ -130,7 +131,7 @@ static void check_offloads(json_t *findings, const struct interfaces *interfaces
 /* Returns whether it would get native mode. If the kernel does not say, the link's kind decides. */
 static bool predict_mode(json_t *findings, const struct link *link, enum xdp_choice choice)
 {
-	static const char *const native_kinds[] = { "", "veth", "bond", "tun", NULL };
+	static const char *const native_kinds[] = { "", "veth", "bond", "tun", nullptr };
 	struct xdp_support support = device_xdp_support(link);
 	enum level level = choice == XDP_CHOICE_NATIVE ? LEVEL_FAULT : LEVEL_WARNING;
 
@@ -152,7 +153,7 @@ static bool predict_mode(json_t *findings, const struct link *link, enum xdp_cho
 		g_autofree char *name = shell_word(link->name);
 
 		set_fix(finding, "lower the MTU");
-		set_command(finding, NULL, "ip link set dev %s mtu 3000", name);
+		set_command(finding, nullptr, "ip link set dev %s mtu 3000", name);
 	}
 	find(findings, LEVEL_OK, "driver", "%s: native mode%s", link->name,
 	     support.known || link->kind[0] ? ""
@@ -187,7 +188,7 @@ static void report_down(json_t *findings, const struct link *link)
 	g_autofree char *name = shell_word(link->name);
 
 	set_fix(finding, "check its cable, and bring it up");
-	set_command(finding, NULL, "ip link set dev %s up", name);
+	set_command(finding, nullptr, "ip link set dev %s up", name);
 }
 
 void check_interfaces(json_t *findings, struct dry_run *run)
@@ -197,9 +198,9 @@ void check_interfaces(json_t *findings, struct dry_run *run)
 
 	for (char **name = settings->interfaces; *name; name++) {
 		const struct link *link = network_link_named(run->network, *name);
-		g_autoptr(GError) error = NULL;
+		g_autoptr(GError) error = nullptr;
 
-		if (!interface_check(&run->interfaces, NULL, run->intent->config, name, &error))
+		if (!interface_check(&run->interfaces, nullptr, run->intent->config, name, &error))
 			find_refusal(findings, LEVEL_FAULT, "interface", error->message);
 		if (!link || !link->ethernet)
 			continue;

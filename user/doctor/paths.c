@@ -28,7 +28,7 @@ struct path_checks {
 static void check_nexthop(struct path_checks *paths, const struct listener_state *listener,
 			  const struct backend_state *backend)
 {
-	g_autoptr(GError) error = NULL;
+	g_autoptr(GError) error = nullptr;
 
 	if (!nexthop_check(listener, backend, &error) &&
 	    g_hash_table_add(paths->refusals, g_strdup(error->message)))
@@ -86,7 +86,7 @@ static void check_room(json_t *findings, const struct mtu_need *need, uint32_t l
 		need->room - (need->needed - largest) - 60,
 		link->mtu < need->needed ? "here" : "of the route to them");
 	if (link->mtu < need->needed)
-		set_command(finding, NULL, "ip link set dev %s mtu %u", name, need->needed);
+		set_command(finding, nullptr, "ip link set dev %s mtu %u", name, need->needed);
 }
 
 static bool any_interface_is_native(const struct dry_run *run)
@@ -131,11 +131,11 @@ static int compare_indexes(const void *a, const void *b, void *unused)
 
 void check_paths(json_t *findings, const struct dry_run *run)
 {
-	g_autoptr(GTree) needs = g_tree_new_full(compare_indexes, NULL, NULL, g_free);
+	g_autoptr(GTree) needs = g_tree_new_full(compare_indexes, nullptr, nullptr, g_free);
 	g_autoptr(GHashTable) refusals =
-		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-	g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
-	g_autoptr(GError) error = NULL;
+		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, nullptr);
+	g_autoptr(GHashTable) seen = g_hash_table_new(nullptr, nullptr);
+	g_autoptr(GError) error = nullptr;
 	struct path_checks paths = { findings, run, needs, refusals, largest_packet(run) };
 
 	EACH_LISTENER(listener, run->monitor->backends.staged) {

@@ -42,7 +42,7 @@ static const struct resetter *resetter_of(const struct link *link)
 	EACH_OF(one, resetters, G_N_ELEMENTS(resetters))
 		if (!strcmp(one->driver, driver) && (!one->since || kernel_is_at_least(one->since)))
 			return one;
-	return NULL;
+	return nullptr;
 }
 
 static void check_reset(json_t *findings, const struct link *link, bool has_program)
@@ -103,9 +103,10 @@ static bool nftables_has(uint8_t command, mnl_cb_t note)
 
 static bool has_legacy_filter(const char *list_of_tables)
 {
-	g_autofree char *tables = NULL;
+	g_autofree char *tables = nullptr;
 
-	return g_file_get_contents(list_of_tables, &tables, NULL, NULL) && strstr(tables, "filter");
+	return g_file_get_contents(list_of_tables, &tables, nullptr, nullptr) &&
+	       strstr(tables, "filter");
 }
 
 static bool has_firewall(void)
@@ -121,7 +122,7 @@ static const struct service *open_service(const struct config *config)
 	EACH_SERVICE(service, config)
 		if (!service->allow_count)
 			return service;
-	return NULL;
+	return nullptr;
 }
 
 void check_bypass(json_t *findings, const struct config *config)

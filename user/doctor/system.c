@@ -33,7 +33,7 @@ static bool check_capabilities(json_t *findings)
 		       { CAP_SYS_ADMIN, "CAP_SYS_ADMIN" } };
 	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3 };
 	struct __user_cap_data_struct held[_LINUX_CAPABILITY_U32S_3] = { 0 };
-	g_autoptr(GString) missing = g_string_new(NULL);
+	g_autoptr(GString) missing = g_string_new(nullptr);
 
 	syscall(SYS_capget, &header, held);
 	for (size_t i = 0; i < G_N_ELEMENTS(needed); i++)

@@ -11,15 +11,16 @@ enum { USUAL_PORTS = 28232 };
 /* How many connections this host can open to one address and port. */
 static uint32_t count_ports(void)
 {
-	g_autofree char *range = NULL;
+	g_autofree char *range = nullptr;
 	char *rest;
 
-	if (!g_file_get_contents("/proc/sys/net/ipv4/ip_local_port_range", &range, NULL, NULL))
+	if (!g_file_get_contents("/proc/sys/net/ipv4/ip_local_port_range", &range, nullptr,
+				 nullptr))
 		return USUAL_PORTS;
 
 	uint64_t first = g_ascii_strtoull(range, &rest, 10);
 
-	return g_ascii_strtoull(rest, NULL, 10) - first + 1;
+	return g_ascii_strtoull(rest, nullptr, 10) - first + 1;
 }
 
 bool budget_init(struct budget *budget, uint32_t max_clients, uint32_t threads, GError **error)

@@ -39,7 +39,7 @@ static const char *tip(const redisReply *tips, const char *prefix)
 		if (text && g_str_has_prefix(text, prefix))
 			return text + strlen(prefix);
 	}
-	return NULL;
+	return nullptr;
 }
 
 static struct key_rule read_key_rule(const redisReply *command)
@@ -50,7 +50,7 @@ static struct key_rule read_key_rule(const redisReply *command)
 	const redisReply *keyword = reply_field(begin, "keyword");
 	struct key_rule rule = {
 		.start = integer(reply_field(begin, keyword ? "startfrom" : "index")),
-		.keyword = keyword ? g_strdup(keyword->str) : NULL,
+		.keyword = keyword ? g_strdup(keyword->str) : nullptr,
 		.counted = reply_field(find, "keynumidx"),
 		.count_at = integer(reply_field(find, "keynumidx")),
 		.first_at = integer(reply_field(find, "firstkey")),
@@ -176,8 +176,8 @@ static struct catalog *fetch_from(const struct endpoint *at, const struct creden
 				  classifier *classify, GError **error)
 {
 	g_autoptr(redisContext) redis = query_connect(at, credentials, error);
-	g_autoptr(redisReply) hello = redis ? query(redis, "HELLO 2", error) : NULL;
-	g_autoptr(redisReply) commands = hello ? query(redis, "COMMAND", error) : NULL;
+	g_autoptr(redisReply) hello = redis ? query(redis, "HELLO 2", error) : nullptr;
+	g_autoptr(redisReply) commands = hello ? query(redis, "COMMAND", error) : nullptr;
 
 	if (commands && reply_field(hello, "server") && reply_field(hello, "version") &&
 	    reply_element(reply_element(commands, 0), AT_SUBCOMMANDS))
@@ -188,14 +188,14 @@ static struct catalog *fetch_from(const struct endpoint *at, const struct creden
 					 g_str_has_prefix((*error)->message, "ERR unknown command")
 				 ? EACCES
 				 : EAGAIN;
-	return NULL;
+	return nullptr;
 }
 
 struct catalog *catalog_fetch(const struct topology *topology,
 			      const struct credentials *credentials, classifier *classify,
 			      GError **error)
 {
-	g_autoptr(GError) last = NULL;
+	g_autoptr(GError) last = nullptr;
 
 	for (uint32_t i = 0, tried = 0; i < topology->node_count && tried < NODES_TO_TRY; i++) {
 		const struct redis_node *node = &topology->nodes[i];
@@ -214,7 +214,7 @@ struct catalog *catalog_fetch(const struct topology *topology,
 	errno = last ? last->code : EAGAIN;
 	fail(error, "cannot read the list of commands (the user needs +command): %s",
 	     last ? last->message : "every node has failed");
-	return NULL;
+	return nullptr;
 }
 
 struct catalog *catalog_ref(struct catalog *catalog)
@@ -245,7 +245,7 @@ static const struct command_spec *find_subcommand(const struct catalog *catalog,
 	char name[MAX_COMMAND_NAME];
 
 	if (length > sizeof(name))
-		return NULL;
+		return nullptr;
 	memcpy(name, spec->name, spec->length);
 	name[spec->length] = '|';
 	memcpy(name + spec->length + 1, word.data, word.size);
@@ -256,11 +256,11 @@ const struct command_spec *catalog_find(const struct catalog *catalog, struct te
 					const struct redis_call *call)
 {
 	const struct command_spec *spec =
-		name.size <= MAX_COMMAND_NAME ? *place_of(catalog, name.data, name.size) : NULL;
+		name.size <= MAX_COMMAND_NAME ? *place_of(catalog, name.data, name.size) : nullptr;
 
 	/* "client|id" as one word names nothing. */
 	if (!spec || spec->flags & COMMAND_IS_SUBCOMMAND)
-		return NULL;
+		return nullptr;
 	if (!(spec->flags & COMMAND_SUBCOMMANDS) || !call || call->count < 2)
 		return spec;
 

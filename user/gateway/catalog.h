@@ -51,7 +51,7 @@ enum spec_flag {
  * keys are all checked: Valkey 9.1 stores those of MSETEX on whichever node it reaches. */
 struct key_rule {
 	int32_t start; /* 0: no keys */
-	char *keyword; /* or NULL. The keys follow it, and the search for it begins at `start` */
+	char *keyword; /* or nullptr. The keys follow it, and the search for it begins at `start` */
 	bool counted;  /* an argument gives their number */
 	int32_t count_at, first_at; /* from the start */
 	int32_t step;
@@ -69,7 +69,7 @@ struct command_spec {
 };
 
 struct traits {
-	const char *request_policy, *response_policy; /* from its tips, or NULL */
+	const char *request_policy, *response_policy; /* from its tips, or nullptr */
 	bool private;				      /* it concerns one connection or one server */
 };
 
@@ -91,7 +91,8 @@ struct catalog *catalog_fetch(const struct topology *topology,
 struct catalog *catalog_ref(struct catalog *catalog);
 void catalog_unref(struct catalog *catalog);
 
-/* The subcommand if there is one by that name, else the command, else NULL. `call` may be NULL. */
+/* The subcommand if there is one by that name, else the command, else nullptr. `call` may be
+ * nullptr. */
 const struct command_spec *catalog_find(const struct catalog *catalog, struct text name,
 					const struct redis_call *call);
 

@@ -10,7 +10,7 @@ struct catalog_fetcher {
 	catalog_handler *fetched;
 	void *context;
 	struct event *finished; /* on an eventfd */
-	GThread *thread;	/* or NULL. While it runs, the fields below are its own */
+	GThread *thread;	/* or nullptr. While it runs, the fields below are its own */
 	struct topology *topology;
 	GError *error;
 };
@@ -44,14 +44,14 @@ struct catalog_fetcher *catalog_fetcher_new(struct event_base *base,
 	int fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
 
 	if (fd < 0)
-		return NULL;
+		return nullptr;
 
 	struct catalog_fetcher *fetcher = g_new(struct catalog_fetcher, 1);
 
 	*fetcher = (struct catalog_fetcher){ credentials, fetched, context,
 					     event_new(base, fd, EV_READ | EV_PERSIST, on_finished,
 						       fetcher) };
-	event_add(fetcher->finished, NULL);
+	event_add(fetcher->finished, nullptr);
 	return fetcher;
 }
 

@@ -10,7 +10,7 @@ struct catalog_fetcher;
 /* Called from the loop, with a catalog to keep or else an error. */
 typedef void catalog_handler(struct catalog *catalog, const GError *error, void *context);
 
-/* NULL, with errno set, on failure. */
+/* nullptr, with errno set, on failure. */
 struct catalog_fetcher *catalog_fetcher_new(struct event_base *base,
 					    const struct credentials *credentials,
 					    catalog_handler *fetched, void *context);

@@ -29,7 +29,7 @@ struct upstream *client_find_upstream(const struct client *client, enum upstream
 	LIST_FOREACH(upstream, &client->owned.upstreams, among_private)
 		if (upstream->use == use && (node == NO_NODE || upstream->node == node))
 			return upstream;
-	return NULL;
+	return nullptr;
 }
 
 bool client_is_stuck(const struct client *client)

@@ -47,8 +47,8 @@ struct client {
 
 	uint64_t id;
 	char *name;
-	struct transaction *transaction;     /* or NULL */
-	struct subscriptions *subscriptions; /* or NULL */
+	struct transaction *transaction;     /* or nullptr */
+	struct subscriptions *subscriptions; /* or nullptr */
 	struct upstream_owner owned;
 
 	LIST_ENTRY(client) among_all, among_delayed;

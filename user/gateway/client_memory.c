@@ -7,7 +7,7 @@
 static size_t arriving_on(const struct upstream *upstream, const struct client *client)
 {
 	const struct redis_request *request =
-		upstream && upstream->first ? upstream->first->request : NULL;
+		upstream && upstream->first ? upstream->first->request : nullptr;
 
 	return request && request->client == client ? upstream->input.capacity : 0;
 }

@@ -8,10 +8,7 @@
 handler handle_fanout;
 
 /* For commands with more to do at the end: their `finish` calls fanout_finish(). */
-#define FANOUT_KIND(finish)                                                                        \
-	{                                                                                          \
-		fanout_send, fanout_reply, finish, RETRY_NEVER, .buffers = 1                       \
-	}
+#define FANOUT_KIND(finish) { fanout_send, fanout_reply, finish, RETRY_NEVER, .buffers = 1 }
 
 bool fanout_as(struct client *client, const struct command_spec *spec, struct redis_call *call,
 	       const struct request_kind *kind);

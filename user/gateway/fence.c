@@ -62,8 +62,8 @@ static const char *token_of(const struct part *fence)
 	return fence->wire.data + fence->wire.size - TOKEN_SIZE - 2;
 }
 
-/* The first token in the input, or NULL. A node that is busy or loading refuses ECHO, so after an
- * error a HELLO is sent, whose token is sure to come. */
+/* The first token in the input, or nullptr. A node that is busy or loading refuses ECHO, so after
+ * an error a HELLO is sent, whose token is sure to come. */
 static const char *find_token(struct upstream *upstream)
 {
 	struct text input = buffer_text(&upstream->input);
@@ -73,14 +73,14 @@ static const char *find_token(struct upstream *upstream)
 
 	if (token) {
 		upstream->searched = token - input.data;
-		return end - token >= TOKEN_SIZE ? token : NULL;
+		return end - token >= TOKEN_SIZE ? token : nullptr;
 	}
 	if (!upstream->hello_fences && memmem(from, end - from, "\r\n-", 3)) {
 		fence_catch_up(upstream);
 		send_fence(upstream, HELLO_FENCE);
 	}
 	upstream->searched = input.size - MIN(input.size, FENCE_SECRET_SIZE);
-	return NULL;
+	return nullptr;
 }
 
 /* Where the fence's own reply starts, given the place of its token. */

@@ -80,7 +80,7 @@ static void on_topology(struct topology *topology, void *data)
 	budget_note_nodes(&shared->budget,
 			  (int)topology->node_count -
 				  (shared->topology ? (int)shared->topology->node_count : 0));
-	publish(shared, topology_ref(topology), NULL);
+	publish(shared, topology_ref(topology), nullptr);
 	wake_workers(shared);
 }
 
@@ -231,9 +231,9 @@ static bool try_ports(struct gateway *gateway, GError **error)
 static void start_serving(struct gateway *gateway, struct catalog *catalog)
 {
 	struct shared_state *shared = &gateway->shared;
-	g_autoptr(GError) error = NULL;
+	g_autoptr(GError) error = nullptr;
 
-	publish(shared, NULL, catalog);
+	publish(shared, nullptr, catalog);
 	if (!open_ports(gateway, &error)) {
 		give_up(gateway, error->message);
 		return;
@@ -252,7 +252,7 @@ static void on_catalog(struct catalog *catalog, const GError *error, void *data)
 	struct gateway *gateway = data;
 
 	if (is_serving(gateway))
-		publish(&gateway->shared, NULL, catalog);
+		publish(&gateway->shared, nullptr, catalog);
 	else if (catalog)
 		start_serving(gateway, catalog);
 	else if (error->code == EACCES)
@@ -271,8 +271,8 @@ static bool follow_cluster(struct gateway *gateway, GError **error)
 		return fail(error, "cannot make an eventfd: %m");
 	gateway->follower =
 		follower_new(gateway->base,
-			     &(struct follower_options){ options->seeds, options->credentials, NULL,
-							 on_topology, gateway },
+			     &(struct follower_options){ options->seeds, options->credentials,
+							 nullptr, on_topology, gateway },
 			     error);
 	return gateway->follower;
 }
@@ -304,9 +304,9 @@ static void watch(struct gateway *gateway, int what, short kind, event_callback_
 
 static bool run_loop(struct gateway *gateway, GError **error)
 {
-	watch(gateway, SIGTERM, EV_SIGNAL, on_signal, NULL);
-	watch(gateway, SIGINT, EV_SIGNAL, on_signal, NULL);
-	watch(gateway, gateway->shared.wakeup_fd, EV_READ, on_wakeup, NULL);
+	watch(gateway, SIGTERM, EV_SIGNAL, on_signal, nullptr);
+	watch(gateway, SIGINT, EV_SIGNAL, on_signal, nullptr);
+	watch(gateway, gateway->shared.wakeup_fd, EV_READ, on_wakeup, nullptr);
 	watch(gateway, -1, 0, on_second, &(struct timeval){ .tv_sec = 1 });
 	event_base_dispatch(gateway->base);
 	if (gateway->error)

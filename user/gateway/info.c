@@ -45,7 +45,7 @@ static const struct {
 
 static enum combination combination_for(const struct info_section *section, const char *name)
 {
-	g_autofree char *path = g_strconcat(section->title + strlen("# "), "/", name, NULL);
+	g_autofree char *path = g_strconcat(section->title + strlen("# "), "/", name, nullptr);
 
 	for (size_t i = 0; i < G_N_ELEMENTS(combinations); i++)
 		if (g_pattern_match_simple(combinations[i].pattern, path))
@@ -75,20 +75,20 @@ static char *combine_scalars(const char *a, const char *b, enum combination how)
 			       how == ADD_UNLESS_ZERO && (x == 0 || y == 0) ? 0 : x + y);
 }
 
-/* The place of "name=" in a list such as { "keys=3", "expires=0" }, or NULL. */
+/* The place of "name=" in a list such as { "keys=3", "expires=0" }, or nullptr. */
 static char **find_item(char **items, const char *name, size_t length)
 {
 	for (; *items; items++)
 		if (!strncmp(*items, name, length) && (*items)[length] == '=')
 			return items;
-	return NULL;
+	return nullptr;
 }
 
 static double item_number(char **items, const char *name)
 {
 	char **item = find_item(items, name, strlen(name));
 
-	return item ? g_ascii_strtod(strchr(*item, '=') + 1, NULL) : 0;
+	return item ? g_ascii_strtod(strchr(*item, '=') + 1, nullptr) : 0;
 }
 
 /* The mean of two nodes' means, each over its own count. */
@@ -102,7 +102,7 @@ static double weighted_mean(char **a, char **b, const char *mean, const char *co
 static char *combine_item(const char *item, char **a, char **b, enum combination how)
 {
 	size_t length = strcspn(item, "=");
-	char **other = item[length] ? find_item(b, item, length) : NULL;
+	char **other = item[length] ? find_item(b, item, length) : nullptr;
 
 	if (g_str_has_prefix(item, "avg_ttl="))
 		return g_strdup_printf("avg_ttl=%.0f", weighted_mean(a, b, "avg_ttl", "expires"));
@@ -116,7 +116,7 @@ static char *combine_item(const char *item, char **a, char **b, enum combination
 	g_autofree char *value = combine_scalars(item + length + 1, *other + length + 1,
 						 strstr(name, "_max") ? KEEP_LARGEST : how);
 
-	return g_strconcat(name, "=", value, NULL);
+	return g_strconcat(name, "=", value, nullptr);
 }
 
 /* For values such as "keys=3,expires=0". */
@@ -131,7 +131,7 @@ static char *combine_lists(const char *first, const char *second, enum combinati
 	for (char **item = b; *item; item++)
 		if (!find_item(a, *item, strcspn(*item, "=")))
 			g_ptr_array_add(items, g_strdup(*item));
-	g_ptr_array_add(items, NULL);
+	g_ptr_array_add(items, nullptr);
 	return g_strjoinv(",", (char **)items->pdata);
 }
 
@@ -196,7 +196,7 @@ static void add_report(GPtrArray *sections, struct token report, bool first_node
 	g_autofree char *text = g_strndup(report.text.data ? report.text.data + format : "",
 					  report.text.size - format);
 	g_auto(GStrv) lines = g_strsplit(text, "\r\n", -1);
-	struct info_section *section = NULL;
+	struct info_section *section = nullptr;
 
 	for (char **line = lines; *line; line++) {
 		char *colon = strchr(*line, ':');
@@ -220,8 +220,8 @@ static char *human_bytes(double bytes)
 	return g_strdup_printf("%.*f%c", *unit == 'B' ? 0 : 2, bytes, *unit);
 }
 
-/* What the gateway says in place of the nodes, or NULL. Libraries choose how to behave by the mode,
- * and one that chose cluster would refuse to send an MGET over several slots. */
+/* What the gateway says in place of the nodes, or nullptr. Libraries choose how to behave by the
+ * mode, and one that chose cluster would refuse to send an MGET over several slots. */
 static char *own_value(const struct info_section *section, const char *name,
 		       const struct client *client)
 {
@@ -240,12 +240,12 @@ static char *own_value(const struct info_section *section, const char *name,
 	if (!strcmp(name, "maxclients"))
 		return g_strdup_printf("%u", shared->budget.max_clients);
 	if (!g_str_has_suffix(name, "_human"))
-		return NULL;
+		return nullptr;
 
 	g_autofree char *plain = g_strndup(name, strlen(name) - strlen("_human"));
 	const struct info_field *field = g_hash_table_lookup(section->by_name, plain);
 
-	return field ? human_bytes(g_ascii_strtod(field->value, NULL)) : NULL;
+	return field ? human_bytes(g_ascii_strtod(field->value, nullptr)) : nullptr;
 }
 
 static void write_section(GString *report, const struct info_section *section,
@@ -269,7 +269,7 @@ static void write_section(GString *report, const struct info_section *section,
 void put_info(struct buffer *out, const struct client *client, struct text replies)
 {
 	g_autoptr(GPtrArray) sections = g_ptr_array_new_with_free_func(section_free);
-	g_autoptr(GString) report = g_string_new(NULL);
+	g_autoptr(GString) report = g_string_new(nullptr);
 	uint32_t answers = 0;
 
 	for (struct token token; (token = token_next(&replies)).type; answers++)

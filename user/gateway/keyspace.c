@@ -18,7 +18,7 @@ static void subscribe_to_all(struct upstream *upstream, GHashTable *names, enum 
 	uint32_t count = 0;
 
 	g_hash_table_iter_init(&each, names);
-	for (void *key; g_hash_table_iter_next(&each, &key, NULL);)
+	for (void *key; g_hash_table_iter_next(&each, &key, nullptr);)
 		if (is_keyspace_name(family, bytes_text(key))) {
 			put_bulk(&arguments, bytes_text(key));
 			count++;

@@ -7,7 +7,7 @@ static const struct redis_node *find_node(const struct topology *topology, const
 	for (uint32_t i = 0; i < topology->node_count; i++)
 		if (!strcmp(topology->nodes[i].id, id))
 			return &topology->nodes[i];
-	return NULL;
+	return nullptr;
 }
 
 static const char *role_of(const struct redis_node *node)

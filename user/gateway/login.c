@@ -11,7 +11,7 @@ static void login_free(void *data)
 
 GHashTable *logins_new(void)
 {
-	return g_hash_table_new_full(g_bytes_hash, g_bytes_equal, NULL, login_free);
+	return g_hash_table_new_full(g_bytes_hash, g_bytes_equal, nullptr, login_free);
 }
 
 /* A revocation lasts for one review of the clients, since the password may yet be restored. */
@@ -27,7 +27,7 @@ static gboolean review(void *greeting, void *value, void *unused)
 
 void logins_review(struct worker *worker)
 {
-	g_hash_table_foreach_remove(worker->logins, review, NULL);
+	g_hash_table_foreach_remove(worker->logins, review, nullptr);
 }
 
 struct login *login_get(struct worker *worker, struct text auth, bool resp3)
@@ -48,7 +48,7 @@ struct login *login_get(struct worker *worker, struct text auth, bool resp3)
 
 struct text login_auth(const struct login *login)
 {
-	return (struct text){ g_bytes_get_data(login->greeting, NULL), login->auth_size };
+	return (struct text){ g_bytes_get_data(login->greeting, nullptr), login->auth_size };
 }
 
 bool is_login_refusal(struct text reply)

@@ -5,7 +5,7 @@
 
 static struct client *find_largest(struct worker *worker, size_t *most)
 {
-	struct client *client, *largest = NULL;
+	struct client *client, *largest = nullptr;
 
 	*most = 0;
 	LIST_FOREACH(client, &worker->clients, among_all) {

@@ -36,15 +36,15 @@ static void write_one(GString *text, const char *name, const char *type, const c
 		      uint64_t value)
 {
 	metric_family(text, name, type, help);
-	metric_sample(text, name, (double)value, NULL);
+	metric_sample(text, name, (double)value, nullptr);
 }
 
 static void write_histogram(GString *text, const struct shared_state *shared, const char *name,
 			    const char *help, size_t offset)
 {
-	g_autofree char *bucket = g_strconcat(name, "_bucket", NULL);
-	g_autofree char *sum = g_strconcat(name, "_sum", NULL);
-	g_autofree char *number = g_strconcat(name, "_count", NULL);
+	g_autofree char *bucket = g_strconcat(name, "_bucket", nullptr);
+	g_autofree char *sum = g_strconcat(name, "_sum", nullptr);
+	g_autofree char *number = g_strconcat(name, "_count", nullptr);
 	double seen = 0;
 
 	metric_family(text, name, "histogram", help);
@@ -52,12 +52,12 @@ static void write_histogram(GString *text, const struct shared_state *shared, co
 		g_autofree char *bound = g_strdup_printf("%d", 1 << i);
 
 		seen += (double)total(shared, offset + i * sizeof(counter));
-		metric_sample(text, bucket, seen, "le", bound, NULL);
+		metric_sample(text, bucket, seen, "le", bound, nullptr);
 	}
-	metric_sample(text, bucket, seen, "le", "+Inf", NULL);
+	metric_sample(text, bucket, seen, "le", "+Inf", nullptr);
 	metric_sample(text, sum, (double)total(shared, offset + offsetof(struct histogram, sum)),
-		      NULL);
-	metric_sample(text, number, seen, NULL);
+		      nullptr);
+	metric_sample(text, number, seen, nullptr);
 }
 
 static void write_hot_slots(GString *text, const struct metrics_page *page)
@@ -83,7 +83,7 @@ static void write_hot_slots(GString *text, const struct metrics_page *page)
 
 		metric_sample(text, PREFIX "hot_slot_share", (double)recent[hottest] / (double)all,
 			      "slot", slot, "node", owner ? show_endpoint(&owner->at).text : "",
-			      NULL);
+			      nullptr);
 		recent[hottest] = 0;
 	}
 }
@@ -97,7 +97,7 @@ static void write_nodes(GString *text, const struct topology *topology)
 
 		metric_sample(text, PREFIX "node_slots", node->slot_count, "node",
 			      show_node(node).text, "id", node->id, "state",
-			      node->failed ? "failed" : role, NULL);
+			      node->failed ? "failed" : role, nullptr);
 	}
 }
 

@@ -40,11 +40,11 @@ static void confirm(struct client *client, enum family family, const char *word,
 static struct upstream *plain_upstream(const struct client *client)
 {
 	GHashTableIter names;
-	void *upstream = NULL;
+	void *upstream = nullptr;
 
 	for (int family = CHANNELS; client->subscriptions && family <= PATTERNS; family++) {
 		g_hash_table_iter_init(&names, client->subscriptions->names[family]);
-		if (g_hash_table_iter_next(&names, NULL, &upstream))
+		if (g_hash_table_iter_next(&names, nullptr, &upstream))
 			break;
 	}
 	return upstream;
@@ -61,7 +61,7 @@ static uint16_t channel_node(struct redis_request *request)
 static void send_subscription(struct redis_request *request)
 {
 	struct upstream *upstream =
-		request->slot == NO_SLOT ? plain_upstream(request->client) : NULL;
+		request->slot == NO_SLOT ? plain_upstream(request->client) : nullptr;
 	uint16_t node = request->slot != NO_SLOT ? request_node(request)
 			: upstream		 ? upstream->node
 						 : channel_node(request);
@@ -234,7 +234,7 @@ bool handle_unsubscribe(struct client *client, const struct command_spec *spec,
 	if (call->count == 1 && subscriptions_count(client, family))
 		unsubscribe_all(client, family);
 	else if (call->count == 1)
-		confirm(client, family, family_words[family].unsubscribe, NULL);
+		confirm(client, family, family_words[family].unsubscribe, nullptr);
 	if (!subscriptions_count(client, CHANNELS) && !subscriptions_count(client, PATTERNS) &&
 	    !subscriptions_count(client, SHARD_CHANNELS))
 		subscriptions_end(client);
@@ -263,7 +263,7 @@ static void follow_channel(struct client *client, struct text name)
 {
 	struct redis_request *request = request_new(client, &resubscribing, 0);
 
-	subscriptions_set(client, SHARD_CHANNELS, name, NULL);
+	subscriptions_set(client, SHARD_CHANNELS, name, nullptr);
 	request->slot = key_slot(name.data, name.size);
 	put_command(&request->command, family_words[SHARD_CHANNELS].subscribe, name);
 	request_launch(request);
@@ -285,7 +285,7 @@ static void take_message(struct upstream *upstream, struct io_frame *frame, cons
 static void take_confirmation(struct upstream *upstream, const struct push *push)
 {
 	struct client *client = client_of(upstream);
-	const struct redis_request *cause = upstream->first ? upstream->first->request : NULL;
+	const struct redis_request *cause = upstream->first ? upstream->first->request : nullptr;
 	bool counts = cause && request_is_wanted(cause) &&
 		      upstream->first->wire.data == buffer_data(&cause->command);
 	struct upstream *carrier;
@@ -305,7 +305,7 @@ static void take_confirmation(struct upstream *upstream, const struct push *push
 
 void pubsub_take_input(struct upstream *upstream, struct io_frame *frame)
 {
-	const struct redis_request *cause = upstream->first ? upstream->first->request : NULL;
+	const struct redis_request *cause = upstream->first ? upstream->first->request : nullptr;
 
 	if (*frame->data == '>') {
 		struct push push = read_push(frame_text(frame));

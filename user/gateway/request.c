@@ -67,7 +67,7 @@ struct buffer *client_reply(struct client *client)
 	if (!client->first)
 		return &client->output;
 
-	struct redis_request *request = request_new(client, NULL, 0);
+	struct redis_request *request = request_new(client, nullptr, 0);
 
 	request->done = true;
 	return &request->reply;
@@ -96,7 +96,7 @@ static void request_free(struct redis_request *request)
 
 void request_abandon(struct redis_request *request)
 {
-	request->client = NULL;
+	request->client = nullptr;
 	buffer_clear(&request->reply);
 	if (!request->parts)
 		request_free(request);

@@ -28,7 +28,7 @@ struct request_kind {
 struct redis_request {
 	struct redis_request *next;
 	const struct request_kind *kind;
-	struct client *client; /* NULL once it no longer waits */
+	struct client *client; /* nullptr once it no longer waits */
 	struct login *login;
 	struct buffer command, reply;
 	struct part part; /* the first, which for most is the only one */
@@ -85,7 +85,7 @@ static inline struct part *request_send(struct redis_request *request, struct up
 {
 	struct part *part = request->parts++ ? pool_take(sizeof(*part)) : &request->part;
 
-	*part = (struct part){ NULL, request, wire, replies, .node = upstream->node };
+	*part = (struct part){ nullptr, request, wire, replies, .node = upstream->node };
 	upstream_enqueue(upstream, part);
 	return part;
 }

@@ -142,7 +142,7 @@ static bool rewrite_line(struct buffer *out, struct text line)
 {
 	g_autofree char *string = g_strndup(line.data, line.size);
 	int count;
-	sds *words = strlen(string) == line.size ? sdssplitargs(string, &count) : NULL;
+	sds *words = strlen(string) == line.size ? sdssplitargs(string, &count) : nullptr;
 
 	if (!words)
 		return false;
@@ -232,7 +232,7 @@ static const uint8_t shapes[256] = {
 /* Moves past a token's first line. A null has a length of -1, and a plain line one of 0. */
 INLINE enum scan_result read_head(const char **cursor, const char *end, int64_t *length)
 {
-	enum shape shape = shapes[(uint8_t) * *cursor];
+	enum shape shape = shapes[(uint8_t)**cursor];
 	const char *at = *cursor + 1;
 	bool null = at < end && *at == '-';
 	uint64_t value = 0;
@@ -301,7 +301,7 @@ struct token token_next(struct text *rest)
 	if (shapes[(uint8_t)token.type] == SHAPE_LINE) {
 		token.text = (struct text){ rest->data + 1, at - rest->data - 3 };
 		if (token.type == ':')
-			token.number = g_ascii_strtoll(token.text.data, NULL, 10);
+			token.number = g_ascii_strtoll(token.text.data, nullptr, 10);
 	} else if (shapes[(uint8_t)token.type] == SHAPE_BULK && token.number >= 0) {
 		token.text = (struct text){ at, token.number };
 		at += token.number + 2;

@@ -96,7 +96,7 @@ static inline struct text buffer_text(const struct buffer *buffer)
 
 static inline struct text bytes_text(GBytes *bytes)
 {
-	return (struct text){ g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes) };
+	return (struct text){ g_bytes_get_data(bytes, nullptr), g_bytes_get_size(bytes) };
 }
 
 static inline bool is_error(struct text reply)

@@ -128,7 +128,7 @@ static void preload(struct upstream *upstream, struct text digest)
 	if (!script)
 		return;
 	if (!upstream->scripts)
-		upstream->scripts = g_hash_table_new(NULL, NULL);
+		upstream->scripts = g_hash_table_new(nullptr, nullptr);
 	if (g_hash_table_size(upstream->scripts) == MAX_SCRIPTS_PER_UPSTREAM)
 		g_hash_table_remove_all(upstream->scripts);
 	g_hash_table_add(upstream->scripts, mark);

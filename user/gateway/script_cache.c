@@ -33,7 +33,7 @@ struct script_cache *script_cache_new(void)
 	struct script_cache *cache = g_new0(struct script_cache, 1);
 
 	g_mutex_init(&cache->lock);
-	cache->by_digest = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, script_free);
+	cache->by_digest = g_hash_table_new_full(g_str_hash, g_str_equal, nullptr, script_free);
 	return cache;
 }
 
@@ -95,10 +95,10 @@ void script_cache_add(struct script_cache *cache, struct text text, bool loaded)
 GBytes *script_cache_find(struct script_cache *cache, struct text digest)
 {
 	char lower[DIGEST_SIZE + 1] = { 0 };
-	GBytes *text = NULL;
+	GBytes *text = nullptr;
 
 	if (digest.size != DIGEST_SIZE)
-		return NULL;
+		return nullptr;
 	for (int i = 0; i < DIGEST_SIZE; i++)
 		lower[i] = g_ascii_tolower(digest.data[i]);
 	g_mutex_lock(&cache->lock);

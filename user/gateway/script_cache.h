@@ -13,7 +13,7 @@ void script_cache_free(struct script_cache *cache);
 
 /* `loaded`: it came by SCRIPT LOAD, so no number of scripts that come by EVAL can push it out. */
 void script_cache_add(struct script_cache *cache, struct text script, bool loaded);
-/* A reference to the script, or NULL. */
+/* A reference to the script, or nullptr. */
 GBytes *script_cache_find(struct script_cache *cache, struct text digest);
 void script_cache_flush(struct script_cache *cache);
 /* How many times it has been flushed. */

@@ -64,7 +64,7 @@ static bool check_name(struct client *client, struct text name)
 static void set_name(struct client *client, struct text name)
 {
 	g_free(client->name);
-	client->name = name.size ? g_strndup(name.data, name.size) : NULL;
+	client->name = name.size ? g_strndup(name.data, name.size) : nullptr;
 }
 
 static void put_hello(struct buffer *out, const struct client *client)
@@ -113,7 +113,8 @@ static void attempt_finish(struct redis_request *request)
 }
 
 /* A node checks every AUTH, on an upstream that already has those very credentials, so that neither
- * outcome changes anything for the clients who share it. NULL if the client has had its answer. */
+ * outcome changes anything for the clients who share it. nullptr if the client has had its answer.
+ */
 static struct redis_request *new_attempt(struct client *client, const struct redis_call *call,
 					 uint32_t first, uint32_t words, bool resp3)
 {
@@ -124,7 +125,7 @@ static struct redis_request *new_attempt(struct client *client, const struct red
 		put_error(client_reply(client), client->subscriptions
 							? "ERR unsubscribe before logging in again"
 							: "ERR the credentials are too long");
-		return NULL;
+		return nullptr;
 	}
 
 	struct redis_request *request = request_new(client, &kind, sizeof(struct attempt));

@@ -41,7 +41,7 @@ static const char *const module_prefixes[] = { "bf.",	"cf.",	    "cms.",  "ft.",
 
 bool is_stateless(const char *name)
 {
-	g_autofree char *word = g_strconcat(" ", name, " ", NULL);
+	g_autofree char *word = g_strconcat(" ", name, " ", nullptr);
 
 	for (size_t i = 0; i < G_N_ELEMENTS(module_prefixes); i++)
 		if (g_str_has_prefix(name, module_prefixes[i]))

@@ -2,7 +2,5 @@
  * does not say: HIMPORT, which keeps field names for its connection, looks like any other. */
 #pragma once
 
-#include <stdbool.h>
-
 /* The name is in lower case, and a subcommand's is like "object|freq". */
 bool is_stateless(const char *name);

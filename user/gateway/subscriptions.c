@@ -21,9 +21,9 @@ bool subscriptions_find(const struct client *client, enum family family, struct 
 {
 	g_autoptr(GBytes) key = g_bytes_new_static(name.data, name.size);
 
-	*carrier = NULL;
+	*carrier = nullptr;
 	return client->subscriptions &&
-	       g_hash_table_lookup_extended(client->subscriptions->names[family], key, NULL,
+	       g_hash_table_lookup_extended(client->subscriptions->names[family], key, nullptr,
 					    (void **)carrier);
 }
 
@@ -44,8 +44,9 @@ void subscriptions_set(struct client *client, enum family family, struct text na
 	if (!client->subscriptions) {
 		client->subscriptions = g_new0(struct subscriptions, 1);
 		for (int i = 0; i < FAMILIES; i++)
-			client->subscriptions->names[i] = g_hash_table_new_full(
-				g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, NULL);
+			client->subscriptions->names[i] =
+				g_hash_table_new_full(g_bytes_hash, g_bytes_equal,
+						      (GDestroyNotify)g_bytes_unref, nullptr);
 	}
 	if (g_hash_table_insert(client->subscriptions->names[family],
 				g_bytes_new(name.data, name.size), carrier))

@@ -12,9 +12,10 @@ extern const struct family_words {
 
 /* It exists only while it holds a name. */
 struct subscriptions {
-	GHashTable *names[FAMILIES]; /* to the upstream that carries each, or NULL while it moves */
-	uint32_t keyspace_names;     /* those that may match keyspace notifications */
-	int64_t reconnected_at;	     /* see keyspace.c */
+	GHashTable
+		*names[FAMILIES]; /* to the upstream that carries each, or nullptr while it moves */
+	uint32_t keyspace_names;  /* those that may match keyspace notifications */
+	int64_t reconnected_at;	  /* see keyspace.c */
 	size_t bytes;
 };
 

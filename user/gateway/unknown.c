@@ -11,23 +11,23 @@ struct name_lookup {
 	bool found;
 };
 
-/* NULL if no command can have that name. */
+/* nullptr if no command can have that name. */
 static char *name_in_lower_case(struct text name)
 {
 	if (name.size > MAX_COMMAND_NAME || memchr(name.data, '|', name.size) ||
 	    memchr(name.data, '\0', name.size))
-		return NULL;
+		return nullptr;
 	return g_ascii_strdown(name.data, (gssize)name.size);
 }
 
 const struct command_spec *renamed_spec(const struct client *client, const struct redis_call *call)
 {
 	g_autofree char *name = name_in_lower_case(call_argument(call, 0));
-	const char *usual = name ? g_hash_table_lookup(client->worker->renamed, name) : NULL;
+	const char *usual = name ? g_hash_table_lookup(client->worker->renamed, name) : nullptr;
 
 	return usual ? catalog_find(client->worker->catalog, (struct text){ usual, strlen(usual) },
 				    call)
-		     : NULL;
+		     : nullptr;
 }
 
 /* The reply is a list of one command, whose usual name comes first. */
@@ -39,7 +39,7 @@ static void lookup_reply(struct redis_request *request, struct part *part, struc
 	bool listed = token_next(&reply).type == '*' && token_next(&reply).number > 0;
 	struct text usual = token_next(&reply).text;
 
-	lookup->found = listed && catalog_find(worker->catalog, usual, NULL);
+	lookup->found = listed && catalog_find(worker->catalog, usual, nullptr);
 	if (lookup->found) {
 		g_hash_table_insert(worker->renamed, name_in_lower_case(buffer_text(&lookup->name)),
 				    g_strndup(usual.data, usual.size));
@@ -72,7 +72,7 @@ static void look_up(struct client *client, struct text name)
 
 static void put_unknown_command(struct buffer *out, const struct redis_call *call)
 {
-	g_autoptr(GString) arguments = g_string_new(NULL);
+	g_autoptr(GString) arguments = g_string_new(nullptr);
 	struct text name = call_argument(call, 0);
 
 	for (uint32_t i = 1; i < call->count && arguments->len < MAX_QUOTED; i++) {

@@ -5,7 +5,7 @@
 
 #include "gateway/catalog.h"
 
-/* The spec of a command that is known to be renamed, or NULL. */
+/* The spec of a command that is known to be renamed, or nullptr. */
 const struct command_spec *renamed_spec(const struct client *client, const struct redis_call *call);
-/* The spec is NULL, or a command that lacks this subcommand. */
+/* The spec is nullptr, or a command that lacks this subcommand. */
 handler handle_unknown;

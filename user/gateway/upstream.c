@@ -43,10 +43,10 @@ void upstream_detach(struct upstream *upstream)
 	account(upstream, -1);
 	if (upstream->use == UPSTREAM_SHARED)
 		upstream->login->upstreams->pdata[upstream->node * LANE_COUNT + upstream->lane] =
-			NULL;
+			nullptr;
 	else
 		LIST_REMOVE(upstream, among_private);
-	upstream->owner = NULL;
+	upstream->owner = nullptr;
 }
 
 void upstream_enqueue(struct upstream *upstream, struct part *part)
@@ -106,7 +106,7 @@ void upstream_close(struct upstream *upstream, const char *reason, struct text r
 		if (part->request)
 			worker->listener->lost(part, sent || begun, reason, refusal);
 	}
-	upstream->unsent = NULL;
+	upstream->unsent = nullptr;
 }
 
 void upstream_fail(struct upstream *upstream, const char *reason)
@@ -138,5 +138,5 @@ void upstream_release(struct upstream *upstream)
 	}
 	upstream_detach(upstream);
 	upstream->blocking = false;
-	upstream_attach(upstream, UPSTREAM_SPARE, NULL);
+	upstream_attach(upstream, UPSTREAM_SPARE, nullptr);
 }

@@ -12,7 +12,7 @@ enum fencing { UNFENCED, FENCED, ECHO_FENCE, HELLO_FENCE };
 /* The commands that one request sends to one node. They are never interleaved with others. */
 struct part {
 	struct part *next;
-	struct redis_request *request; /* NULL if nobody wants the replies */
+	struct redis_request *request; /* nullptr if nobody wants the replies */
 	struct text wire;	       /* the request owns these bytes */
 	uint32_t replies;	       /* still to come */
 	uint32_t cursor;	       /* for the request's own use */
@@ -96,8 +96,8 @@ struct upstream {
 	uint32_t fences, hello_fences; /* in the queue */
 	bool fence_deferred;	       /* one of them is not sent yet */
 	size_t searched;	       /* this much of the input holds no fence's reply */
-	GHashTable *scripts;	       /* see script.c; or NULL */
-	struct keyspace_feed *feed;    /* see keyspace.c; or NULL */
+	GHashTable *scripts;	       /* see script.c; or nullptr */
+	struct keyspace_feed *feed;    /* see keyspace.c; or nullptr */
 
 	struct upstream *next_to_flush;
 	LIST_ENTRY(upstream) among_all, among_private;
@@ -121,7 +121,8 @@ static inline bool upstream_is_blocked(const struct upstream *upstream)
 	       !upstream->unsent && !buffer_size(&upstream->input);
 }
 
-/* Gives an upstream its use, and counts it in the budget. `owner` is NULL unless it is private. */
+/* Gives an upstream its use, and counts it in the budget. `owner` is nullptr unless it is private.
+ */
 void upstream_attach(struct upstream *upstream, enum upstream_use use,
 		     struct upstream_owner *owner);
 void upstream_detach(struct upstream *upstream);

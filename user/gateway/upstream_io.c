@@ -54,7 +54,7 @@ static void take_reply(struct upstream *upstream, struct io_frame *frame)
 /* A long reply that nobody wants any more is thrown away as it comes. */
 static void skip_unwanted(struct upstream *upstream)
 {
-	const struct redis_request *request = upstream->first ? upstream->first->request : NULL;
+	const struct redis_request *request = upstream->first ? upstream->first->request : nullptr;
 	size_t size = MIN(upstream->scan.offset, buffer_size(&upstream->input));
 
 	if (upstream->use != UPSTREAM_SHARED || upstream->fences || !request || !size ||

@@ -81,7 +81,7 @@ struct upstream *upstream_open_shared(struct worker *worker, struct login *login
 {
 	if ((node + 1U) * LANE_COUNT > login->upstreams->len)
 		g_ptr_array_set_size(login->upstreams, (node + 1) * LANE_COUNT);
-	return upstream_start(upstream_new(worker, login, node, lane), UPSTREAM_SHARED, NULL);
+	return upstream_start(upstream_new(worker, login, node, lane), UPSTREAM_SHARED, nullptr);
 }
 
 struct upstream *upstream_private(struct worker *worker, struct upstream_owner *owner,

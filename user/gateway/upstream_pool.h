@@ -9,7 +9,7 @@ static inline struct upstream *upstream_if_open(const struct login *login, uint1
 {
 	uint32_t index = node * LANE_COUNT + lane;
 
-	return index < login->upstreams->len ? login->upstreams->pdata[index] : NULL;
+	return index < login->upstreams->len ? login->upstreams->pdata[index] : nullptr;
 }
 
 struct upstream *upstream_open_shared(struct worker *worker, struct login *login, uint16_t node,

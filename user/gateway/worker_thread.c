@@ -116,7 +116,7 @@ static void *work(void *data)
 	pool_trim(true);
 	worker->shared->running--;
 	eventfd_write(worker->shared->wakeup_fd, 1);
-	return NULL;
+	return nullptr;
 }
 
 static bool make_fence_secret(struct worker *worker)
@@ -151,7 +151,7 @@ struct worker *worker_new(struct shared_state *shared, GError **error)
 		return worker;
 	fail(error, "cannot set up a thread: %m; lower --threads");
 	worker_free(worker);
-	return NULL;
+	return nullptr;
 }
 
 void worker_start(struct worker *worker)

@@ -15,7 +15,7 @@ struct probe_path {
 
 struct probe_plan {
 	struct health health;	     /* of a definite kind: neither default nor none */
-	const char *user, *password; /* for Redis, or NULL */
+	const char *user, *password; /* for Redis, or nullptr */
 	const struct probe_path *paths;
 	size_t path_count;
 	uint64_t hash; /* of all the above: equal plans have equal hashes */

@@ -39,8 +39,8 @@ static void start(struct probe *probe, int64_t now)
 	probe->question.stream =
 		!type_of(probe)->allows_udp || probe->path->protocol != IPPROTO_UDP;
 	probe->question.id = g_random_int();
-	probe->output = g_string_new(NULL);
-	probe->answer = g_string_new(NULL);
+	probe->output = g_string_new(nullptr);
+	probe->answer = g_string_new(nullptr);
 	probe->started = now;
 	probe->deadline = now + probe->question.plan->health.timeout * 1000;
 	if (choose_addresses(probe)) {
@@ -51,7 +51,7 @@ static void start(struct probe *probe, int64_t now)
 			transmit(probe);
 			return;
 		}
-		probe->transport = NULL;
+		probe->transport = nullptr;
 	}
 	if (probe->error) {
 		probe->result = PROBE_FAILED;
@@ -81,7 +81,7 @@ static void give_up(struct probe *probe)
 {
 	struct shown to = show_endpoint(&probe->question.to);
 	struct shown timeout = show_duration(probe->question.plan->health.timeout);
-	GError **error = probe->result || probe->error ? NULL : &probe->error;
+	GError **error = probe->result || probe->error ? nullptr : &probe->error;
 
 	if (probe->connected)
 		fail(error, "connected to %s, but no answer within %s", to.text, timeout.text);

@@ -27,7 +27,7 @@ struct probe {
 	const struct probe_path *path;
 	struct question question;
 
-	const struct transport *transport; /* NULL unless the probe is open */
+	const struct transport *transport; /* nullptr unless the probe is open */
 	void *connection;		   /* the transport's own */
 	struct probe_source source;
 	GString *output; /* all that there is to send; it only grows */

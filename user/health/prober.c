@@ -71,10 +71,10 @@ static void schedule(struct check *check, int64_t due, int64_t now)
 {
 	check->due = due;
 	if (check->entry)
-		g_sequence_sort_changed(check->entry, compare_due, NULL);
+		g_sequence_sort_changed(check->entry, compare_due, nullptr);
 	else
-		check->entry =
-			g_sequence_insert_sorted(check->prober->agenda, check, compare_due, NULL);
+		check->entry = g_sequence_insert_sorted(check->prober->agenda, check, compare_due,
+							nullptr);
 	arm(check->prober, due, now);
 }
 
@@ -205,7 +205,7 @@ static struct check *first_check(const struct prober *prober)
 {
 	GSequenceIter *first = g_sequence_get_begin_iter(prober->agenda);
 
-	return g_sequence_iter_is_end(first) ? NULL : g_sequence_get(first);
+	return g_sequence_iter_is_end(first) ? nullptr : g_sequence_get(first);
 }
 
 static void on_timer(evutil_socket_t fd, short events, void *user)
@@ -231,16 +231,16 @@ struct prober *prober_new(struct event_base *base, const struct prober_hooks *ho
 
 	prober->context = (struct probe_context){ base, *hooks, on_update, files, &prober->raw };
 	prober->raw.wire = wire_new(base, raw_receive, &prober->raw);
-	prober->raw.probes = g_hash_table_new(NULL, NULL);
+	prober->raw.probes = g_hash_table_new(nullptr, nullptr);
 	prober->slots[0].free = prober->slots[1].free = files / 4;
-	prober->agenda = g_sequence_new(NULL);
+	prober->agenda = g_sequence_new(nullptr);
 	prober->armed = INT64_MAX;
 	prober->timer = evtimer_new(base, on_timer, prober);
 	if (prober->timer)
 		return prober;
 	fail(error, "out of memory: cannot make a timer");
 	prober_free(prober);
-	return NULL;
+	return nullptr;
 }
 
 void prober_free(struct prober *prober)

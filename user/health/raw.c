@@ -47,7 +47,7 @@ static bool send_segment(struct probe *probe, uint8_t flags, uint32_t offset, si
 				   .flags = flags,
 				   .sequence = own->first + !(flags & TH_SYN) + offset,
 				   .acknowledged = flags & TH_ACK ? own->expected : 0,
-				   .data = size ? (uint8_t *)probe->output->str + offset : NULL,
+				   .data = size ? (uint8_t *)probe->output->str + offset : nullptr,
 				   .size = size };
 	uint8_t packet[PACKET_BYTES];
 	size_t length = packet_build(&segment, packet);
@@ -68,7 +68,7 @@ static bool send_syn(struct probe *probe, GError **error)
 
 	if (stray->at > probe->started &&
 	    stray->key == answer_key(&own->from, &probe->question.to, true, 0))
-		send_segment(probe, TH_RST, stray->acknowledged - own->first - 1, 0, NULL);
+		send_segment(probe, TH_RST, stray->acknowledged - own->first - 1, 0, nullptr);
 	return send_segment(probe, TH_SYN, 0, 0, error);
 }
 
@@ -109,7 +109,7 @@ static bool raw_open(struct probe *probe, GError **error)
 		own->flow_key = make_key(&probe->backend.address, own->from.port, &question->to,
 					 UINT64_MAX);
 		if (!g_hash_table_contains(raw->probes, own->answer_key) &&
-		    g_hash_table_insert(raw->probes, own->flow_key, NULL))
+		    g_hash_table_insert(raw->probes, own->flow_key, nullptr))
 			return g_hash_table_insert(raw->probes, own->answer_key, probe);
 	}
 	return false;
@@ -122,9 +122,9 @@ static void raw_close(struct probe *probe)
 	const struct raw_connection *own = probe->connection;
 
 	if (probe->question.stream && !own->was_reset && (probe->over || probe->path->direct)) {
-		send_segment(probe, TH_RST, own->acked, 0, NULL);
+		send_segment(probe, TH_RST, own->acked, 0, nullptr);
 		if (probe->connected && own->acked < probe->output->len)
-			send_segment(probe, TH_RST, probe->output->len, 0, NULL);
+			send_segment(probe, TH_RST, probe->output->len, 0, nullptr);
 	}
 	g_hash_table_remove(probe->context->raw->probes, own->answer_key);
 	g_hash_table_remove(probe->context->raw->probes, own->flow_key);
@@ -147,7 +147,7 @@ static void receive_data(struct probe *probe, const struct segment *segment)
 	if (segment->flags & TH_FIN && known <= size)
 		probe_ended(probe, ENDING_CLOSED);
 	else if (size && !probe->over)
-		send_segment(probe, TH_ACK, probe->output->len, 0, NULL);
+		send_segment(probe, TH_ACK, probe->output->len, 0, nullptr);
 }
 
 static void receive_tcp(struct probe *probe, const struct segment *segment)

@@ -105,7 +105,7 @@ static struct event *connect_socket(struct probe *probe, int limit, GError **err
 		     show_address(&probe->question.to.address).text);
 	if (fd >= 0)
 		close(fd);
-	return NULL;
+	return nullptr;
 }
 
 static bool socket_open(struct probe *probe, GError **error)
@@ -123,7 +123,7 @@ static bool socket_send(struct probe *probe, GError **error)
 	if (probe->question.stream && !probe->connected) {
 		g_clear_pointer(&own->spare, close_watched);
 		if (own->started)
-			own->spare = connect_socket(probe, probe->context->file_limit / 2, NULL);
+			own->spare = connect_socket(probe, probe->context->file_limit / 2, nullptr);
 		own->started = true;
 	} else if (own->written < probe->output->len) {
 		size = send(event_get_fd(own->first), probe->output->str + own->written,

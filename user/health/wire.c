@@ -88,11 +88,11 @@ static bool fail_to_reserve(GError **error)
  * ones back. */
 static bool choose_ports(struct wire *wire, struct vrf_sockets *own, GError **error)
 {
-	g_autofree char *range = NULL;
+	g_autofree char *range = nullptr;
 
-	if (!g_file_get_contents("/proc/sys/net/ipv4/ip_local_port_range", &range, NULL, error))
+	if (!g_file_get_contents("/proc/sys/net/ipv4/ip_local_port_range", &range, nullptr, error))
 		return false;
-	for (guint64 port = g_ascii_strtoull(range + strcspn(range, " \t"), NULL, 10);
+	for (guint64 port = g_ascii_strtoull(range + strcspn(range, " \t"), nullptr, 10);
 	     port >= LOWEST_PORT && own->held < WIRE_PORTS; port--) {
 		int tcp = own->tcp[own->held] = hold_port(SOCK_STREAM, port, 0);
 
@@ -110,7 +110,7 @@ static bool choose_ports(struct wire *wire, struct vrf_sockets *own, GError **er
  * shares the port for a moment. UDP needs nothing: the host's ICMP error spoils no answer. */
 static bool hold_ports_in(const struct wire *wire, struct vrf_sockets *own, int vrf, GError **error)
 {
-	const struct vrf_sockets *first = g_hash_table_lookup(wire->vrfs, NULL);
+	const struct vrf_sockets *first = g_hash_table_lookup(wire->vrfs, nullptr);
 
 	for (unsigned i = 0; i < WIRE_PORTS; own->held = ++i) {
 		set_option(first->tcp[i], SOL_SOCKET, SO_REUSEPORT, true);
@@ -158,7 +158,7 @@ static void on_readable(evutil_socket_t fd, short events, void *user)
 		messages[i] = (struct mmsghdr){ { .msg_iov = &buffers[i], .msg_iovlen = 1 } };
 	}
 
-	int count = recvmmsg(fd, messages, BATCH, 0, NULL);
+	int count = recvmmsg(fd, messages, BATCH, 0, nullptr);
 
 	for (int i = 0; i < count; i++) {
 		struct segment segment;
@@ -222,7 +222,7 @@ bool wire_listen(struct wire *wire, int vrf, bool local, GError **error)
 	if (!own) {
 		if (vrf && !wire_listen(wire, 0, false, error))
 			return false;
-		g_hash_table_foreach_remove(wire->vrfs, is_gone, NULL);
+		g_hash_table_foreach_remove(wire->vrfs, is_gone, nullptr);
 		g_hash_table_insert(wire->vrfs, key, own = g_new0(struct vrf_sockets, 1));
 	}
 	if ((own->held ||
@@ -240,7 +240,7 @@ struct wire *wire_new(struct event_base *base, wire_receiver *receive, void *use
 	wire->base = base;
 	wire->receive = receive;
 	wire->user = user;
-	wire->vrfs = g_hash_table_new_full(NULL, NULL, NULL, vrf_sockets_free);
+	wire->vrfs = g_hash_table_new_full(nullptr, nullptr, nullptr, vrf_sockets_free);
 	wire->senders[0] = wire->senders[1] = -1;
 	return wire;
 }

@@ -31,7 +31,7 @@ static char unescape(char **at, const char *end)
 {
 	static const char letters[] = "nrtba", meanings[] = "\n\r\t\b\a";
 	char *p = (*at)++;
-	const char *letter = *p ? strchr(letters, *p) : NULL;
+	const char *letter = *p ? strchr(letters, *p) : nullptr;
 
 	if (*p == 'x' && end - p > 2 && g_ascii_isxdigit(p[1]) && g_ascii_isxdigit(p[2])) {
 		*at += 2;
@@ -40,7 +40,7 @@ static char unescape(char **at, const char *end)
 	return letter ? meanings[letter - letters] : *p;
 }
 
-/* Returns what follows the closing quote, or NULL. */
+/* Returns what follows the closing quote, or nullptr. */
 static char *read_quoted(char *at, const char *end, struct word *word)
 {
 	char quote = *at, *out = at++;
@@ -54,7 +54,7 @@ static char *read_quoted(char *at, const char *end, struct word *word)
 		*out++ = c;
 	}
 	word->length = out - word->text;
-	return at < end ? at + 1 : NULL;
+	return at < end ? at + 1 : nullptr;
 }
 
 static bool split_words(char *at, const char *end, GArray *words, GError **error)
@@ -88,7 +88,7 @@ static bool split_words(char *at, const char *end, GArray *words, GError **error
 }
 
 /* In `1700000000.123456 [0 192.0.2.1:50000] "GET" "key"`, finds the client and ends it with a NUL.
- * Returns the command, or NULL for any other kind of line. What comes before the time, such as a
+ * Returns the command, or nullptr for any other kind of line. What comes before the time, such as a
  * file's name from grep, is passed over. */
 static char *read_monitor_prefix(char *at, const char *end, const char **client)
 {
@@ -98,11 +98,11 @@ static char *read_monitor_prefix(char *at, const char *end, const char **client)
 			 g_ascii_isdigit(open[-2]) && g_ascii_isdigit(open[1])))
 		open = memchr(open + 1, '[', end - open - 1);
 
-	char *close = open ? memmem(open, end - open, "] \"", 3) : NULL;
-	const char *space = close ? memchr(open, ' ', close - open) : NULL;
+	char *close = open ? memmem(open, end - open, "] \"", 3) : nullptr;
+	const char *space = close ? memchr(open, ' ', close - open) : nullptr;
 
 	if (!space)
-		return NULL;
+		return nullptr;
 	*close = '\0';
 	*client = space + 1;
 	return close + 2;
@@ -139,7 +139,7 @@ static void read_command(struct key_reader *reader, const char *client, char *at
 	/* A script's own calls make no round trip, and its keys came with EVAL. */
 	if (!strcmp(client, "lua"))
 		return;
-	if (!split_words(at, end, reader->words, NULL)) {
+	if (!split_words(at, end, reader->words, nullptr)) {
 		reader->skipped++;
 		return;
 	}

@@ -135,5 +135,5 @@ char *hot_name(const struct hot *hot)
 	g_autofree char *text = printable(hot->text, MIN(hot->length, HOT_TEXT));
 
 	return g_strconcat(hot->tagged ? "{" : "", text, hot->length > HOT_TEXT ? "..." : "",
-			   hot->tagged ? "}" : "", NULL);
+			   hot->tagged ? "}" : "", nullptr);
 }

@@ -74,7 +74,7 @@ static bool change(struct mnl_socket *socket, uint32_t table, const struct addre
 	}
 	mnl_attr_put_u32(&request.header, RTA_TABLE, table);
 	mnl_attr_put_u32(&request.header, RTA_PRIORITY, METRIC);
-	errno = netlink_ask(socket, &request, NULL, NULL);
+	errno = netlink_ask(socket, &request, nullptr, nullptr);
 	if (!errno || (!add && errno == ESRCH))
 		return true;
 	return fail(error, "cannot %s %s in routing table %u: %m; %s",
@@ -100,12 +100,12 @@ bool announce_set(uint32_t table, const struct address *vips, size_t count, GErr
 		g_hash_table_add(wanted, (void *)&vips[i]);
 	EACH_ELEMENT(struct announced, route, routes) {
 		if (!g_hash_table_contains(wanted, &route->vip))
-			fine &= change(socket, table, &route->vip, false, fine ? error : NULL);
+			fine &= change(socket, table, &route->vip, false, fine ? error : nullptr);
 		else if (route->on_lo)
 			g_hash_table_add(done, &route->vip);
 	}
 	for (size_t i = 0; i < count; i++)
 		if (g_hash_table_add(done, (void *)&vips[i]))
-			fine &= change(socket, table, &vips[i], true, fine ? error : NULL);
+			fine &= change(socket, table, &vips[i], true, fine ? error : nullptr);
 	return fine;
 }

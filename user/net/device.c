@@ -156,8 +156,8 @@ static int find_namespace(int number, struct veth_peer *peer)
 	glob_t paths = { 0 };
 	int found = -1;
 
-	glob("/run/netns/*", 0, NULL, &paths);
-	glob("/proc/[1-9]*/ns/net", GLOB_APPEND, NULL, &paths);
+	glob("/run/netns/*", 0, nullptr, &paths);
+	glob("/proc/[1-9]*/ns/net", GLOB_APPEND, nullptr, &paths);
 	for (size_t i = 0; i < paths.gl_pathc && found < 0; i++) {
 		int fd = open(paths.gl_pathv[i], O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 
@@ -186,7 +186,7 @@ static void *visit_peer(void *data)
 		visit->namespace < 0 || !setns(visit->namespace, CLONE_NEWNET);
 	if (visit->peer->offloads_known)
 		visit->peer->offloads = offloads_of(visit->peer->name);
-	return NULL;
+	return nullptr;
 }
 
 bool device_peer(const struct link *veth, struct veth_peer *peer)

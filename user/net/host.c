@@ -152,7 +152,7 @@ bool host_read(struct host *host, GError **error)
 		netlink_list(NETLINK_ROUTE, &request, read_link, sizeof(struct link));
 	g_autoptr(GArray) alt_names = links ? netlink_list(NETLINK_ROUTE, &request, read_alt_names,
 							   sizeof(struct alt_name))
-					    : NULL;
+					    : nullptr;
 
 	if (!alt_names)
 		return fail(error, "cannot list the network interfaces through netlink: %m");
@@ -209,7 +209,7 @@ const struct link *host_link_named(const struct host *host, const char *name)
 	EACH_ELEMENT(const struct alt_name, other, host->alt_names)
 		if (!strcmp(other->name, name))
 			return host_link(host, other->link);
-	return NULL;
+	return nullptr;
 }
 
 static bool is_vrf(const struct link *link)
@@ -240,7 +240,7 @@ GPtrArray *host_links_above(const struct host *host, const struct link *lowest)
 		EACH_LINK(upper, host)
 			if ((upper->parent == link->index ||
 			     (upper == master && !is_vrf(master))) &&
-			    !g_ptr_array_find(stack, upper, NULL))
+			    !g_ptr_array_find(stack, upper, nullptr))
 				g_ptr_array_add(stack, upper);
 	}
 	return tops;
@@ -256,7 +256,7 @@ static bool has_address(const struct host *host, int link)
 
 GBytes *host_vrfs_above(const struct host *host, const GArray *indexes)
 {
-	g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
+	g_autoptr(GHashTable) seen = g_hash_table_new(nullptr, nullptr);
 	g_autoptr(GArray) vrfs = g_array_new(false, false, sizeof(int));
 	g_autoptr(GPtrArray) tops = g_ptr_array_new();
 

@@ -46,7 +46,7 @@ void host_clear(struct host *host);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(host_snapshot, host_clear)
 bool host_equal(const struct host *a, const struct host *b);
 
-/* NULL if there is none. */
+/* nullptr if there is none. */
 const struct link *host_link(const struct host *host, int index);
 /* By its name or an alternative one. */
 const struct link *host_link_named(const struct host *host, const char *name);

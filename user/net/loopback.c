@@ -22,7 +22,7 @@ static int change(uint16_t type, uint16_t flags, int link, const struct address 
 		mnl_attr_put(&request.header, IFA_CACHEINFO, sizeof(lifetimes), &lifetimes);
 		mnl_attr_put_u32(&request.header, IFA_FLAGS, IFA_F_NODAD | IFA_F_NOPREFIXROUTE);
 	}
-	return socket ? netlink_ask(socket, &request, NULL, NULL) : errno;
+	return socket ? netlink_ask(socket, &request, nullptr, nullptr) : errno;
 }
 
 static bool fail_to(const char *verb, int link, const struct address *address, GError **error)

@@ -21,7 +21,7 @@ enum {
 
 struct neighbours {
 	struct mnl_socket *socket;
-	struct event *tick; /* NULL: only read */
+	struct event *tick; /* nullptr: only read */
 	GHashTable *all;
 	GQueue turns; /* the soonest due first */
 	int64_t full_until, quiet_until;
@@ -161,7 +161,7 @@ static void resolve(struct neighbours *self, struct neighbour *neighbour, bool h
 		return;
 	}
 	start(&request, RTM_NEWNEIGH, NLM_F_CREATE, neighbour)->ndm_flags = NTF_USE;
-	neighbour->refusal = netlink_ask(self->socket, &request, NULL, NULL);
+	neighbour->refusal = netlink_ask(self->socket, &request, nullptr, nullptr);
 	if (neighbour->refusal == ENOBUFS)
 		note_full_table(self, neighbour, now);
 }
@@ -172,7 +172,7 @@ static void confirm(struct neighbours *self, const struct neighbour *neighbour)
 	struct request request;
 
 	start(&request, RTM_NEWNEIGH, 0, neighbour)->ndm_state = NUD_PROBE;
-	netlink_ask(self->socket, &request, NULL, NULL);
+	netlink_ask(self->socket, &request, nullptr, nullptr);
 }
 
 static void refresh(struct neighbours *self, struct neighbour *neighbour)
@@ -288,8 +288,8 @@ struct neighbours *neighbours_new(struct event_base *base, struct mnl_socket *so
 
 	*self = (struct neighbours){
 		.socket = socket,
-		.tick = base ? evtimer_new(base, on_tick, self) : NULL,
-		.all = g_hash_table_new_full(neighbour_hash, neighbour_same, g_free, NULL),
+		.tick = base ? evtimer_new(base, on_tick, self) : nullptr,
+		.all = g_hash_table_new_full(neighbour_hash, neighbour_same, g_free, nullptr),
 		.changed = changed,
 		.user = user,
 	};

@@ -13,7 +13,7 @@ struct mnl_socket *netlink_open(int bus)
 	if (socket && (mnl_socket_bind(socket, 0, MNL_SOCKET_AUTOPID) ||
 		       mnl_socket_setsockopt(socket, NETLINK_GET_STRICT_CHK, &on, sizeof(on)))) {
 		netlink_close(socket);
-		return NULL;
+		return nullptr;
 	}
 	return socket;
 }
@@ -110,7 +110,7 @@ GArray *netlink_list(int bus, struct request *request, mnl_cb_t read, size_t ite
 			return g_steal_pointer(&items);
 	}
 	errno = code;
-	return NULL;
+	return nullptr;
 }
 
 static int keep_attribute(const struct nlattr *attribute, void *data)

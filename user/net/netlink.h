@@ -14,12 +14,12 @@ struct request {
 	};
 };
 
-/* Attributes by type. Absent ones are NULL. */
+/* Attributes by type. Absent ones are nullptr. */
 struct attributes {
 	const struct nlattr *of[NETLINK_ATTRIBUTES];
 };
 
-/* NULL, with errno set, on failure. */
+/* nullptr, with errno set, on failure. */
 struct mnl_socket *netlink_open(int bus);
 /* A socket that hears these RTNLGRP_ groups. */
 struct mnl_socket *netlink_subscribe(const int *groups, size_t count, GError **error);
@@ -33,12 +33,12 @@ void request_put_address(struct request *request, uint16_t type, const struct ad
 
 /* Gives the reply to `read`, or with none asks for an acknowledgement. Returns 0 or an errno. */
 int netlink_ask(struct mnl_socket *socket, struct request *request, mnl_cb_t read, void *data);
-/* Runs a dump. `read` gets the array as its data, and appends the items that it wants. NULL, with
- * errno set, on failure. */
+/* Runs a dump. `read` gets the array as its data, and appends the items that it wants. nullptr,
+ * with errno set, on failure. */
 GArray *netlink_list(int bus, struct request *request, mnl_cb_t read, size_t item_size);
 
 struct attributes attributes_of(const struct nlmsghdr *message, size_t fixed_size);
-/* `nest` may be NULL. */
+/* `nest` may be nullptr. */
 struct attributes attributes_in(const struct nlattr *nest);
 /* 0 when absent. */
 uint32_t attribute_number(const struct nlattr *attribute);

@@ -24,9 +24,10 @@ struct hold {
 	struct origin origin;
 	unsigned count;
 	struct route route;
-	struct neighbour *neighbour; /* NULL unless the route leaves by a working Ethernet link */
-	GList use;		     /* among that neighbour's users */
-	GList wait;		     /* in the stale queue, while its data is set */
+	struct neighbour
+		*neighbour; /* nullptr unless the route leaves by a working Ethernet link */
+	GList use;	    /* among that neighbour's users */
+	GList wait;	    /* in the stale queue, while its data is set */
 	uint32_t path_mtu;
 	int64_t path_mtu_until;
 };
@@ -48,7 +49,7 @@ struct network {
 
 static void work_soon(struct network *self)
 {
-	if (self->worker && !evtimer_pending(self->worker, NULL))
+	if (self->worker && !evtimer_pending(self->worker, nullptr))
 		evtimer_add(self->worker, (&(struct timeval){ 0, MERGE_US }));
 }
 
@@ -179,12 +180,12 @@ static void unmark(struct network *self, struct hold *hold)
 {
 	if (hold->wait.data)
 		g_queue_unlink(&self->stale, &hold->wait);
-	hold->wait.data = NULL;
+	hold->wait.data = nullptr;
 }
 
 static void reread_host(struct network *self)
 {
-	g_autoptr(GError) error = NULL;
+	g_autoptr(GError) error = nullptr;
 	struct host host;
 
 	if (!host_read(&host, &error)) {
@@ -327,7 +328,7 @@ static void follow(struct network *self, struct event_base *base)
 	self->worker = evtimer_new(base, on_work, self);
 	self->rechecker = event_new(base, -1, EV_PERSIST, on_recheck, self);
 	self->too_big = too_big_new(base, on_too_big, self);
-	event_add(self->reader, NULL);
+	event_add(self->reader, nullptr);
 	event_add(self->rechecker, &(struct timeval){ RECHECK_SECONDS });
 }
 
@@ -352,7 +353,8 @@ struct network *network_new(struct event_base *base, void (*changed)(void *), vo
 			    GError **error)
 {
 	struct network *self =
-		NEW(struct network, .holds = g_tree_new_full(compare_holds, NULL, NULL, hold_free),
+		NEW(struct network,
+		    .holds = g_tree_new_full(compare_holds, nullptr, nullptr, hold_free),
 		    .requests = netlink_open(NETLINK_ROUTE), .changed = changed, .user = user);
 
 	if (!self->requests)
@@ -361,7 +363,7 @@ struct network *network_new(struct event_base *base, void (*changed)(void *), vo
 	if (!self->requests || (base && !subscribe(self, error)) ||
 	    !host_read(&self->host, error)) {
 		network_free(self);
-		return NULL;
+		return nullptr;
 	}
 	self->neighbours = neighbours_new(base, self->requests, on_neighbour, self);
 	if (base)
@@ -435,7 +437,7 @@ char *network_explain(const struct network *self, const struct hop *hop)
 	const struct link *link = host_link(&self->host, hop->link);
 
 	if (hop->state == HOP_READY || hop->state == HOP_LOCAL)
-		return NULL;
+		return nullptr;
 	if (!hold->neighbour || !link)
 		return route_explain(&hold->route, &self->host);
 	return neighbours_explain(self->neighbours, hold->neighbour, !hop->on_link, link->name);

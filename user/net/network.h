@@ -33,17 +33,17 @@ void network_on_removal(struct network *network, void (*removed)(void *));
  * Holds are counted. The hop is updated in place. */
 const struct hop *network_hold(struct network *network, const struct address *address,
 			       const struct origin *origin);
-/* The hop may be NULL. */
+/* The hop may be nullptr. */
 void network_release(struct network *network, const struct hop *hop);
 const struct origin *network_origin(const struct hop *hop);
 /* Looks routes up again if they can depend on which addresses are VIPs. */
 void network_vips_changed(struct network *network);
-/* Why packets cannot take that hop, with the fix. NULL if they can. */
+/* Why packets cannot take that hop, with the fix. nullptr if they can. */
 char *network_explain(const struct network *network, const struct hop *hop);
 
 /* This, and the links and addresses below, are valid until the event loop runs again. */
 const struct host *network_host(const struct network *network);
-/* NULL if there is none. */
+/* nullptr if there is none. */
 const struct link *network_link(const struct network *network, int index);
 const struct link *network_link_named(const struct network *network, const char *name);
 

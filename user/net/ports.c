@@ -101,7 +101,7 @@ struct host_ports *ports_read(GError **error)
 	if (!read_ephemeral(ports, error) || !read_reserved(ports, error) ||
 	    !read_sockets(ports->sockets, IPPROTO_TCP, error) ||
 	    !read_sockets(ports->sockets, IPPROTO_UDP, error))
-		return NULL;
+		return nullptr;
 	g_array_sort(ports->sockets, compare_ports);
 	return g_steal_pointer(&ports);
 }
@@ -139,7 +139,7 @@ static const struct host_socket *find_socket(const struct host_ports *ports, uin
 		    receives_at(socket, address))
 			return socket;
 	}
-	return NULL;
+	return nullptr;
 }
 
 bool ports_check(const struct host_ports *ports, uint8_t protocol, const struct address *address,

@@ -8,7 +8,7 @@ enum { LONGEST_VALUE = 256 * 1024 };
 
 static int open_setting(const char *name, int flags)
 {
-	g_autofree char *path = g_build_filename("/proc/sys", name, NULL);
+	g_autofree char *path = g_build_filename("/proc/sys", name, nullptr);
 
 	return open(path, flags | O_CLOEXEC);
 }

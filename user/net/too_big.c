@@ -103,11 +103,11 @@ static struct event *listen_to(struct too_big *self, struct event_base *base, in
 				    family == AF_INET ? 4 : 6, g_strerror(errno));
 		if (raw >= 0)
 			close(raw);
-		return NULL;
+		return nullptr;
 	}
 	struct event *reader = event_new(base, raw, EV_READ | EV_PERSIST, on_readable, self);
 
-	event_add(reader, NULL);
+	event_add(reader, nullptr);
 	return reader;
 }
 

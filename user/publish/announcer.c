@@ -5,10 +5,10 @@
 
 static bool set_table(uint32_t table, const GArray *addresses, bool is_news)
 {
-	g_autoptr(GError) error = NULL;
+	g_autoptr(GError) error = nullptr;
 	size_t count = addresses ? addresses->len : 0;
 
-	if (!announce_set(table, count ? (const void *)addresses->data : NULL, count, &error)) {
+	if (!announce_set(table, count ? (const void *)addresses->data : nullptr, count, &error)) {
 		log_error("%s", error->message);
 		return false;
 	}
@@ -38,6 +38,6 @@ void announce(struct announcer *announcer, uint32_t table, const GArray *vips)
 		announcer->hash = 0;
 	}
 	if (!announcer->table || announcer->table == table ||
-	    set_table(announcer->table, NULL, true))
+	    set_table(announcer->table, nullptr, true))
 		announcer->table = table;
 }

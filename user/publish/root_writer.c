@@ -13,7 +13,7 @@ struct writer {
 	const struct backends *backends;
 	const struct host_ports *ports;
 	const struct snapshot *snapshot;
-	const struct root *live; /* or NULL */
+	const struct root *live; /* or nullptr */
 	struct root *root;
 	struct draft draft;
 	bool source_used[SOURCE_SLOTS];
@@ -24,7 +24,7 @@ static GHashTable *number_services(struct writer *writer)
 {
 	const GPtrArray *services = writer->snapshot->config->services;
 	g_autoptr(GHashTable) old = service_slots(writer->live);
-	GHashTable *slots = g_hash_table_new(NULL, NULL);
+	GHashTable *slots = g_hash_table_new(nullptr, nullptr);
 	uint32_t vacant = 0;
 
 	memset(writer->root->services, 0, sizeof(writer->root->services));
@@ -64,7 +64,7 @@ static uint8_t number_source(struct writer *writer, const struct address *addres
 static bool is_same_backend(const struct root *live, uint32_t id, const struct backend_slot *slot)
 {
 	const struct backend_slot *old =
-		live && id < live->backend_count ? &live->backends[id] : NULL;
+		live && id < live->backend_count ? &live->backends[id] : nullptr;
 
 	return old && old->flags & BACKEND_USED && old->pool == slot->pool &&
 	       old->port == slot->port && address_equal(&old->address, &slot->address);
@@ -128,7 +128,7 @@ static void write_interfaces(struct writer *writer)
 		const struct attached_interface *port = &writer->backends->interfaces->slots[slot];
 		const struct link *link =
 			port->ifindex ? network_link(writer->backends->network, port->ifindex)
-				      : NULL;
+				      : nullptr;
 		struct interface *interface = &writer->root->interfaces[slot];
 
 		*interface = (struct interface){ 0 };
@@ -220,7 +220,7 @@ static void restrict_rule(struct writer *writer, GHashTable *lists, struct rule 
 static void write_listeners(struct writer *writer)
 {
 	g_autoptr(GHashTable) slots = number_services(writer);
-	g_autoptr(GHashTable) lists = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+	g_autoptr(GHashTable) lists = g_hash_table_new_full(nullptr, nullptr, nullptr, g_free);
 
 	EACH_LISTENER(listener, writer->snapshot) {
 		struct rule rule =

@@ -28,7 +28,7 @@ struct xdp_publisher *xdp_publisher_new(struct event_base *base, struct dataplan
 	    (publisher->fragmenter = fragmenter_new(base, dataplane, backends->sender, error)))
 		return publisher;
 	xdp_publisher_free(publisher);
-	return NULL;
+	return nullptr;
 }
 
 void xdp_publisher_free(struct xdp_publisher *publisher)
@@ -128,7 +128,7 @@ bool xdp_commit(struct xdp_publisher *publisher, GError **error)
 	if (!dataplane_swap(publisher->dataplane, error))
 		return false;
 	if (!publisher->restores)
-		interfaces_restore(publisher->interfaces, false, NULL);
+		interfaces_restore(publisher->interfaces, false, nullptr);
 	return true;
 }
 

@@ -15,10 +15,10 @@ enum { FILTER_STRICT = 1, FILTER_LOOSE = 2 };
 /* -1 if there is no such setting, as when its device has gone. */
 static int read_number(const char *setting)
 {
-	g_autofree char *text = sysctl_read(setting, NULL);
+	g_autofree char *text = sysctl_read(setting, nullptr);
 	uint64_t number;
 
-	return text && parse_number(text, 0, G_MAXINT, &number, NULL) ? (int)number : -1;
+	return text && parse_number(text, 0, G_MAXINT, &number, nullptr) ? (int)number : -1;
 }
 
 static int noted(const json_t *change, const char *key)
@@ -203,7 +203,7 @@ void receive_host_report(const struct host *host, json_t *request, json_t *repor
 	int index;
 
 	EACH_KEY(key, places) {
-		if (!parse_place(key, &vip, &index, NULL))
+		if (!parse_place(key, &vip, &index, nullptr))
 			continue;
 		const struct link *link = host_link(host, index);
 
@@ -242,7 +242,7 @@ static bool is_needed(const char *setting, json_t *devices)
 	g_autofree char *folder = g_path_get_dirname(setting);
 	g_autofree char *device = g_path_get_basename(folder);
 
-	return strcmp(device, "all") ? json_object_get(devices, device) != NULL
+	return strcmp(device, "all") ? json_object_get(devices, device) != nullptr
 				     : json_object_size(devices) > 0;
 }
 

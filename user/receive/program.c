@@ -137,7 +137,7 @@ static bool attach_filter(receive_record *record, const char *first_name, const 
 static bool prepare(receive_bpf *skeleton, json_t *request, int ifindex, const struct host *host,
 		    GError **error)
 {
-	int counts = open_counts(ifindex, NULL);
+	int counts = open_counts(ifindex, nullptr);
 
 	skeleton->rodata->settings = make_settings(request, host);
 	return (counts < 0 || adopt_map(skeleton->maps.receive_counts, counts, error)) &&

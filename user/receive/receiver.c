@@ -11,7 +11,7 @@
 static json_t *locate(json_t *request, const struct host *host, const struct link *link)
 {
 	g_autoptr(GPtrArray) above = host_links_above(host, link);
-	g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
+	g_autoptr(GHashTable) seen = g_hash_table_new(nullptr, nullptr);
 	json_t *located = json_copy(request), *devices = json_object(), *loopbacks = json_array();
 
 	EACH_POINTER(const struct link, device, above) {
@@ -60,7 +60,7 @@ static bool retire(receive_record *record, const char *interface, const json_t *
 static bool remove_unrecorded(receive_record *record, const char *interface, GError **error)
 {
 	auto_close int program =
-		attach_query(RECEIVE_PROGRAM, (int)if_nametoindex(interface), NULL);
+		attach_query(RECEIVE_PROGRAM, (int)if_nametoindex(interface), nullptr);
 
 	if (program < 0)
 		return true;
@@ -68,8 +68,8 @@ static bool remove_unrecorded(receive_record *record, const char *interface, GEr
 	       receive_filter_detach(record, interface, interface, error);
 }
 
-/* Moves an interface from one request to another; either may be NULL. All that is new is in place
- * before anything old goes. */
+/* Moves an interface from one request to another; either may be nullptr. All that is new is in
+ * place before anything old goes. */
 static bool move(receive_record *record, const char *interface, const json_t *from, json_t *to,
 		 GError **error)
 {
@@ -121,14 +121,14 @@ static const struct link *find_link(const receive_record *record, const struct h
 	else if (link->index == host_vrf(host, link->index))
 		fail(error, "%s is a VRF; give the interface in it that faces the balancers",
 		     link->name);
-	else if (!g_utf8_validate(link->name, -1, NULL))
+	else if (!g_utf8_validate(link->name, -1, nullptr))
 		fail(error, "the interface's name is not UTF-8; rename it with `ip link set`");
 	else if (!loopback || !loopback->up)
 		fail(error, "lo is down, so it cannot hold the VIPs; run `ip link set dev lo up`");
 	else if (!request->sources->len ||
 		 attach_check(RECEIVE_PROGRAM, link->index, request->xdp, error))
 		return link;
-	return NULL;
+	return nullptr;
 }
 
 /* The host is read under the record's lock, so that the two agree. */
@@ -158,11 +158,11 @@ bool receive_apply(const char *state_dir, const struct receive_request *request,
 
 	if (move(&record, link->name, before, after, error))
 		return receive_unwraps(after) || remove_unrecorded(&record, link->name, error);
-	move(&record, link->name, after, before, NULL);
+	move(&record, link->name, after, before, nullptr);
 	return false;
 }
 
-/* The recorded requests for one interface, or with NULL for all. */
+/* The recorded requests for one interface, or with nullptr for all. */
 static json_t *select_requests(const receive_record *record, const struct host *host,
 			       const char *interface)
 {
@@ -211,7 +211,7 @@ bool receive_undo(const char *state_dir, const char *interface, const GArray *vi
 			return false;
 	EACH_MEMBER(name, request, chosen)
 		if (!remove_unrecorded(&record, name, error) ||
-		    !move(&record, name, request, NULL, error))
+		    !move(&record, name, request, nullptr, error))
 			return false;
 	return true;
 }
@@ -250,7 +250,7 @@ json_t *receive_status(const char *state_dir, const char *interface, GError **er
 	g_auto(host_snapshot) host = { 0 };
 
 	if (!open_both(&record, &host, state_dir, error))
-		return NULL;
+		return nullptr;
 	json_auto_t *chosen = select_requests(&record, &host, interface);
 	json_t *reports = json_array();
 
@@ -288,6 +288,6 @@ bool receive_repair(const char *state_dir, GError **error)
 	json_auto_t *all = json_copy(record.requests);
 
 	EACH_MEMBER(name, request, all)
-		fine &= repair(&record, &host, name, request, fine ? error : NULL);
+		fine &= repair(&record, &host, name, request, fine ? error : nullptr);
 	return fine;
 }

@@ -17,11 +17,11 @@ struct receive_request {
  * force. */
 bool receive_apply(const char *state_dir, const struct receive_request *request, GError **error);
 
-/* Reverts what was done for the interface, or with NULL for all of them. If `vips` lists any, it
+/* Reverts what was done for the interface, or with nullptr for all of them. If `vips` lists any, it
  * must list all that are in force, so that a caller who means to drop one cannot drop them all. */
 bool receive_undo(const char *state_dir, const char *interface, const GArray *vips, GError **error);
 
-/* An array with an object for the interface, or with NULL for each one that is set up. It
+/* An array with an object for the interface, or with nullptr for each one that is set up. It
  * tells what is in force now, and under `problems` what was asked for and is not. */
 json_t *receive_status(const char *state_dir, const char *interface, GError **error);
 

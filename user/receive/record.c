@@ -120,7 +120,7 @@ static json_t *indexes_of(const receive_record *record)
 
 bool receive_record_has_folder(const char *state_dir)
 {
-	g_autofree char *folder = g_build_filename(state_dir, FOLDER, NULL);
+	g_autofree char *folder = g_build_filename(state_dir, FOLDER, nullptr);
 
 	return g_file_test(folder, G_FILE_TEST_IS_DIR);
 }
@@ -130,7 +130,7 @@ bool receive_record_open(receive_record *record, const char *state_dir, GError *
 	uint64_t cookie = 0;
 
 	record->lock = -1;
-	record->folder = g_build_filename(state_dir, FOLDER, NULL);
+	record->folder = g_build_filename(state_dir, FOLDER, nullptr);
 	record->boot = sysctl_read("kernel/random/boot_id", error);
 	if (!record->boot || !read_namespace(&cookie, error))
 		return false;
@@ -144,7 +144,7 @@ bool receive_record_open(receive_record *record, const char *state_dir, GError *
 
 static void forget_earlier_boots(const receive_record *record)
 {
-	g_autoptr(GDir) folder = g_dir_open(record->folder, 0, NULL);
+	g_autoptr(GDir) folder = g_dir_open(record->folder, 0, nullptr);
 
 	for (const char *name; folder && (name = g_dir_read_name(folder));)
 		if (g_pattern_match_simple("*-*-*-*-*.*.json", name) &&

@@ -30,7 +30,7 @@ bool receive_record_save(const receive_record *record, GError **error);
 void receive_record_close(receive_record *record);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(receive_record, receive_record_close)
 
-/* One list of one request, as the keys of an object. NULL if there is no such request. */
+/* One list of one request, as the keys of an object. nullptr if there is no such request. */
 static inline json_t *receive_recorded(const receive_record *record, const char *interface,
 				       const char *list)
 {

@@ -24,7 +24,7 @@ static bool repair_in_child(const char *state_dir)
 	int status = 0;
 
 	if (!child) {
-		g_autoptr(GError) error = NULL;
+		g_autoptr(GError) error = nullptr;
 
 		if (!receive_repair(state_dir, &error))
 			log_error("%s; trying again", error->message);
@@ -51,7 +51,7 @@ void receive_watch(const char *state_dir, GError **error)
 	static const int groups[] = { RTNLGRP_LINK, RTNLGRP_IPV4_IFADDR, RTNLGRP_IPV6_IFADDR,
 				      RTNLGRP_IPV4_NETCONF, RTNLGRP_TC };
 	g_autoptr(mnl_socket) events = netlink_subscribe(groups, G_N_ELEMENTS(groups), error);
-	json_auto_t *readable = events ? receive_status(state_dir, NULL, error) : NULL;
+	json_auto_t *readable = events ? receive_status(state_dir, nullptr, error) : nullptr;
 
 	if (!readable)
 		return;

@@ -53,7 +53,7 @@ struct census *census_new(struct topology *saved, int64_t now)
 
 	census->members = g_ptr_array_new_with_free_func(member_free);
 	census->by_id = g_hash_table_new(g_str_hash, g_str_equal);
-	census->topology = saved ? topology_ref(saved) : NULL;
+	census->topology = saved ? topology_ref(saved) : nullptr;
 	census->heard_at = now;
 	for (uint32_t i = 0; saved && i < saved->node_count; i++)
 		add_member(census, &saved->nodes[i], now)->vouched = true;
@@ -72,10 +72,10 @@ void census_free(struct census *census)
 static bool parse_address(const char *field, const struct address *own, struct redis_node *node)
 {
 	g_auto(GStrv) parts = g_strsplit_set(field, "@,", 4);
-	char *colon = parts[0] ? strrchr(parts[0], ':') : NULL;
+	char *colon = parts[0] ? strrchr(parts[0], ':') : nullptr;
 	uint64_t port;
 
-	if (!colon || !parse_number(colon + 1, 1, UINT16_MAX, &port, NULL))
+	if (!colon || !parse_number(colon + 1, 1, UINT16_MAX, &port, nullptr))
 		return false;
 	*colon = '\0';
 	if (!g_str_is_ascii(parts[0]) || (!own && !*parts[0]))
@@ -87,14 +87,14 @@ static bool parse_address(const char *field, const struct address *own, struct r
 	return true;
 }
 
-/* NULL for a line that names no usable node. */
+/* nullptr for a line that names no usable node. */
 static struct node_line *parse_line(const char *line, const struct address *source)
 {
 	g_auto(GStrv) fields = g_strsplit(line, " ", FIELD_SLOTS + 1);
 	struct node_line listed = { 0 };
 
 	if (g_strv_length(fields) < FIELD_SLOTS || !g_str_is_ascii(fields[FIELD_ID]))
-		return NULL;
+		return nullptr;
 
 	g_auto(GStrv) words = g_strsplit(fields[FIELD_FLAGS], ",", -1);
 	const char *const *flags = (const char *const *)words;
@@ -105,10 +105,10 @@ static struct node_line *parse_line(const char *line, const struct address *sour
 	listed.node.failed = g_strv_contains(flags, "fail");
 	listed.suspected = listed.node.failed || g_strv_contains(flags, "fail?");
 	if (g_strv_contains(flags, "handshake") || g_strv_contains(flags, "noaddr") ||
-	    !parse_address(fields[FIELD_ADDRESS], listed.first_hand ? source : NULL,
+	    !parse_address(fields[FIELD_ADDRESS], listed.first_hand ? source : nullptr,
 			   &listed.node) ||
-	    !parse_number(fields[FIELD_EPOCH], 0, INT64_MAX, &listed.node.epoch, NULL))
-		return NULL;
+	    !parse_number(fields[FIELD_EPOCH], 0, INT64_MAX, &listed.node.epoch, nullptr))
+		return nullptr;
 	g_strlcpy(listed.node.id, fields[FIELD_ID], sizeof(listed.node.id));
 	/* In a node's own line, slots on their way in or out follow in brackets. */
 	listed.slots = g_strchomp(g_strndup(slots, strcspn(slots, "[")));
@@ -202,7 +202,7 @@ static void weigh_listed_address(struct census *census, struct member *member,
 static void take_settings(struct census *census, struct member *member,
 			  const struct node_line *listed)
 {
-	const char *moves = census->endpoint_type == ENDPOINT_UNKNOWN ? listed->moves : NULL;
+	const char *moves = census->endpoint_type == ENDPOINT_UNKNOWN ? listed->moves : nullptr;
 
 	census->changed |= member->node.endpoint_type != census->endpoint_type ||
 			   g_strcmp0(member->moves, moves);
@@ -268,7 +268,7 @@ static bool check_view(struct census *census, const GPtrArray *view, int64_t now
 	if (!known && now - census->heard_at < REPLACED_AFTER)
 		return fail(error, "it belongs to another cluster");
 	if (!known)
-		forget_unlisted(census, NULL, INT64_MAX);
+		forget_unlisted(census, nullptr, INT64_MAX);
 	return true;
 }
 
@@ -277,10 +277,10 @@ struct member *census_add_view(struct census *census, const char *text,
 			       GError **error)
 {
 	g_autoptr(GPtrArray) view = parse_view(text, source);
-	struct member *sender = NULL;
+	struct member *sender = nullptr;
 
 	if (!check_view(census, view, now, error))
-		return NULL;
+		return nullptr;
 	census->endpoint_type = type;
 	EACH_POINTER(const struct node_line, listed, view) {
 		struct member *member = take_line(census, listed, view->len == 1, now);
@@ -352,7 +352,8 @@ static void keep_owners(const struct census *census, struct topology *next)
 		renumbered[i] = index_of(census, last->nodes[i].id);
 	for (uint32_t slot = 0; slot < SLOT_COUNT; slot++) {
 		uint16_t was = last->owners[slot], is = next->owners[slot];
-		const struct member *claimant = is == NO_OWNER ? NULL : census->members->pdata[is];
+		const struct member *claimant =
+			is == NO_OWNER ? nullptr : census->members->pdata[is];
 
 		if (was == NO_OWNER || renumbered[was] == NO_OWNER)
 			continue;
@@ -377,7 +378,7 @@ bool census_settle(struct census *census)
 		next->nodes[i] = member->node;
 		next->nodes[i].failed |= !node_has_address(&member->node);
 		assign_slots(next, i, member->slots);
-		note_importers(census, next, member->answering ? member->moves : NULL);
+		note_importers(census, next, member->answering ? member->moves : nullptr);
 	}
 	if (last)
 		keep_owners(census, next);

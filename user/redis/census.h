@@ -15,7 +15,7 @@ enum reach { REACH_UNTRIED, REACH_ANSWERING, REACH_SILENT };
 
 struct member {
 	struct redis_node node; /* the caller sets `at` */
-	char *own_address;	/* as its own line last had it, or NULL */
+	char *own_address;	/* as its own line last had it, or nullptr */
 	enum reach reach;	/* whether it answers at node.host; the caller sets this */
 	bool vouched;		/* another node has listed it at node.host */
 	char *slots;		/* its claim, as CLUSTER NODES writes it */
@@ -29,13 +29,13 @@ struct member {
 struct census {
 	GPtrArray *members;
 	GHashTable *by_id;
-	struct topology *topology;	  /* NULL until some slot has an owner */
+	struct topology *topology;	  /* nullptr until some slot has an owner */
 	enum endpoint_type endpoint_type; /* of the last node heard */
 	int64_t heard_at;
 	bool changed;
 };
 
-/* `saved` may be NULL. */
+/* `saved` may be nullptr. */
 struct census *census_new(struct topology *saved, int64_t now);
 void census_free(struct census *census);
 

@@ -12,7 +12,7 @@ static void hang_up(struct contact *contact)
 
 	contact->waiting = false;
 	if (redis) {
-		redis->data = NULL;
+		redis->data = nullptr;
 		redisAsyncFree(redis);
 	}
 }
@@ -37,12 +37,12 @@ static void on_closed(const redisAsyncContext *redis, int status)
 
 	if (!contact || !contact->redis)
 		return;
-	contact->redis->data = NULL;
-	contact->redis = NULL;
+	contact->redis->data = nullptr;
+	contact->redis = nullptr;
 	lose(contact, LOSS_SILENCE, redis->err ? redis->c.errstr : "the connection closed");
 }
 
-/* The fix for an error reply that will not pass by itself, or NULL. */
+/* The fix for an error reply that will not pass by itself, or nullptr. */
 static const char *explain(const char *error)
 {
 	if (g_str_has_prefix(error, "NOAUTH"))
@@ -53,7 +53,7 @@ static const char *explain(const char *error)
 		return "it is in protected mode; give it a password";
 	if (strstr(error, "cluster support disabled"))
 		return "it is not in a cluster; set `cluster-enabled yes`, or name a node that is";
-	return NULL;
+	return nullptr;
 }
 
 /* The contact, if the reply is one to go on with. */
@@ -104,7 +104,7 @@ static void on_nodes(redisAsyncContext *redis, void *data, void *unused)
 {
 	const redisReply *reply = data;
 	struct contact *contact = accept_reply(redis, reply);
-	g_autoptr(GError) error = NULL;
+	g_autoptr(GError) error = nullptr;
 
 	if (!contact)
 		return;
@@ -123,7 +123,7 @@ static void on_nodes(redisAsyncContext *redis, void *data, void *unused)
 
 static bool dial(struct contact *contact)
 {
-	g_autoptr(GError) error = NULL;
+	g_autoptr(GError) error = nullptr;
 	g_autoptr(GBytes) auth = credentials_command(&contact->contacts->credentials, &error);
 
 	if (!auth) {
@@ -142,8 +142,8 @@ static bool dial(struct contact *contact)
 	redisLibeventAttach(contact->redis, contact->contacts->base);
 	redisAsyncSetDisconnectCallback(contact->redis, on_closed);
 	if (g_bytes_get_size(auth))
-		redisAsyncFormattedCommand(contact->redis, on_auth, NULL,
-					   g_bytes_get_data(auth, NULL), g_bytes_get_size(auth));
+		redisAsyncFormattedCommand(contact->redis, on_auth, nullptr,
+					   g_bytes_get_data(auth, nullptr), g_bytes_get_size(auth));
 	return true;
 }
 
@@ -154,10 +154,10 @@ void contact_ask(struct contact *contact)
 	if (contact->waiting || (!contact->redis && !dial(contact)))
 		return;
 	if (!contact->settings_at || now - contact->settings_at >= SETTINGS_EVERY) {
-		redisAsyncCommand(contact->redis, on_slots, NULL, "CLUSTER SLOTS");
+		redisAsyncCommand(contact->redis, on_slots, nullptr, "CLUSTER SLOTS");
 		contact->settings_at = now;
 	}
-	redisAsyncCommand(contact->redis, on_nodes, NULL, "CLUSTER NODES");
+	redisAsyncCommand(contact->redis, on_nodes, nullptr, "CLUSTER NODES");
 	contact->waiting = true;
 	contact->asked_at = now;
 }
@@ -169,7 +169,7 @@ struct contacts *contacts_new(const struct contacts *settings)
 	contacts->credentials.user = g_strdup(settings->credentials.user);
 	contacts->credentials.password_file = g_strdup(settings->credentials.password_file);
 	contacts->by_endpoint =
-		g_hash_table_new_full(endpoint_hash, endpoint_same, NULL, contact_free);
+		g_hash_table_new_full(endpoint_hash, endpoint_same, nullptr, contact_free);
 	return contacts;
 }
 

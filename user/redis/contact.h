@@ -18,7 +18,7 @@ struct contact {
 	enum endpoint_type endpoint_type;
 
 	struct contacts *contacts;
-	struct redisAsyncContext *redis; /* NULL when closed */
+	struct redisAsyncContext *redis; /* nullptr when closed */
 	bool waiting, wanted;
 	int64_t asked_at, settings_at;
 };
@@ -39,7 +39,7 @@ struct contacts {
 struct contacts *contacts_new(const struct contacts *settings);
 void contacts_free(struct contacts *contacts);
 
-/* NULL if there is none for that address. */
+/* nullptr if there is none for that address. */
 struct contact *contacts_find(const struct contacts *contacts, const struct endpoint *at);
 /* The contact for an address, kept past the next contacts_review(). It dials only when asked. */
 struct contact *contacts_want(struct contacts *contacts, const struct endpoint *at);

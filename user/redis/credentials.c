@@ -30,7 +30,7 @@ char *password_read(const char *path, GError **error)
 		fail(error, "the password file %s is empty; put the password in it", path);
 	else
 		return g_strndup(start, length);
-	return NULL;
+	return nullptr;
 }
 
 GBytes *credentials_command(const struct credentials *credentials, GError **error)
@@ -40,13 +40,13 @@ GBytes *credentials_command(const struct credentials *credentials, GError **erro
 				 "the Redis user \"%s\" has no password; give a password file too",
 				 credentials->user);
 	if (!credentials->password_file)
-		return g_bytes_new(NULL, 0);
+		return g_bytes_new(nullptr, 0);
 
 	g_autofree char *password = password_read(credentials->password_file, error);
 	char *command;
 
 	if (!password)
-		return NULL;
+		return nullptr;
 
 	int size = credentials->user
 			   ? redisFormatCommand(&command, "AUTH %s %s", credentials->user, password)

@@ -4,8 +4,8 @@
 #include "base/error.h"
 
 struct credentials {
-	char *user;	     /* or NULL for the default user */
-	char *password_file; /* or NULL to send no AUTH */
+	char *user;	     /* or nullptr for the default user */
+	char *password_file; /* or nullptr to send no AUTH */
 };
 
 /* Two rows for a GOptionEntry table, given a static `struct credentials`. */

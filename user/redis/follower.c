@@ -56,7 +56,7 @@ static const char *on_view(const struct contact *contact, const char *view, void
 						      contact->endpoint_type, now_ms(), error);
 
 	if (!sender)
-		return NULL;
+		return nullptr;
 	follower->loss = LOSS_SILENCE;
 	if (census->changed)
 		event_active(follower->publish, 0, 0);
@@ -73,7 +73,7 @@ static bool visit_members(struct follower *follower, uint32_t quota)
 	for (guint i = 0; i < members->len; i++) {
 		struct member *member = members->pdata[(follower->turn + i) % members->len];
 		bool ask = quota && (i < quota || member->doubted);
-		g_autoptr(GError) error = NULL;
+		g_autoptr(GError) error = nullptr;
 
 		follower->searching |= !locate(&follower->locator, member, ask, &error);
 		if (error)
@@ -90,7 +90,7 @@ static bool visit_members(struct follower *follower, uint32_t quota)
 static void ask_seeds(struct follower *follower)
 {
 	EACH_POINTER(const struct seed, seed, follower->seeds) {
-		g_autoptr(GError) error = NULL;
+		g_autoptr(GError) error = nullptr;
 
 		follower->searching |= !locate_seed(&follower->locator, seed, &error);
 		if (error)
@@ -146,7 +146,7 @@ static GPtrArray *parse_seeds(char **texts, GError **error)
 		struct seed *seed = seed_new(*texts, error);
 
 		if (!seed)
-			return NULL;
+			return nullptr;
 		g_ptr_array_add(seeds, seed);
 	}
 	return g_steal_pointer(&seeds);
@@ -156,10 +156,10 @@ struct follower *follower_new(struct event_base *base, const struct follower_opt
 			      GError **error)
 {
 	g_autoptr(GBytes) auth = credentials_command(&options->credentials, error);
-	GPtrArray *seeds = auth ? parse_seeds(options->seeds, error) : NULL;
+	GPtrArray *seeds = auth ? parse_seeds(options->seeds, error) : nullptr;
 
 	if (!seeds)
-		return NULL;
+		return nullptr;
 
 	struct follower *follower = g_new(struct follower, 1);
 	const struct contacts settings = { base, options->credentials, on_view, on_lost, follower };
@@ -204,7 +204,7 @@ struct topology *follower_topology(const struct follower *follower)
 const char *follower_error(const struct follower *follower)
 {
 	return contacts_any(follower->locator.contacts, REACH_ANSWERING) && !follower->unresolved
-		       ? NULL
+		       ? nullptr
 		       : follower->error;
 }
 
@@ -231,7 +231,7 @@ struct topology *topology_fetch(char **seeds, const struct credentials *credenti
 	struct event_base *base = event_base_new();
 	struct follower *follower = follower_new(base, &options, error);
 	int64_t deadline = now_ms() + FETCH_TIMEOUT;
-	struct topology *topology = NULL;
+	struct topology *topology = nullptr;
 
 	if (follower) {
 		do

@@ -10,9 +10,10 @@
 struct follower;
 
 struct follower_options {
-	char **seeds; /* HOST:PORT, ended by NULL */
+	char **seeds; /* HOST:PORT, ended by nullptr */
 	struct credentials credentials;
-	struct topology *saved; /* or NULL: the table until the cluster answers, and more seeds */
+	struct topology
+		*saved; /* or nullptr: the table until the cluster answers, and more seeds */
 	/* Called from the loop, only when the topology differs from the last (or the saved) one.
 	 * Take a reference to keep it. The callback may free the follower. */
 	void (*changed)(struct topology *topology, void *context);
@@ -29,9 +30,9 @@ void follower_free(struct follower *follower);
  * unless the caller knows that the name leads elsewhere. */
 void follower_use_hostnames(struct follower *follower, bool use);
 
-/* The last one known, even while the cluster is unreachable. NULL before the first. */
+/* The last one known, even while the cluster is unreachable. nullptr before the first. */
 struct topology *follower_topology(const struct follower *follower);
-/* Why no node answers, with the fix; NULL while one does, or none has been tried. */
+/* Why no node answers, with the fix; nullptr while one does, or none has been tried. */
 const char *follower_error(const struct follower *follower);
 /* Whether that error is one that waiting will not mend, such as a wrong password. */
 bool follower_refused(const struct follower *follower);

@@ -14,7 +14,7 @@ const char *key_tag(const char *key, size_t length, size_t *tag_length)
 	struct span tag = hashed_part(key, (struct span){ 0, length }, find_byte);
 
 	if (!tag.from)
-		return NULL;
+		return nullptr;
 	*tag_length = tag.to - tag.from;
 	return key + tag.from;
 }

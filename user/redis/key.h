@@ -6,6 +6,6 @@
 
 #include "slot.h"
 
-/* The text between the braces, or NULL if the whole key is hashed. */
+/* The text between the braces, or nullptr if the whole key is hashed. */
 const char *key_tag(const char *key, size_t length, size_t *tag_length);
 uint32_t key_slot(const char *key, size_t length);

@@ -91,7 +91,7 @@ static void add_hostname(struct candidates *candidates, const char *hostname,
 static struct candidates candidates_of(struct locator *locator, const struct redis_node *node,
 				       bool settled, GError **error)
 {
-	g_autoptr(GError) problem = NULL;
+	g_autoptr(GError) problem = nullptr;
 	const struct resolution *host = resolve(locator, node->host, settled, &problem);
 	struct candidates candidates = { g_array_copy(host->addresses), host->addresses,
 					 host->pending };
@@ -99,7 +99,7 @@ static struct candidates candidates_of(struct locator *locator, const struct red
 	if (sends_to_hostname(locator, node) &&
 	    (settled || !shares_hostname(locator->census, node)))
 		add_hostname(&candidates, node->hostname,
-			     resolve(locator, node->hostname, settled, NULL));
+			     resolve(locator, node->hostname, settled, nullptr));
 	if (problem && !candidates.addresses->len)
 		g_propagate_error(error, g_steal_pointer(&problem));
 	return candidates;

@@ -15,6 +15,7 @@ redisContext *query_connect(const struct endpoint *at, const struct credentials 
 /* The command is plain words. An error reply is a failure. */
 redisReply *query(redisContext *redis, const char *command, GError **error);
 
-/* Each is NULL if `reply` is NULL or has no such member. A map is a list of names and values. */
+/* Each is nullptr if `reply` is nullptr or has no such member. A map is a list of names and values.
+ */
 const redisReply *reply_element(const redisReply *reply, size_t index);
 const redisReply *reply_field(const redisReply *reply, const char *name);

@@ -14,7 +14,7 @@ struct dns_lookup {
 
 struct cached_host {
 	struct resolution resolution;
-	struct dns_lookup *lookup; /* the one under way, or NULL */
+	struct dns_lookup *lookup; /* the one under way, or nullptr */
 	int64_t made_at, resolved_at;
 	bool is_name, wanted;
 };
@@ -41,7 +41,7 @@ static void look_up(void *data, void *unused)
 	const struct addrinfo hints = { .ai_socktype = SOCK_STREAM };
 	struct dns_lookup *lookup = data;
 
-	lookup->status = getaddrinfo(lookup->host, NULL, &hints, &lookup->found);
+	lookup->status = getaddrinfo(lookup->host, nullptr, &hints, &lookup->found);
 	g_atomic_int_set(&lookup->done, true);
 	lookup_unref(lookup);
 }
@@ -52,8 +52,8 @@ static GThreadPool *threads(void)
 	static GThreadPool *pool;
 
 	if (g_once_init_enter(&pool))
-		g_once_init_leave(&pool,
-				  g_thread_pool_new(look_up, NULL, MOST_THREADS, false, NULL));
+		g_once_init_leave(
+			&pool, g_thread_pool_new(look_up, nullptr, MOST_THREADS, false, nullptr));
 	return pool;
 }
 
@@ -82,7 +82,7 @@ static struct cached_host *entry_new(const char *host, int64_t now)
 {
 	struct cached_host *entry = g_new(struct cached_host, 1);
 	struct address address;
-	bool is_name = !address_parse(host, &address, NULL);
+	bool is_name = !address_parse(host, &address, nullptr);
 
 	*entry = (struct cached_host){ { g_array_new(false, false, sizeof(address)),
 					 .pending = is_name },
@@ -106,7 +106,7 @@ static void collect(struct cached_host *entry, int64_t now)
 	int status = entry->lookup->status;
 
 	resolution->pending = false;
-	resolution->error = status ? gai_strerror(status) : NULL;
+	resolution->error = status ? gai_strerror(status) : nullptr;
 	if (!status)
 		g_array_set_size(resolution->addresses, 0);
 	for (struct addrinfo *found = entry->lookup->found; found; found = found->ai_next) {
@@ -134,7 +134,7 @@ const struct resolution *resolver_get(struct resolver *resolver, const char *hos
 	    (entry->resolution.pending || now - entry->resolved_at > max_age)) {
 		entry->lookup = g_atomic_rc_box_new0(struct dns_lookup);
 		g_strlcpy(entry->lookup->host, host, sizeof(entry->lookup->host));
-		g_thread_pool_push(threads(), g_atomic_rc_box_acquire(entry->lookup), NULL);
+		g_thread_pool_push(threads(), g_atomic_rc_box_acquire(entry->lookup), nullptr);
 	}
 	entry->wanted = true;
 	entry->resolution.age = now - entry->made_at;
@@ -152,5 +152,5 @@ static gboolean is_unwanted(void *host, void *data, void *unused)
 
 void resolver_prune(struct resolver *resolver)
 {
-	g_hash_table_foreach_remove(resolver->entries, is_unwanted, NULL);
+	g_hash_table_foreach_remove(resolver->entries, is_unwanted, nullptr);
 }

@@ -8,7 +8,7 @@ struct resolver;
 struct resolution {
 	/* Each a struct address, sorted, with IPv4 first. A failed lookup leaves the last ones. */
 	GArray *addresses;
-	const char *error; /* why the last lookup failed, or NULL */
+	const char *error; /* why the last lookup failed, or nullptr */
 	bool pending;	   /* the first lookup has not ended */
 	int64_t age;	   /* milliseconds since the host was first asked for */
 };

@@ -6,11 +6,11 @@ struct seed *seed_new(const char *text, GError **error)
 	struct endpoint endpoint;
 	uint64_t port;
 
-	if (endpoint_parse(text, &endpoint, NULL) && endpoint.port)
+	if (endpoint_parse(text, &endpoint, nullptr) && endpoint.port)
 		return NEW(struct seed, g_strdup(show_address(&endpoint.address).text),
 			   endpoint.port);
 	if (colon && colon != text && !strchr(text, '@') &&
-	    parse_number(colon + 1, 1, UINT16_MAX, &port, NULL))
+	    parse_number(colon + 1, 1, UINT16_MAX, &port, nullptr))
 		return NEW(struct seed, g_strndup(text, colon - text), port);
 	/* A URL may hold a password, and be cut at a comma in it. */
 	return fail_null(error,

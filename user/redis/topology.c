@@ -42,7 +42,8 @@ void topology_unref(struct topology *topology)
 
 const struct redis_node *topology_owner(const struct topology *topology, uint32_t slot)
 {
-	return topology->owners[slot] == NO_OWNER ? NULL : &topology->nodes[topology->owners[slot]];
+	return topology->owners[slot] == NO_OWNER ? nullptr
+						  : &topology->nodes[topology->owners[slot]];
 }
 
 static bool node_equal(const struct redis_node *a, const struct redis_node *b)
@@ -107,7 +108,7 @@ static bool slots_from_json(json_t *ranges, struct topology *topology, uint16_t 
 static bool node_from_json(json_t *json, struct topology *topology, uint16_t index)
 {
 	struct redis_node *node = &topology->nodes[index];
-	const char *id, *address, *host = NULL, *hostname, *type;
+	const char *id, *address, *host = nullptr, *hostname, *type;
 	int port = 0, primary, failed;
 	json_int_t epoch;
 	json_t *slots;
@@ -122,7 +123,7 @@ static bool node_from_json(json_t *json, struct topology *topology, uint16_t ind
 	for (size_t i = 0; i < G_N_ELEMENTS(endpoint_types); i++)
 		if (!strcmp(type, endpoint_types[i]))
 			node->endpoint_type = i;
-	if (!endpoint_parse(address, &node->at, NULL))
+	if (!endpoint_parse(address, &node->at, nullptr))
 		return false;
 
 	/* Files of version 0.1.0 have only the address. */

@@ -51,7 +51,7 @@ void topology_unref(struct topology *topology);
 typedef struct topology Topology;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Topology, topology_unref)
 
-/* NULL if the slot has no owner. */
+/* nullptr if the slot has no owner. */
 const struct redis_node *topology_owner(const struct topology *topology, uint32_t slot);
 /* Epochs are left out: they change without any effect on routing. */
 bool topology_equal(const struct topology *a, const struct topology *b);

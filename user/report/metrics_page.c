@@ -16,7 +16,7 @@ struct metric {
 	const char *name; /* a counter if it ends in _total */
 	const char *help;
 	const char *path[2]; /* to its member. A thing that lacks that has no sample. */
-	double (*value)(const json_t *member, const struct thing *thing); /* NULL: as it is */
+	double (*value)(const json_t *member, const struct thing *thing); /* nullptr: as it is */
 	const char *texts[5]; /* members that become labels */
 };
 
@@ -47,12 +47,12 @@ static double is_migrating(const json_t *migration, const struct thing *thing)
 
 static double was_rolled_back(const json_t *pool, const struct thing *thing)
 {
-	return json_get_text(pool, "rolled_back_because") != NULL;
+	return json_get_text(pool, "rolled_back_because") != nullptr;
 }
 
 static double is_up(const json_t *health, const struct thing *thing)
 {
-	return !g_strv_contains((const char *[]){ "down", "pending", NULL },
+	return !g_strv_contains((const char *[]){ "down", "pending", nullptr },
 				json_string_value(health));
 }
 
@@ -161,7 +161,9 @@ static void add_members(GArray *things, json_t *object, const char *label)
 static void add_backends(GArray *things, const json_t *pool, bool leaving)
 {
 	const json_t *list = json_object_get(pool, leaving ? "leaving" : "backends");
-	struct thing thing = { NULL, { "pool", json_get_text(pool, "name"), "backend" }, leaving };
+	struct thing thing = { nullptr,
+			       { "pool", json_get_text(pool, "name"), "backend" },
+			       leaving };
 	size_t i;
 
 	json_array_foreach(list, i, thing.json) {

@@ -50,7 +50,7 @@ static bool remains_read(Remains *remains, const char *state_dir, GError **error
 {
 	if (!(remains->intent = saved_load(state_dir, error)) ||
 	    !(remains->dataplane = dataplane_open(state_dir, error)) ||
-	    !(remains->network = network_new(NULL, NULL, NULL, error)) ||
+	    !(remains->network = network_new(nullptr, nullptr, nullptr, error)) ||
 	    !(remains->snapshot = root_read(remains->dataplane, error)))
 		return false;
 	interfaces_init(&remains->interfaces, remains->dataplane, remains->network,
@@ -65,7 +65,7 @@ json_t *offline_status(const char *state_dir, GError **error)
 	g_auto(Remains) remains = { 0 };
 
 	if (!remains_read(&remains, state_dir, error))
-		return NULL;
+		return nullptr;
 	if (!remains.intent->config)
 		return fail_null(
 			error,
@@ -77,7 +77,7 @@ json_t *offline_status(const char *state_dir, GError **error)
 
 	return count_flows(remains.dataplane, &remains.backends, &source.flows, error)
 		       ? status_report(&source)
-		       : NULL;
+		       : nullptr;
 }
 
 GArray *offline_vips(const char *state_dir, const char **why_not, GError **error)
@@ -85,7 +85,7 @@ GArray *offline_vips(const char *state_dir, const char **why_not, GError **error
 	g_auto(Remains) remains = { 0 };
 
 	if (!remains_read(&remains, state_dir, error))
-		return NULL;
+		return nullptr;
 
 	bool up = interfaces_any_up(&remains.interfaces);
 

@@ -72,7 +72,8 @@ static json_t *interfaces_report(const struct reporter *reporter)
 			    port->attachment.mode == XDP_CHOICE_GENERIC ? "generic" : "native",
 			    "dispatcher", port->attachment.dispatcher, "program",
 			    (json_int_t)port->attachment.id, "why_generic",
-			    port->attachment.why_generic[0] ? port->attachment.why_generic : NULL);
+			    port->attachment.why_generic[0] ? port->attachment.why_generic
+							    : nullptr);
 	}
 	return interfaces;
 }
@@ -109,12 +110,12 @@ static void report_rings(struct reporter *reporter, const struct service *servic
 {
 	const struct status_source *source = reporter->source;
 	const struct listener_state *first =
-		snapshot_overlap(source->backends->live, service->listeners, NULL);
+		snapshot_overlap(source->backends->live, service->listeners, nullptr);
 	double moving = 0, settles_in = 0;
 	bool all_down = false;
 
 	for (uint32_t i = 0; i < service->listener_count; i++) {
-		for (const struct listener_state *listener = NULL;
+		for (const struct listener_state *listener = nullptr;
 		     (listener = snapshot_overlap(source->backends->live, &service->listeners[i],
 						  listener));) {
 			const struct ring_transition *transition = listener->transition;
@@ -148,8 +149,8 @@ static json_t *service_report(struct reporter *reporter, const struct service *s
 						 : (struct service_traffic){ 0 };
 	json_t *json = json_pack(
 		"{ss so s[s*s*] ss ss ss}", "name", service->name, "listen", listen_report(service),
-		"protocol", service->protocols & SERVES_TCP ? "tcp" : NULL,
-		service->protocols & SERVES_UDP ? "udp" : NULL, "pool", service->pool, "forward",
+		"protocol", service->protocols & SERVES_TCP ? "tcp" : nullptr,
+		service->protocols & SERVES_UDP ? "udp" : nullptr, "pool", service->pool, "forward",
 		forward_names[service->forward], "steer", steer_names[service->steer]);
 
 	set(json, "packets", count(traffic.requests.packets));
@@ -174,7 +175,7 @@ static json_t *backend_report(struct reporter *reporter, const struct backend_st
 {
 	struct traffic traffic = backend ? count_backend(reporter->source->dataplane, backend->id)
 					 : (struct traffic){ 0 };
-	g_autofree char *trouble = backend ? backend_trouble(backend) : NULL;
+	g_autofree char *trouble = backend ? backend_trouble(backend) : nullptr;
 	json_t *json = json_object();
 
 	set(json, "address", json_string(address));
@@ -268,7 +269,7 @@ static json_t *pool_report(struct reporter *reporter, const struct pool *pool)
 	const char *verdict = json_get_text(source->intent->abandoned, pool->name);
 	enum health_kind kind = use ? health_kind_of(pool, use->serves_tcp) : HEALTH_NONE;
 	struct packed_ring *packed =
-		use && use->listener ? use->listener->transition->packed : NULL;
+		use && use->listener ? use->listener->transition->packed : nullptr;
 	json_t *backends = json_array();
 	json_t *json = json_pack("{ss ss ss so so}", "name", pool->name, "ring",
 				 ring_names[pool->ring], "health", checks[kind], "migration",
@@ -304,9 +305,9 @@ static void report_unlisted(struct reporter *reporter)
 		json_t *json = backend_report(
 			reporter, backend, show_endpoint(&backend->at).text,
 			strcmp(json_get_text(pool, "health"), "unchecked") != 0,
-			use && use->listener ? use->listener->transition->packed : NULL);
+			use && use->listener ? use->listener->transition->packed : nullptr);
 		bool is_node = !is_running(source) &&
-			       config_pool(source->intent->config, name, NULL)->redis_cluster[0];
+			       config_pool(source->intent->config, name, nullptr)->redis_cluster[0];
 
 		if (!json_object_get(pool, "leaving"))
 			set(pool, "leaving", json_array());
@@ -367,10 +368,11 @@ json_t *status_report(const struct status_source *source)
 				   json_hex(intent_fingerprint(source->intent)), "out",
 				   source->intent->out, "problems");
 	g_autoptr(GHashTable) slots = service_slots(source->dataplane->root);
-	g_autoptr(GHashTable) uses = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
+	g_autoptr(GHashTable) uses =
+		g_hash_table_new_full(g_str_hash, g_str_equal, nullptr, g_free);
 	g_autoptr(GHashTable) drained = backends_drained(source->backends, source->intent);
-	g_autoptr(GHashTable) listed = g_hash_table_new(NULL, NULL);
-	g_autoptr(GHashTable) by_key = g_hash_table_new(NULL, NULL);
+	g_autoptr(GHashTable) listed = g_hash_table_new(nullptr, nullptr);
+	g_autoptr(GHashTable) by_key = g_hash_table_new(nullptr, nullptr);
 	struct reporter reporter = { source, report, slots, uses, drained, listed, by_key };
 
 	if (!is_running(source))

@@ -95,7 +95,7 @@ static struct ring *divide(const struct roster *roster, struct field *field, GEr
 	struct ring *ring = ring_new(field->cell_count, error);
 
 	if (!ring)
-		return NULL;
+		return nullptr;
 	round_cells(field, roster->owners, targets, ring);
 	/* A heavy backend's cell is cut in two by each lighter one inside it. */
 	ring->points = MAX(roster->points, ring->count);
@@ -115,7 +115,7 @@ struct ring *place_balanced(const struct roster *roster, GError **error)
 {
 	struct field field = { 0 };
 	struct ring *ring =
-		place_points(roster, &field, error) ? divide(roster, &field, error) : NULL;
+		place_points(roster, &field, error) ? divide(roster, &field, error) : nullptr;
 
 	field_clear(&field);
 	return ring;

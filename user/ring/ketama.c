@@ -106,7 +106,7 @@ struct ring *place_ketama(const struct roster *roster, GError **error)
 
 	pthread_once(&tables_filled, fill_tables);
 	if (!ring || !points_sort(roster, scatter, ring->arcs, error))
-		return NULL;
+		return nullptr;
 	ring->points = roster->points;
 	points_to_arcs(ring);
 	return g_steal_pointer(&ring);

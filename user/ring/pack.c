@@ -45,7 +45,7 @@ struct search_array *ring_pack(const struct ring *ring, uint32_t owners, GError 
 		allocate(1, sizeof(*packed) + sizeof(uint32_t) * (size + SEARCH_WINDOW), error);
 
 	if (!packed)
-		return NULL;
+		return nullptr;
 	prefault(packed->words, sizeof(uint32_t) * size);
 	packed->bits = bits;
 	packed->size = size;

@@ -22,7 +22,7 @@ static struct roster *roster_new(const struct ring_member *members, uint32_t cou
 	if (!roster->count) {
 		g_free(roster);
 		fail(error, "a ring needs a backend with a weight above 0");
-		return NULL;
+		return nullptr;
 	}
 	roster->owners = count;
 	qsort(roster->members, roster->count, sizeof(struct placed), compare_keys);
@@ -35,7 +35,7 @@ struct ring *ring_place(enum ring_kind kind, uint32_t points, const struct ring_
 	g_autofree struct roster *roster = roster_new(members, count, error);
 
 	if (!roster)
-		return NULL;
+		return nullptr;
 	for (struct placed *m = roster->members; m < roster->members + roster->count; m++) {
 		m->points = ring_member_points(kind, points, m->weight);
 		roster->points += m->points;
@@ -43,7 +43,7 @@ struct ring *ring_place(enum ring_kind kind, uint32_t points, const struct ring_
 	if (!roster->points || roster->points > MAX_RING_POINTS) {
 		fail(error, "a ring takes 1 to %d points, not %" PRIu64 "; change `points`",
 		     MAX_RING_POINTS, roster->points);
-		return NULL;
+		return nullptr;
 	}
 	return kind == RING_KETAMA ? place_ketama(roster, error) : place_balanced(roster, error);
 }
@@ -55,9 +55,9 @@ struct ring *ring_place_slots(const struct ring_member *members, uint32_t count,
 	if (roster && roster->count > MAX_SLOT_BACKENDS) {
 		fail(error, "a slot table takes at most %d backends, not %u; split the pool",
 		     MAX_SLOT_BACKENDS, roster->count);
-		return NULL;
+		return nullptr;
 	}
-	return roster ? place_slots(roster, error) : NULL;
+	return roster ? place_slots(roster, error) : nullptr;
 }
 
 uint32_t ring_position(enum ring_kind kind, const void *key, size_t size)

@@ -24,7 +24,7 @@ struct ring *ring_rename(const struct ring *ring, const uint32_t *names, GError 
 	struct ring *renamed = ring_derive(ring, ring->count, error);
 
 	if (!renamed)
-		return NULL;
+		return nullptr;
 	for (uint32_t i = 0; i < ring->count; i++)
 		ring_append(renamed, ring->arcs[i].start, names[ring->arcs[i].owner]);
 	return renamed;
@@ -47,7 +47,7 @@ struct ring *ring_splice(const struct ring *from, const struct ring *to, double 
 	struct ring *ring = ring_derive(to, (size_t)from->count + to->count + 1, error);
 
 	if (!ring)
-		return NULL;
+		return nullptr;
 	for (struct overlay o = { from, to }; overlay_next(&o);) {
 		uint64_t taken = o.owner_a != o.owner_b ? MIN(left, o.end - o.start) : 0;
 
@@ -80,7 +80,7 @@ struct ring *ring_fail_over(const struct ring *ring, const uint8_t *effective_we
 	struct ring *result = ring_derive(ring, 2 * (size_t)ring->count, error);
 
 	if (!result)
-		return NULL;
+		return nullptr;
 	for (uint32_t i = 0; i < ring->count; i++) {
 		struct arc arc = ring->arcs[i];
 

@@ -90,7 +90,7 @@ struct ring *place_slots(const struct roster *roster, GError **error)
 	struct ring *ring = ring_new(SLOT_COUNT, error);
 
 	if (!ring)
-		return NULL;
+		return nullptr;
 	for (uint32_t slot = 0; slot < SLOT_COUNT; slot++)
 		claims[slot] = (struct slot_claim){ NOBODY };
 	for (uint32_t i = 0; i < roster->count; i++)

@@ -38,7 +38,7 @@ struct intent *intent_copy(const struct intent *intent)
 {
 	struct intent *copy = intent_new();
 
-	copy->config = intent->config ? config_ref(intent->config) : NULL;
+	copy->config = intent->config ? config_ref(intent->config) : nullptr;
 	copy->file_digest = intent->file_digest;
 	copy->out = intent->out;
 	g_array_append_vals(copy->revisions, intent->revisions->data, intent->revisions->len);
@@ -71,7 +71,7 @@ void intent_advance(struct intent *intent, struct config *config)
 {
 	g_autoptr(GBytes) text = config_print(config);
 	struct revision revision = {
-		XXH3_64bits(g_bytes_get_data(text, NULL), g_bytes_get_size(text)), config->digest
+		XXH3_64bits(g_bytes_get_data(text, nullptr), g_bytes_get_size(text)), config->digest
 	};
 
 	config_ref(config);
@@ -131,7 +131,7 @@ struct migration *intent_migration(const struct intent *intent, const char *pool
 	EACH_MIGRATION(migration, intent)
 		if (!strcmp(migration->pool, pool))
 			return migration;
-	return NULL;
+	return nullptr;
 }
 
 void intent_add_migration(struct intent *intent, const struct migration *migration)
@@ -170,7 +170,7 @@ const struct drain *intent_drain(const struct intent *intent, const char *pool,
 	EACH_DRAIN(drain, intent)
 		if (endpoint_same(&drain->at, at) && !strcmp(drain->pool, pool))
 			return drain;
-	return NULL;
+	return nullptr;
 }
 
 bool intent_set_drained(struct intent *intent, const char *pool, const struct endpoint *at,
@@ -178,7 +178,7 @@ bool intent_set_drained(struct intent *intent, const char *pool, const struct en
 {
 	const struct drain *drain = intent_drain(intent, pool, at);
 
-	if (drained == (drain != NULL))
+	if (drained == (drain != nullptr))
 		return false;
 	if (drained)
 		g_array_append_vals(intent->drains, &(struct drain){ g_strdup(pool), *at }, 1);
@@ -206,7 +206,7 @@ uint64_t intent_fingerprint(const struct intent *intent)
 	EACH_SERVICE(service, config)
 		sum += hash_of("service", service->digest, 0);
 	EACH_MIGRATION(migration, intent) {
-		const struct pool *from = config_pool(migration->from, migration->pool, NULL);
+		const struct pool *from = config_pool(migration->from, migration->pool, nullptr);
 
 		sum += hash_of(migration->pool, from ? from->digest : 0,
 			       (uint64_t)(migration->fraction * 1e6));

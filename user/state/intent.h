@@ -16,7 +16,7 @@ struct revision {
 /* How a timed migration proceeds, and what makes it roll back. */
 struct pace {
 	int64_t over; /* milliseconds from 0% to 100%; 0 if it is turned by hand */
-	char *guard;  /* a shell command, or NULL */
+	char *guard;  /* a shell command, or nullptr */
 	double max_unhealthy;
 	bool max_is_share; /* else a number of backends */
 };

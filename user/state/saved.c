@@ -60,8 +60,8 @@ static bool damaged(GError **error, const char *path, const char *why)
 
 struct config *saved_config(const char *state_dir, struct revision revision, GError **error)
 {
-	g_autofree char *path = config_path(state_dir, revision.file), *text = NULL;
-	g_autoptr(GError) problem = NULL;
+	g_autofree char *path = config_path(state_dir, revision.file), *text = nullptr;
+	g_autoptr(GError) problem = nullptr;
 	size_t size;
 
 	if (!g_file_get_contents(path, &text, &size, &problem))
@@ -70,7 +70,7 @@ struct config *saved_config(const char *state_dir, struct revision revision, GEr
 		damaged(error, path, "its content has changed");
 	else
 		return config_parse(path, text, size, error);
-	return NULL;
+	return nullptr;
 }
 
 static json_t *revision_to_json(struct revision revision)
@@ -141,7 +141,7 @@ static bool read_migration(const char *state_dir, const char *path, struct inten
 		.stepped_at = g_get_monotonic_time(),
 	};
 
-	if (!migration.pool || !config_pool(intent->config, migration.pool, NULL) ||
+	if (!migration.pool || !config_pool(intent->config, migration.pool, nullptr) ||
 	    migration.fraction < 0 || migration.fraction > 1 || migration.pace.over < 0)
 		return damaged(error, path, "a migration makes no sense");
 
@@ -158,7 +158,7 @@ static bool read_drain(const char *path, struct intent *intent, json_t *json, GE
 	const char *pool = json_get_text(json, "pool"), *address = json_get_text(json, "address");
 	struct drain drain;
 
-	if (!pool || !address || !endpoint_parse(address, &drain.at, NULL))
+	if (!pool || !address || !endpoint_parse(address, &drain.at, nullptr))
 		return damaged(error, path, "a drain makes no sense");
 	drain.pool = g_strdup(pool);
 	g_array_append_val(intent->drains, drain);
@@ -208,7 +208,7 @@ static bool intent_from_json(const char *state_dir, const char *path, json_t *js
 
 struct intent *saved_load(const char *state_dir, GError **error)
 {
-	g_autofree char *path = g_build_filename(state_dir, STATE_FILE, NULL);
+	g_autofree char *path = g_build_filename(state_dir, STATE_FILE, nullptr);
 	g_autoptr(Intent) intent = intent_new();
 	json_error_t problem;
 
@@ -222,13 +222,13 @@ struct intent *saved_load(const char *state_dir, GError **error)
 
 	if (json ? !intent_from_json(state_dir, path, json, intent, error)
 		 : !damaged(error, path, problem.text))
-		return NULL;
+		return nullptr;
 	return g_steal_pointer(&intent);
 }
 
 static bool write_file(const char *path, const char *text, size_t size, GError **error)
 {
-	g_autoptr(GError) problem = NULL;
+	g_autoptr(GError) problem = nullptr;
 
 	return g_file_set_contents_full(path, text, (gssize)size,
 					G_FILE_SET_CONTENTS_CONSISTENT |
@@ -241,20 +241,21 @@ static bool write_file(const char *path, const char *text, size_t size, GError *
 static bool store_config(const char *state_dir, const struct intent *intent, GError **error)
 {
 	uint64_t file = intent_revision(intent, 0)->file;
-	g_autofree char *path = config_path(state_dir, file), *present = NULL;
+	g_autofree char *path = config_path(state_dir, file), *present = nullptr;
 	size_t size;
 
-	if (g_file_get_contents(path, &present, &size, NULL) && XXH3_64bits(present, size) == file)
+	if (g_file_get_contents(path, &present, &size, nullptr) &&
+	    XXH3_64bits(present, size) == file)
 		return true;
 
 	g_autoptr(GBytes) text = config_print(intent->config);
 
-	return write_file(path, g_bytes_get_data(text, NULL), g_bytes_get_size(text), error);
+	return write_file(path, g_bytes_get_data(text, nullptr), g_bytes_get_size(text), error);
 }
 
 bool saved_store(const char *state_dir, const struct intent *intent, GError **error)
 {
-	g_autofree char *path = g_build_filename(state_dir, STATE_FILE, NULL);
+	g_autofree char *path = g_build_filename(state_dir, STATE_FILE, nullptr);
 	g_autoptr(json_t) json = intent_to_json(intent);
 	g_autofree char *text = json_dumps(json, JSON_INDENT(1));
 
@@ -282,15 +283,15 @@ static bool is_needed(const char *state_dir, const struct intent *intent, const 
 /* A crash leaves GLib's temporary files, whose names end in six more characters. */
 void saved_tidy(const char *state_dir, const struct intent *intent)
 {
-	g_autoptr(GDir) folder = g_dir_open(state_dir, 0, NULL);
+	g_autoptr(GDir) folder = g_dir_open(state_dir, 0, nullptr);
 	g_autoptr(GRegex) ours = g_regex_new(
 		"^(" CONFIG_PREFIX "[0-9a-f]{16}\\.yaml(\\.\\w{6})?|" STATE_FILE "\\.[0-9A-Z]{6})$",
-		0, 0, NULL);
+		0, 0, nullptr);
 
 	for (const char *name; folder && (name = g_dir_read_name(folder));) {
 		g_autofree char *path = g_strdup_printf("%s/%s", state_dir, name);
 
-		if (g_regex_match(ours, name, 0, NULL) && !is_needed(state_dir, intent, path))
+		if (g_regex_match(ours, name, 0, nullptr) && !is_needed(state_dir, intent, path))
 			g_unlink(path);
 	}
 }
@@ -298,9 +299,9 @@ void saved_tidy(const char *state_dir, const struct intent *intent)
 struct topology *saved_topology(const char *state_dir, uint64_t key)
 {
 	g_autofree char *path = topology_path(state_dir, key);
-	g_autoptr(json_t) json = json_load_file(path, 0, NULL);
+	g_autoptr(json_t) json = json_load_file(path, 0, nullptr);
 
-	return json ? topology_from_json(json, NULL) : NULL;
+	return json ? topology_from_json(json, nullptr) : nullptr;
 }
 
 void saved_store_topology(const char *state_dir, uint64_t key, const struct topology *topology)
@@ -310,7 +311,7 @@ void saved_store_topology(const char *state_dir, uint64_t key, const struct topo
 	g_autofree char *text = json_dumps(json, JSON_COMPACT);
 
 	if (text)
-		write_file(path, text, strlen(text), NULL);
+		write_file(path, text, strlen(text), nullptr);
 }
 
 void saved_forget_topology(const char *state_dir, uint64_t key)

@@ -17,8 +17,8 @@ void saved_tidy(const char *state_dir, const struct intent *intent);
 
 /* Names the pool's Redis Cluster. Pools with the same seeds and credentials have the same key. */
 uint64_t cluster_key(const struct pool *pool);
-/* The last known layout of a pool's Redis Cluster, or NULL. It can be learned again, so failing to
- * keep it is no error. */
+/* The last known layout of a pool's Redis Cluster, or nullptr. It can be learned again, so failing
+ * to keep it is no error. */
 struct topology *saved_topology(const char *state_dir, uint64_t key);
 void saved_store_topology(const char *state_dir, uint64_t key, const struct topology *topology);
 void saved_forget_topology(const char *state_dir, uint64_t key);

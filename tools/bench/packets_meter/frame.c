@@ -125,7 +125,7 @@ struct frame frame_template(const struct traffic *traffic, enum step step)
 	else
 		append_tcp(&frame, step);
 	if (payload)
-		append(&frame, g_bytes_get_data(traffic->payload, NULL), payload);
+		append(&frame, g_bytes_get_data(traffic->payload, nullptr), payload);
 	clear_key(&frame);
 	frame.size = MAX(ports + carried, HEAD_BYTES);
 

@@ -73,14 +73,14 @@ static void fill_rings(const struct katran *katran)
 		owners[slot] = 1 + below(scatter(slot), katran->backends);
 	}
 	if (bpf_map_update_batch(bpf_map__fd(map_named(katran, "ch_rings")), slots, owners, &count,
-				 NULL))
+				 nullptr))
 		err(1, "cannot fill Katran's rings");
 }
 
 static void add_flow_table(const struct katran *katran, uint32_t room)
 {
 	int table = bpf_map_create(BPF_MAP_TYPE_LRU_HASH, "katran_flows", FLOW_KEY_BYTES,
-				   FLOW_VALUE_BYTES, room, NULL);
+				   FLOW_VALUE_BYTES, room, nullptr);
 
 	if (table < 0)
 		err(1, "cannot make Katran's flow table");

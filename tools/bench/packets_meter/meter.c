@@ -45,13 +45,13 @@ static struct population population;
 
 static void read_options(int argc, char **argv)
 {
-	g_autoptr(GOptionContext) context = g_option_context_new(NULL);
-	g_autoptr(GError) error = NULL;
+	g_autoptr(GOptionContext) context = g_option_context_new(nullptr);
+	g_autoptr(GError) error = nullptr;
 	struct endpoint vip;
 	uint32_t first_target;
 	gsize size = 0;
 
-	g_option_context_add_main_entries(context, entries, NULL);
+	g_option_context_add_main_entries(context, entries, nullptr);
 	if (!g_option_context_parse(context, &argc, &argv, &error))
 		errx(2, "%s", error->message);
 	if (!options.interface || !options.mac || !options.vip || !ether_aton(options.mac))
@@ -60,7 +60,7 @@ static void read_options(int argc, char **argv)
 	    !address_parse("2001:db8:c::", &traffic.source, &error))
 		errx(2, "%s", error->message);
 
-	guchar *payload = options.payload ? g_base64_decode(options.payload, &size) : NULL;
+	guchar *payload = options.payload ? g_base64_decode(options.payload, &size) : nullptr;
 
 	traffic.payload = g_bytes_new_take(payload, size);
 	traffic.target = vip.address;
@@ -100,16 +100,16 @@ static void send_requests(struct runner *runner, const struct population *whom)
 {
 	struct frame frame = frame_template(&traffic, options.syn ? STEP_SYN : STEP_REQUEST);
 
-	runner_prepare(runner, &frame, whom, ORDER_RANDOM, NULL);
+	runner_prepare(runner, &frame, whom, ORDER_RANDOM, nullptr);
 }
 
-/* Sends each flow's first packet. `katran` is NULL for any other program. */
+/* Sends each flow's first packet. `katran` is nullptr for any other program. */
 static void open_flows(struct runner *runner, const struct population *whom,
 		       const struct katran *katran)
 {
 	struct frame frame = frame_template(&traffic, STEP_SYN);
 
-	runner_prepare(runner, &frame, whom, ORDER_IN_TURN, NULL);
+	runner_prepare(runner, &frame, whom, ORDER_IN_TURN, nullptr);
 	for (int left = options.syn ? 0 : options.flows; left > 0; left -= KATRAN_CALM_FLOWS) {
 		if (katran)
 			katran_calm(katran);
@@ -217,7 +217,7 @@ int main(int argc, char **argv)
 	if (options.nat)
 		open_nat_flows(&ringlb, &baseline);
 	else
-		open_flows(&ringlb, &population, NULL);
+		open_flows(&ringlb, &population, nullptr);
 	for (int round = 0; round < options.rounds; round++) {
 		time_round(report, "ringlb_baseline", &baseline);
 		time_round(report, "ringlb", &ringlb);

@@ -56,7 +56,7 @@ static bool load_generator(struct runner *runner, uint32_t flags, uint32_t tape_
 static void load_tape(const struct runner *runner, const struct marks *tape, size_t length)
 {
 	size_t size = length * sizeof(*tape);
-	void *mapped = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED,
+	void *mapped = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED,
 			    bpf_map__fd(runner->generator->maps.tape), 0);
 
 	if (mapped == MAP_FAILED)

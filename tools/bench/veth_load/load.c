@@ -22,7 +22,7 @@ enum { FLOWS = 1000, BACKENDS = 100, UNDER_WAY = 32, QUERY_BYTES = 40 };
 
 static struct endpoint endpoint_of(const char *text)
 {
-	g_autoptr(GError) error = NULL;
+	g_autoptr(GError) error = nullptr;
 	struct endpoint at;
 
 	if (!endpoint_parse(text, &at, &error))
@@ -32,7 +32,7 @@ static struct endpoint endpoint_of(const char *text)
 
 static long number_of(const char *text)
 {
-	return strtol(text, NULL, 10);
+	return strtol(text, nullptr, 10);
 }
 
 static struct traffic traffic_to(const char *vip, struct population *population)
@@ -51,7 +51,7 @@ static int constant_program(enum xdp_action action)
 					 { BPF_JMP | BPF_EXIT } };
 
 	return bpf_prog_load(BPF_PROG_TYPE_XDP, "constant", "Dual BSD/GPL", code,
-			     G_N_ELEMENTS(code), NULL);
+			     G_N_ELEMENTS(code), nullptr);
 }
 
 static void attach(const char *interface, const char *what, const char *vip)
@@ -67,7 +67,7 @@ static void attach(const char *interface, const char *what, const char *vip)
 	else
 		program = katran_load(what, &traffic, &population, BACKENDS, 1000000).program;
 	if (program < 0 ||
-	    bpf_xdp_attach((int)if_nametoindex(interface), program, XDP_FLAGS_DRV_MODE, NULL))
+	    bpf_xdp_attach((int)if_nametoindex(interface), program, XDP_FLAGS_DRV_MODE, nullptr))
 		err(1, "cannot attach %s to %s", what, interface);
 }
 

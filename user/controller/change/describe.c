@@ -46,7 +46,7 @@ static void describe_pool(const struct pool *old, const struct pool *new, struct
 	}
 	EACH_OF(backend, old->backends, old->backend_count)
 		if (g_hash_table_contains(left, &backend->at))
-			add_backend_line(&lines, backend, NULL);
+			add_backend_line(&lines, backend, nullptr);
 	if (lines.count > LINES_PER_POOL)
 		outcome_add(outcome, LIST_CHANGES, "pool \"%s\": change %u more backends",
 			    new->name, lines.count - LINES_PER_POOL);
@@ -62,7 +62,7 @@ static void describe_pools(const struct config *old, const struct config *new,
 			   struct outcome *outcome)
 {
 	EACH_POOL(pool, new) {
-		const struct pool *before = config_pool(old, pool->name, NULL);
+		const struct pool *before = config_pool(old, pool->name, nullptr);
 
 		if (!before)
 			outcome_add(outcome, LIST_CHANGES, "add pool \"%s\"", pool->name);
@@ -70,7 +70,7 @@ static void describe_pools(const struct config *old, const struct config *new,
 			describe_pool(before, pool, outcome);
 	}
 	EACH_POOL(pool, old)
-		if (!config_pool(new, pool->name, NULL))
+		if (!config_pool(new, pool->name, nullptr))
 			outcome_add(outcome, LIST_CHANGES, "remove pool \"%s\"", pool->name);
 }
 
@@ -101,7 +101,7 @@ static char *summary_of(const struct outcome *outcome)
 {
 	const GPtrArray *lines = outcome->lists[LIST_CHANGES];
 	guint count = lines ? lines->len : 0;
-	GString *summary = g_string_new(count ? NULL : "keep the config as it is");
+	GString *summary = g_string_new(count ? nullptr : "keep the config as it is");
 
 	for (guint i = 0; i < MIN(count, LINES_IN_SUMMARY); i++)
 		g_string_append_printf(summary, "%s%s", i ? "; " : "", (char *)lines->pdata[i]);
@@ -165,8 +165,8 @@ static struct ring_diff moves_between(struct mover *mover, const struct listener
 		mover->numbers =
 			mover->numbers ? mover->numbers : number_by_address(mover->backends);
 
-		g_autofree struct ring *a = ring_rename(from->ring, mover->numbers, NULL);
-		g_autofree struct ring *b = ring_rename(to->ring, mover->numbers, NULL);
+		g_autofree struct ring *a = ring_rename(from->ring, mover->numbers, nullptr);
+		g_autofree struct ring *b = ring_rename(to->ring, mover->numbers, nullptr);
 
 		if (a && b)
 			diff = ring_diff(a, b, mover->backends->len);
@@ -186,14 +186,14 @@ static void clear_move(void *pointer)
 void describe_moves(const struct snapshot *live, const struct snapshot *new,
 		    struct outcome *outcome)
 {
-	g_autoptr(GHashTable) known = g_hash_table_new_full(NULL, NULL, NULL, g_free);
-	g_autoptr(GHashTable) told = g_hash_table_new(NULL, NULL);
+	g_autoptr(GHashTable) known = g_hash_table_new_full(nullptr, nullptr, nullptr, g_free);
+	g_autoptr(GHashTable) told = g_hash_table_new(nullptr, nullptr);
 	struct mover mover = { new->backends, known };
 
 	outcome->moves = g_array_new(false, false, sizeof(struct service_move));
 	g_array_set_clear_func(outcome->moves, clear_move);
 	EACH_LISTENER(listener, new) {
-		const struct listener_state *old = snapshot_overlap(live, &listener->at, NULL);
+		const struct listener_state *old = snapshot_overlap(live, &listener->at, nullptr);
 
 		if (!old || old->transition->packed == listener->transition->packed ||
 		    listener->to_one_node || g_hash_table_contains(told, listener->service))
@@ -229,7 +229,7 @@ static void find_service_breaks(const struct snapshot *live, const struct servic
 {
 
 	EACH_OF(listener, service->listeners, service->listener_count) {
-		for (const struct listener_state *old = NULL;
+		for (const struct listener_state *old = nullptr;
 		     (old = snapshot_overlap(live, listener, old));) {
 			bool by_forward = forward_modes[old->forward].translates !=
 					  forward_modes[service->forward].translates;

@@ -4,7 +4,7 @@
 #include "compile/snapshot.h"
 #include "control/outcome.h"
 
-/* Lists the changes, and sums them up on one line. `old` may be NULL. */
+/* Lists the changes, and sums them up on one line. `old` may be nullptr. */
 void describe_changes(const struct config *old, const struct config *new, struct outcome *outcome);
 /* Lists how going to that config would break open connections. */
 void describe_breaks(const struct snapshot *live, const struct config *config,

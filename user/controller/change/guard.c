@@ -13,7 +13,7 @@ void guard_free(void *pointer)
 
 	if (guard->pid) {
 		kill(-guard->pid, SIGKILL);
-		waitpid(guard->pid, NULL, 0);
+		waitpid(guard->pid, nullptr, 0);
 	}
 	close(guard->output);
 	g_free(guard);
@@ -29,7 +29,7 @@ static void enter_own_group(void *unused)
  * reaches the shell that way too, since every user can read a process's arguments. */
 struct guard *guard_start(const struct migration *migration, const char *state_dir, GError **error)
 {
-	const char *const command[] = { "/bin/sh", "-c", "eval \"$RINGLB_GUARD\"", NULL };
+	const char *const command[] = { "/bin/sh", "-c", "eval \"$RINGLB_GUARD\"", nullptr };
 	g_autofree char *percent = g_strdup_printf("%g", migration->fraction * 100);
 	g_auto(GStrv) environment =
 		g_environ_setenv(g_get_environ(), "RINGLB_POOL", migration->pool, true);
@@ -41,12 +41,12 @@ struct guard *guard_start(const struct migration *migration, const char *state_d
 	environment = g_environ_setenv(environment, "RINGLB_STATE_DIR", state_dir, true);
 	if (guard.output < 0)
 		return fail_null(error, "%m");
-	if (!g_spawn_async_with_pipes_and_fds(NULL, command, (const char **)environment,
-					      G_SPAWN_DO_NOT_REAP_CHILD, enter_own_group, NULL, -1,
-					      guard.output, guard.output, NULL, NULL, 0, &guard.pid,
-					      NULL, NULL, NULL, error)) {
+	if (!g_spawn_async_with_pipes_and_fds(nullptr, command, (const char **)environment,
+					      G_SPAWN_DO_NOT_REAP_CHILD, enter_own_group, nullptr,
+					      -1, guard.output, guard.output, nullptr, nullptr, 0,
+					      &guard.pid, nullptr, nullptr, nullptr, error)) {
 		close(guard.output);
-		return NULL;
+		return nullptr;
 	}
 	return g_memdup2(&guard, sizeof(guard));
 }

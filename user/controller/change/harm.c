@@ -12,7 +12,7 @@ static char *trouble_of(const struct monitor *monitor, const struct listener_sta
 		return g_strdup(unreadable);
 	for (size_t i = 0; i < count; i++) {
 		const struct backend_state *backend = monitor->backends.by_id[owners[i]];
-		g_autofree char *trouble = backend ? backend_trouble(backend) : NULL;
+		g_autofree char *trouble = backend ? backend_trouble(backend) : nullptr;
 
 		if (backend && !backend->down)
 			return g_strdup_printf("%s is drained", show_endpoint(&backend->at).text);
@@ -36,8 +36,9 @@ static bool takes_last_backend(const struct monitor *monitor, const struct snaps
 			       const struct listener_state *listener)
 {
 	const struct listener_state *past =
-		listener->all_down ? snapshot_overlap(monitor->backends.live, &listener->at, NULL)
-				   : NULL;
+		listener->all_down
+			? snapshot_overlap(monitor->backends.live, &listener->at, nullptr)
+			: nullptr;
 
 	return past && past->base_ring && !past->all_down &&
 	       packed_ring_has_owner_up(past->transition->packed, snapshot->backends) &&
@@ -65,7 +66,7 @@ bool keeps_services_up(const struct monitor *monitor, const struct snapshot *sna
 void warn_of_newcomers(const struct monitor *monitor, const struct snapshot *snapshot,
 		       struct outcome *outcome)
 {
-	g_autoptr(GHashTable) told = g_hash_table_new(NULL, NULL);
+	g_autoptr(GHashTable) told = g_hash_table_new(nullptr, nullptr);
 
 	EACH_BASE_RING(base_ring, snapshot) {
 		const char *unreadable = clusters_error(monitor->clusters, base_ring->pool);

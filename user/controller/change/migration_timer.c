@@ -31,7 +31,7 @@ static bool guard_passes(struct migration_timer *timer, const struct migration *
 			 char **failure)
 {
 	struct guard *guard = g_hash_table_lookup(timer->guards, migration->pool);
-	g_autoptr(GError) error = NULL;
+	g_autoptr(GError) error = nullptr;
 
 	if (!migration->pace.guard)
 		return true;
@@ -65,7 +65,7 @@ static char *judge_target(const struct backends *backends, const struct migratio
 			  const struct listener_state *listener, int64_t *gains)
 {
 	const struct base_ring *target = listener->base_ring;
-	const struct backend_state *example = NULL;
+	const struct backend_state *example = nullptr;
 	uint32_t gaining = 0, down = 0;
 	bool reshuffled = true;
 
@@ -88,7 +88,7 @@ static char *judge_target(const struct backends *backends, const struct migratio
 	}
 	if (!example ||
 	    down <= migration->pace.max_unhealthy * (migration->pace.max_is_share ? gaining : 1))
-		return NULL;
+		return nullptr;
 
 	g_autofree char *trouble = backend_trouble(example);
 
@@ -100,13 +100,14 @@ static char *judge_target(const struct backends *backends, const struct migratio
 /* By pool: why its timed migration should roll back. */
 static GHashTable *judge_targets(const struct backends *backends, GHashTable *timed)
 {
-	GHashTable *failures = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
+	GHashTable *failures = g_hash_table_new_full(g_str_hash, g_str_equal, nullptr, g_free);
 	g_autofree int64_t *gains = g_new0(int64_t, backends->limit);
-	g_autoptr(GHashTable) judged = g_hash_table_new(NULL, NULL);
+	g_autoptr(GHashTable) judged = g_hash_table_new(nullptr, nullptr);
 
 	EACH_LISTENER(listener, backends->live) {
 		const struct migration *migration =
-			listener->from ? g_hash_table_lookup(timed, listener->service->pool) : NULL;
+			listener->from ? g_hash_table_lookup(timed, listener->service->pool)
+				       : nullptr;
 
 		if (!migration ||
 		    !g_hash_table_add(judged, GSIZE_TO_POINTER(listener->base_ring->key -
@@ -163,7 +164,7 @@ static void take_steps(struct migration_timer *timer, GHashTable *timed)
 	GHashTableIter iterator;
 
 	g_hash_table_iter_init(&iterator, timed);
-	while (g_hash_table_iter_next(&iterator, NULL, (void **)&migration)) {
+	while (g_hash_table_iter_next(&iterator, nullptr, (void **)&migration)) {
 		g_autofree char *failure = g_strdup(g_hash_table_lookup(failures, migration->pool));
 		bool due = !migration->paused &&
 			   now - migration->stepped_at >= migration->pace.over * 1000 / STEPS;

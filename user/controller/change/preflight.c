@@ -13,7 +13,7 @@ static bool pool_has_local_backend(const struct network *network, const struct p
 static bool is_new_on_host(const struct network *network, const struct snapshot *live,
 			   const struct listener *listener)
 {
-	const struct listener_state *old = snapshot_overlap(live, listener, NULL);
+	const struct listener_state *old = snapshot_overlap(live, listener, nullptr);
 
 	return network_is_local(network, &listener->address) &&
 	       (!old || old->at.first > listener->first || old->at.last < listener->last);
@@ -29,7 +29,7 @@ static bool check_ports(const struct network *network, const struct host_ports *
 	struct host_ports ports = *host;
 
 	if (!forward_modes[service->forward].translates ||
-	    pool_has_local_backend(network, config_pool(config, service->pool, NULL)))
+	    pool_has_local_backend(network, config_pool(config, service->pool, nullptr)))
 		ports.sockets = no_sockets;
 	if (ports_check(&ports, listener->protocol, &listener->address, listener->first,
 			listener->last, error))
@@ -59,7 +59,7 @@ static bool check_passwords(const struct config *config, GError **error)
 {
 	EACH_POOL(pool, config) {
 		g_autofree char *password =
-			pool->password_file ? password_read(pool->password_file, error) : NULL;
+			pool->password_file ? password_read(pool->password_file, error) : nullptr;
 
 		if (pool->password_file && !password)
 			return fail_within(error, "pool \"%s\": ", pool->name);

@@ -6,20 +6,20 @@
 static bool find_backend(const struct intent *intent, const char *pool_name, const char *text,
 			 struct endpoint *at, GError **error)
 {
-	const struct pool *pool = config_pool(intent->config, pool_name, NULL);
-	const struct backend *backend = pool ? pool_backend(pool, text, NULL) : NULL;
+	const struct pool *pool = config_pool(intent->config, pool_name, nullptr);
+	const struct backend *backend = pool ? pool_backend(pool, text, nullptr) : nullptr;
 
 	for (guint i = 0; !backend && i < intent->migrations->len; i++) {
 		const struct pool *leaving =
-			config_pool(intent_migration_at(intent, i)->from, pool_name, NULL);
+			config_pool(intent_migration_at(intent, i)->from, pool_name, nullptr);
 
-		backend = leaving ? pool_backend(leaving, text, NULL) : NULL;
+		backend = leaving ? pool_backend(leaving, text, nullptr) : nullptr;
 	}
 	if (backend) {
 		*at = backend->at;
 		return true;
 	}
-	if (endpoint_parse(text, at, NULL) && intent_drain(intent, pool_name, at))
+	if (endpoint_parse(text, at, nullptr) && intent_drain(intent, pool_name, at))
 		return true;
 	return config_pool(intent->config, pool_name, error) && pool_backend(pool, text, error);
 }
@@ -33,8 +33,9 @@ static bool leaves_a_backend(const struct proposal *proposal, const struct inten
 		if (!strcmp(drain->pool, pool))
 			g_hash_table_add(drained, &drain->at);
 	EACH_LISTENER(listener, proposal->live) {
-		const struct members *members =
-			strcmp(listener->service->pool, pool) ? NULL : listener->base_ring->members;
+		const struct members *members = strcmp(listener->service->pool, pool)
+							? nullptr
+							: listener->base_ring->members;
 		uint32_t i = 0;
 
 		while (members && i < members->count &&
@@ -83,7 +84,7 @@ static struct config *edit(const struct config *config, const struct control_req
 
 static void warn_if_drained(struct proposal *proposal, const struct config *config)
 {
-	const struct pool *pool = config_pool(config, proposal->request->pool, NULL);
+	const struct pool *pool = config_pool(config, proposal->request->pool, nullptr);
 	const struct backend *added = &pool->backends[pool->backend_count - 1];
 
 	if (intent_drain(proposal->next, pool->name, &added->at))

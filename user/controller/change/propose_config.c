@@ -22,9 +22,9 @@ static bool respects_migrations(const struct intent *intent, const struct config
 	if (!target || !intent->migrations->len)
 		return true;
 	EACH_MIGRATION(migration, intent) {
-		const struct pool *pool = config_pool(config, migration->pool, NULL);
+		const struct pool *pool = config_pool(config, migration->pool, nullptr);
 
-		if (!pool || pool->digest != config_pool(target, migration->pool, NULL)->digest)
+		if (!pool || pool->digest != config_pool(target, migration->pool, nullptr)->digest)
 			return in_migration(migration, error);
 	}
 	EACH_SERVICE(service, target) {
@@ -52,8 +52,8 @@ static void forget_abandoned(struct intent *next, const struct config *config)
 	void *spare;
 
 	json_object_foreach_safe(next->abandoned, spare, name, why) {
-		const struct pool *old = config_pool(next->config, name, NULL);
-		const struct pool *new = config_pool(config, name, NULL);
+		const struct pool *old = config_pool(next->config, name, nullptr);
+		const struct pool *new = config_pool(config, name, nullptr);
 
 		if (new && (!old || old->digest != new->digest))
 			json_object_del(next->abandoned, name);
@@ -107,7 +107,7 @@ static bool can_roll_back(const struct config *old, const struct config *config,
 static guint start_migrations(struct proposal *proposal, const struct intent *old)
 {
 	const struct config *config = proposal->next->config;
-	struct migration migration = { NULL,
+	struct migration migration = { nullptr,
 				       old->config,
 				       *intent_revision(old, 0),
 				       fraction_of(proposal->request),
@@ -118,7 +118,7 @@ static guint start_migrations(struct proposal *proposal, const struct intent *ol
 	EACH_SERVICE(service, config) {
 		const struct service *before =
 			g_hash_table_contains(started, service->pool)
-				? NULL
+				? nullptr
 				: service_before(old->config, config, service);
 
 		if (before && rings_differ(old->config, before, config, service) &&
@@ -249,7 +249,7 @@ bool propose_reload(struct proposal *proposal, GError **error)
 static bool applies_file(struct proposal *proposal, struct config *config)
 {
 	struct intent *next = proposal->next;
-	g_autoptr(GError) conflict = NULL;
+	g_autoptr(GError) conflict = nullptr;
 
 	if (config->digest == next->file_digest || config->digest == next->config->digest)
 		return false;

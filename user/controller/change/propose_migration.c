@@ -88,9 +88,9 @@ bool propose_step(struct proposal *proposal, GError **error)
 static bool uses_pool_differently(const struct config *earlier, const struct config *config,
 				  const char *name)
 {
-	const struct pool *before = config_pool(earlier, name, NULL);
+	const struct pool *before = config_pool(earlier, name, nullptr);
 
-	if (before && before->digest != config_pool(config, name, NULL)->digest)
+	if (before && before->digest != config_pool(config, name, nullptr)->digest)
 		return true;
 	EACH_SERVICE(service, config) {
 		const struct service *old =
@@ -132,7 +132,7 @@ static bool restore_pool(const struct proposal *proposal, struct intent *next, c
 	struct revision revision;
 	g_autoptr(Config) earlier = config_before_pool(proposal, pool, &revision, error);
 	struct config *restored =
-		earlier ? config_restore_pool(*config, earlier, pool, error) : NULL;
+		earlier ? config_restore_pool(*config, earlier, pool, error) : nullptr;
 	const struct migration *migration = intent_migration(next, pool);
 
 	if (!restored)
@@ -165,7 +165,7 @@ static struct config *config_to_restore(struct proposal *proposal, GError **erro
 		return config_pool(config, pool, error) &&
 				       restore_pool(proposal, proposal->next, pool, &config, error)
 			       ? g_steal_pointer(&config)
-			       : NULL;
+			       : nullptr;
 	if (!back && !intent->migrations->len)
 		return fail_null(error, "there is no earlier config to return to");
 	if (back && all_migrate_from(intent, intent_revision(intent, back))) {
@@ -175,7 +175,7 @@ static struct config *config_to_restore(struct proposal *proposal, GError **erro
 	}
 	EACH_MIGRATION(migration, intent)
 		if (!restore_pool(proposal, proposal->next, migration->pool, &config, error))
-			return NULL;
+			return nullptr;
 	return g_steal_pointer(&config);
 }
 

@@ -44,7 +44,7 @@ struct queue {
 
 static void report_and_clear(struct change *change, const GError *error)
 {
-	change->done(error ? NULL : &change->proposal.outcome, error, change->user);
+	change->done(error ? nullptr : &change->proposal.outcome, error, change->user);
 	outcome_clear(&change->proposal.outcome);
 	intent_free(change->proposal.next);
 	g_clear_pointer(&change->ports, ports_free);
@@ -96,11 +96,11 @@ void queue_plan(const struct queue *queue, const struct control_request *request
 {
 	const struct controller *controller = queue->controller;
 	struct change change = { { request }, .done = done, .user = user };
-	g_autoptr(GError) error = NULL;
+	g_autoptr(GError) error = nullptr;
 
 	if (propose(controller, &change, &error)) {
 		g_auto(MonitorInput) input = monitor_input(controller->monitor, COMPILE_PLAN,
-							   change.proposal.next, NULL);
+							   change.proposal.next, nullptr);
 		g_autoptr(Snapshot) snapshot = compile(&input, &error);
 
 		if (snapshot)
@@ -231,7 +231,7 @@ static void end(struct queue *queue, const GError *error)
 static void take_turn(evutil_socket_t fd, short what, void *argument)
 {
 	struct queue *queue = argument;
-	g_autoptr(GError) error = NULL;
+	g_autoptr(GError) error = nullptr;
 	bool going = true;
 
 	if (!queue->active) {
@@ -276,7 +276,7 @@ struct queue *queue_new(struct controller *controller)
 
 void queue_free(struct queue *queue)
 {
-	g_autoptr(GError) error = NULL;
+	g_autoptr(GError) error = nullptr;
 
 	fail(&error, "the controller is stopping, and the change was not made");
 	if (queue->active)
@@ -284,7 +284,7 @@ void queue_free(struct queue *queue)
 	while (queue->waiting.length)
 		finish(g_queue_pop_head(&queue->waiting), error);
 	precheck_free(queue->precheck);
-	queue->controller->news = NULL;
+	queue->controller->news = nullptr;
 	event_free(queue->turn);
 	g_free(queue);
 }
@@ -293,7 +293,7 @@ void queue_submit(struct queue *queue, struct control_request *request, change_d
 		  void *user)
 {
 	struct change *change = g_new(struct change, 1);
-	g_autoptr(GError) error = NULL;
+	g_autoptr(GError) error = nullptr;
 
 	*change = (struct change){ { request }, .done = done, .user = user };
 	if (queue->waiting.length == MOST_QUEUED) {

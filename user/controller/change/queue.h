@@ -8,7 +8,7 @@
 struct controller;
 struct queue;
 
-/* Exactly one of `outcome` and `error` is NULL. */
+/* Exactly one of `outcome` and `error` is nullptr. */
 typedef void change_done(const struct outcome *outcome, const GError *error, void *user);
 
 struct queue *queue_new(struct controller *controller);

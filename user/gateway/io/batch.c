@@ -14,7 +14,7 @@ bool io_batch_open(struct io_batch *batch)
 	struct io_uring ring;
 
 	errno = -io_uring_queue_init(MAX_TRANSFERS, &ring, RING_FLAGS);
-	batch->ring = errno ? NULL : g_memdup2(&ring, sizeof(ring));
+	batch->ring = errno ? nullptr : g_memdup2(&ring, sizeof(ring));
 	return batch->ring;
 }
 

@@ -2,7 +2,6 @@
  * None ever waits, so the outcome is the same as with a call for each. */
 #pragma once
 
-#include <stdbool.h>
 #include <sys/types.h>
 
 enum { MAX_TRANSFERS = 64 };
@@ -16,7 +15,7 @@ struct transfer {
 };
 
 struct io_batch {
-	struct io_uring *ring; /* NULL: a call for each transfer */
+	struct io_uring *ring; /* nullptr: a call for each transfer */
 };
 
 /* For the calling thread alone. False, with errno set, if it must do without io_uring. */

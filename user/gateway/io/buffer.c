@@ -159,6 +159,6 @@ bool frame_hand_over(struct io_frame *frame, struct buffer *to)
 	buffer_move(to, source);
 	buffer_append(source, frame->data + frame->size, buffer_size(to) - frame->size);
 	to->end = to->start + frame->size;
-	frame->source = NULL;
+	frame->source = nullptr;
 	return true;
 }

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <glib.h>
-#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -86,7 +85,7 @@ void buffer_move(struct buffer *to, struct buffer *from);
 struct io_frame {
 	const char *data;
 	size_t size;
-	struct buffer *source; /* NULL once the message has left it */
+	struct buffer *source; /* nullptr once the message has left it */
 };
 
 enum { WORTH_HANDING_OVER = 32 << 10 };
