@@ -24,7 +24,10 @@ CFLAGS ?= -O2 -g
 # These expand only in recipes, once `packages-build` has installed pkg-config and the compilers.
 INCLUDES = -D_GNU_SOURCE -DRINGLB_VERSION='"$(VERSION)"' -Iinclude -Iuser -isystem $(BUILD)/bpf \
 	$(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(LIBRARIES)))
-COMPILE = $(CC) $(STANDARD) -pthread $(WARNINGS) $(INCLUDES) $(CPPFLAGS) $(CFLAGS) -MMD -MP
+# libbpf, the kernel and hash keys need the whole of an initialized struct or union to be zero.
+ZERO_PADDING = $(if $(findstring clang,$(CC)),,-fzero-init-padding-bits=all)
+COMPILE = $(CC) $(STANDARD) $(ZERO_PADDING) -pthread $(WARNINGS) $(INCLUDES) $(CPPFLAGS) $(CFLAGS) \
+	-MMD -MP
 LDLIBS = -Wl,--as-needed $(shell pkg-config --libs $(LIBRARIES)) -pthread -lm
 # The CPU that $(CC) compiles for, such as x86_64, and the kernel's name for it.
 CPU = $(firstword $(subst -, ,$(shell $(CC) -dumpmachine)))

@@ -12,7 +12,7 @@ $(BUILD)/ringlb-released: tools/make/released.mk | packages-test
 	git archive --output $(RELEASED_TREE)/tree.tar $(RELEASED_COMMIT) Makefile bpf include user
 	tar -xf $(RELEASED_TREE)/tree.tar -C $(RELEASED_TREE)
 	+$(SUBMAKE) -s -C $(RELEASED_TREE) --assume-old=packages-build BUILD=build CFLAGS=-O0 \
-		CC='$(CC)' CLANG=$(CLANG) BPF_FLAGS='$(BPF_FLAGS)'
+		CC=$(CLANG) CLANG=$(CLANG) BPF_FLAGS='$(BPF_FLAGS)'
 	mv $(RELEASED_TREE)/build/ringlb $@
 	rm -rf $(RELEASED_TREE)
 

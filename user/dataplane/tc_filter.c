@@ -18,16 +18,10 @@ static const struct {
 	[TC_SEND] = { BPF_TC_INGRESS, 1, "sends what XDP cannot" },
 };
 
-static struct bpf_tc_hook hook_of(enum tc_filter kind, int ifindex)
-{
-	LIBBPF_OPTS(bpf_tc_hook, hook, .ifindex = ifindex, .attach_point = kinds[kind].point);
-	return hook;
-}
-
 /* Returns the filter's priority and sets its program's ID, or returns 0. */
 static uint32_t find_filter(enum tc_filter kind, int ifindex, uint32_t *id)
 {
-	struct bpf_tc_hook hook = hook_of(kind, ifindex);
+	TC_HOOK(hook, ifindex, kinds[kind].point);
 	libbpf_print_fn_t printer = libbpf_set_print(nullptr);
 	uint32_t found = 0;
 
@@ -46,7 +40,7 @@ static uint32_t find_filter(enum tc_filter kind, int ifindex, uint32_t *id)
 
 bool tc_filter_attach(enum tc_filter kind, int ifindex, int program, GError **error)
 {
-	struct bpf_tc_hook hook = hook_of(kind, ifindex);
+	TC_HOOK(hook, ifindex, kinds[kind].point);
 	uint32_t id, priority = find_filter(kind, ifindex, &id) ?: kinds[kind].first_priority;
 	libbpf_print_fn_t printer = libbpf_set_print(nullptr);
 	int code = -bpf_tc_hook_create(&hook);
@@ -81,7 +75,7 @@ bool tc_filter_runs(enum tc_filter kind, int ifindex, int program)
 
 void tc_filter_detach(enum tc_filter kind, int ifindex)
 {
-	struct bpf_tc_hook hook = hook_of(kind, ifindex);
+	TC_HOOK(hook, ifindex, kinds[kind].point);
 	uint32_t id;
 	LIBBPF_OPTS(bpf_tc_opts, filter, .handle = HANDLE,
 		    .priority = find_filter(kind, ifindex, &id));

@@ -13,3 +13,7 @@ bool tc_filter_attach(enum tc_filter kind, int ifindex, int program, GError **er
 /* Whether the filter runs that program, or any if that is -1. */
 bool tc_filter_runs(enum tc_filter kind, int ifindex, int program);
 void tc_filter_detach(enum tc_filter kind, int ifindex);
+
+/* Declares a hook. libbpf wants its padding zero, which returning it from a function would lose. */
+#define TC_HOOK(name, index, point)                                                                \
+	LIBBPF_OPTS(bpf_tc_hook, name, .ifindex = (int)(index), .attach_point = (point))

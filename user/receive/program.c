@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "dataplane/attach.h"
 #include "dataplane/refusal.h"
+#include "dataplane/tc_filter.h"
 #include "net/netlink.h"
 #include "receive.h"
 #include "receive.skel.h"
@@ -99,13 +100,6 @@ static struct receive_settings make_settings(const json_t *request, const struct
 	return settings;
 }
 
-static struct bpf_tc_hook hook_on(const char *device)
-{
-	LIBBPF_OPTS(bpf_tc_hook, hook, .ifindex = (int)if_nametoindex(device),
-		    .attach_point = BPF_TC_INGRESS);
-	return hook;
-}
-
 /* The members of a bond each have a filter on it, told apart by a hash of their first names. */
 static uint32_t handle_for(const char *first_name)
 {
@@ -117,7 +111,7 @@ static bool attach_filter(receive_record *record, const char *first_name, const 
 {
 	LIBBPF_OPTS(bpf_tc_opts, filter, .prog_fd = program, .flags = BPF_TC_F_REPLACE,
 		    .handle = handle_for(first_name), .priority = FILTER_PRIORITY);
-	struct bpf_tc_hook hook = hook_on(device);
+	TC_HOOK(hook, if_nametoindex(device), BPF_TC_INGRESS);
 
 	if (!hook.ifindex)
 		return true;
@@ -210,7 +204,7 @@ bool receive_filter_detach(receive_record *record, const char *first_name, const
 {
 	LIBBPF_OPTS(bpf_tc_opts, filter, .handle = handle_for(first_name),
 		    .priority = FILTER_PRIORITY);
-	struct bpf_tc_hook hook = hook_on(device);
+	TC_HOOK(hook, if_nametoindex(device), BPF_TC_INGRESS);
 
 	refusal_listen();
 	/* Any other error means that the filter, its qdisc or its device is not there. */
@@ -250,7 +244,7 @@ static bool has_filter(const char *first_name, const char *device)
 {
 	LIBBPF_OPTS(bpf_tc_opts, filter, .handle = handle_for(first_name),
 		    .priority = FILTER_PRIORITY);
-	struct bpf_tc_hook hook = hook_on(device);
+	TC_HOOK(hook, if_nametoindex(device), BPF_TC_INGRESS);
 
 	refusal_listen();
 	return !bpf_tc_query(&hook, &filter);
