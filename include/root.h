@@ -56,19 +56,24 @@ enum rule_flag {
 	RULE_PAGED_COUNTERS = 1 << 4, /* see include/counters.h */
 };
 
+/* What a listener keeps on its backend through a change, besides TCP connections and NAT flows. */
+enum remembered { REMEMBERS_UDP_FLOWS = 1 << 0, REMEMBERS_CLIENTS = 1 << 1 };
+
 /* What to do with the packets of a listener. */
 struct rule {
 	struct ring_place ring;
 	struct ring_place motion; /* the arcs that consult the table of tracked flows */
 	struct ring_place other;  /* for gue: where else a connection may be */
-	__u8 forward, steer, flags, pad;
+	__u8 forward, steer, flags, remembers;
 	__u16 service;
 	__u16 port;			/* gue: the tunnel's. `steer: slot`: that of slot 0 */
 	__u32 timeout;			/* in ticks */
 	__u16 first_range, range_count; /* of `allow`, in the listener's family */
 	__u64 pool;
+	struct place members; /* see bpf/members.h */
+	__u64 selection;      /* equal for services with the same pool and `require` */
 };
-static_assert(sizeof(struct rule) == 72, "no padding");
+static_assert(sizeof(struct rule) == 88, "no padding");
 
 #define LISTENER_USED (1U << 24)
 #define LISTENER_IPV6 (1U << 25)
@@ -116,14 +121,17 @@ enum backend_flag {
 	BACKEND_DOWN = 1 << 2,
 	BACKEND_IPV6 = 1 << 3,
 	BACKEND_REFUSES_FRAMES = 1 << 7, /* of its path's device; see struct interface */
+	BACKEND_STANDS_BY = 1 << 14,	 /* in the config, but on no ring: drained, say */
+	BACKEND_UDP_CLOSED = 1 << 15,	 /* nothing listens on its UDP port */
 	/* The rest is for the next controller. */
 	BACKEND_USED = 1 << 4,
 	BACKEND_PENDING = 1 << 5,
 	BACKEND_FAILS_CHECK = 1 << 6,
 };
 
-/* From this bit on, the flags hold the step that a slow start has reached, or 0. */
+/* These bits of the flags hold the step that a slow start has reached, or 0. */
 #define BACKEND_WARMING_SHIFT 8
+#define BACKEND_WARMING_MASK 0x1f
 
 /* A backend keeps its number while any ring or flow names it. */
 struct backend_slot {

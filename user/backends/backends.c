@@ -104,7 +104,7 @@ void backends_init(struct backends *backends, const struct interfaces *interface
 		backend->verdict = flags & BACKEND_PENDING	 ? VERDICT_PENDING
 				   : flags & BACKEND_FAILS_CHECK ? VERDICT_DOWN
 								 : VERDICT_UP;
-		start_warming(backend, flags >> BACKEND_WARMING_SHIFT, now);
+		start_warming(backend, flags >> BACKEND_WARMING_SHIFT & BACKEND_WARMING_MASK, now);
 	}
 }
 

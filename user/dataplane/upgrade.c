@@ -16,7 +16,8 @@ struct released_root {
 	__u32 listener_mask, source_count;
 	struct released_table tracked;
 	__u32 rule_count, backend_count, near_count, pad[5];
-	__u8 rules[1179648], listeners[2097152], backends[4194304], paths[131072], near[1048640];
+	__u8 rules[16384][72]; /* today's begin with the same bytes */
+	__u8 listeners[2097152], backends[4194304], paths[131072], near[1048640];
 	__u8 interfaces[1024], macs[2048], ranges[262144], edges[1048576], services[65536];
 	struct {
 		struct released_table table;
@@ -95,7 +96,8 @@ static void copy_root(struct root *root, const struct released_root *old)
 	COPY(root, old, rule_count);
 	COPY(root, old, backend_count);
 	COPY(root, old, near_count);
-	COPY(root, old, rules);
+	for (uint32_t i = 0; i < old->rule_count; i++)
+		memcpy(&root->rules[i], old->rules[i], sizeof(old->rules[i]));
 	COPY(root, old, listeners);
 	COPY(root, old, backends);
 	COPY(root, old, paths);
