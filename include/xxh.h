@@ -3,6 +3,8 @@
 #pragma once
 
 #define XXH_INLINE_ALL
+/* The verifier forbids testing a pointer's alignment. */
+#define XXH_FORCE_ALIGN_CHECK 0
 
 #ifdef __bpf__
 /* Inlined all the way down, a hash of a fixed length has no loop, branch or call left in it. */
