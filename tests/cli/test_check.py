@@ -90,6 +90,10 @@ def test_files_as_people_save_them(printed, way):
     ("redis", {"redis": True}), ("{redis: ping}", {"redis": True}), ("http", {"http": "/"}),
     ("/up", {"http": "/up"}), ("{path: /up, type: http}", {"http": "/up"}),
     ("{dns: true}", {"dns": "."}), ("{interval: 1.5s, rise: 2.0}", {"interval": "1s500ms"}),
+    ("{path: /up, type: https}", {"https": "/up"}), ("{udp: 514}", {"udp": True, "port": 514}),
+    ("{https: true, status: [401, 2XX, 300], body: 1}",
+     {"https": "/", "status": ["200-300", "401"], "body": "1"}),
+    ("{command: false}", {"command": "false"}),
 ])
 def test_spellings_of_health(printed, text, meaning):
     assert yaml.safe_load(printed(health(text)))["pools"][0].get("health") == meaning
@@ -222,6 +226,16 @@ def test_accepted(printed, text):
     (health("{dns: a..b}"), 5, "not a DNS name"),
     (health("{tcp: false}"), 5, "health: none"),
     (health("{host: a}"), 5, "Host header"),
+    (health("{http: /, ca: ca.pem}"), 5, "use `https: /path`"),
+    (health("{tcp: true, body: ok}"), 5, "`http`, `https` or `udp`"),
+    (health("{dns: a, status: 200}"), 5, "add `http: /path`"),
+    (health("{http: /, send: a}"), 5, "use `udp: true`"),
+    (health("{http: /, status: 299-200}"), 5, "write it like 200, 2xx"),
+    (health("{http: /, status: []}"), 5, "the list is empty"),
+    (health("{http: /, body: ''}"), 5, "is empty"),
+    (health("{https: /, command: a}"), 5, "choose between https and command"),
+    (health("{tcp: true, path: /a}"), 5, "choose between tcp and http"),
+    (health("command"), 5, "needs its command"),
     (health("{rise: 0}"), 5, "from 1 to 1000"),
 ], ids=lambda value: value if isinstance(value, str) and "\n" not in value else "")
 def test_refused(check, text, line, words):

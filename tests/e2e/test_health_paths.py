@@ -1,5 +1,6 @@
 """Health checks along each way of forwarding, and what a verdict does to traffic."""
 
+import itertools
 import signal
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from changes_support import (HTTP, QUICK, await_health, await_log, column, moves, owners, pool_of,
                              with_pool, with_second)
 from lab import VIP4, VIP6, VIPS, wait_until
+from lab.certificates import Certificate
 from lab.load import Load
 
 TCP = {"tcp": True, **QUICK}
@@ -54,6 +56,37 @@ def test_ports_and_packet_sockets_are_opened_only_for_direct_return(site):
     site.balancer.apply(with_second(site.config(health=HTTP),
                                     site.config(forward="ipip", health=HTTP)))
     assert listens() == [128, packet_sockets + 2]
+
+
+def test_https_udp_and_command_checks_in_every_mode(make_site, tmp_path):
+    site = make_site(backends=2)
+    site.receive()
+    root, server = Certificate(tmp_path, "root"), site.backends[0]
+    issued = root.issue("middle").issue("www", *(f"host-{n}.example.com" for n in range(200)))
+    server.spawn("openssl", "s_server", "-quiet", "-www", "-port", 443, "-key", issued.key,
+                 "-cert", issued.cert, "-cert_chain", issued.cert)
+    for address in server.ip4, VIP4:
+        server.serve_udp(address, 443)
+    checks = [{"https": "/", "host": "host-7.example.com", "ca": str(root.cert), "status": 200,
+               "body": "Ciphers supported"}, {"udp": True, "send": "ping", "body": "web1 ping"},
+              {"command": f'test "$RINGLB_BACKEND" = {server.ip4}:443'}]
+    site.balancer.start(site.config())
+    for number, (forward, check) in enumerate(
+            itertools.product(["nat", "l2", "ipip", "gue"], checks)):
+        name, kind = f"p{number}", next(iter(check))
+        config = site.config(forward=forward, port=443, pool=name,
+                             health=check | {"interval": "100ms", "rise": 1})
+        site.balancer.apply(with_pool(config, name=name), "--force")
+        wait_until(lambda: column(site, "health", name) == ["up", "down"], f"{kind} by {forward}")
+        assert pool_of(site, name)["health"] == kind
+
+
+def test_an_unreadable_ca_is_refused(site, tmp_path):
+    site.balancer.start(site.config())
+    (tmp_path / "ca.pem").write_text("not a certificate")
+    refused = site.balancer.apply(site.config(health={"https": "/", "ca": f"{tmp_path}/ca.pem"}),
+                                  check=False)
+    assert refused.returncode == 1 and "ca.pem" in refused.stderr and "PEM" in refused.stderr
 
 
 def test_dns_and_redis_checks(make_site):

@@ -36,12 +36,15 @@ static void parse(const uint8_t *data, size_t size)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	parse(data, size);
-	for (enum health_kind kind = HEALTH_HTTP; kind <= HEALTH_REDIS; kind++) {
+	for (enum health_kind kind = HEALTH_HTTP; kind <= HEALTH_UDP; kind++) {
 		struct probe_plan plan = { { kind, "example.com" } };
 
 		judge(&(struct question){ &plan, .stream = true, .id = 0x6964 }, data, size);
 		plan.password = "password";
-		judge(&(struct question){ &plan, .stream = !check_types[kind].allows_udp,
+		plan.health.body = "ok";
+		judge(&(struct question){ &plan,
+					  .stream =
+						  check_protocol(kind, IPPROTO_UDP) == IPPROTO_TCP,
 					  .id = 0x6964 },
 		      data, size);
 	}

@@ -75,11 +75,20 @@ static const struct probe_plan *read_plan(const json_t *spec)
 				   text_of(spec, "password"),
 				   paths,
 				   json_array_size(list) };
+	const struct tls_files verified = { (char *)text_of(spec, "ca") };
+	uint64_t status = number_of(spec, "status");
 
+	plan.health.body = (char *)text_of(spec, "body");
+	plan.health.send = (char *)text_of(spec, "send");
+	plan.health.command = (char *)text_of(spec, "command");
+	plan.health.statuses[status / 64] = (uint64_t)!!status << status % 64;
+	plan.pool = text_of(spec, "pool") ?: "web";
+	plan.tls_files = plan.health.kind == HEALTH_HTTPS ? &verified : nullptr;
 	for (size_t i = 0; i < plan.path_count; i++) {
 		const char *vip = json_string_value(json_array_get(list, i));
 
 		paths[i].protocol = number_of(spec, "protocol");
+		paths[i].proxy_protocol = json_is_true(json_object_get(spec, "proxy_protocol"));
 		paths[i].direct = !vip || !endpoint_parse(vip, &paths[i].to, nullptr);
 		paths[i].forward = vip ? FORWARD_L2 : FORWARD_NAT;
 	}

@@ -1,7 +1,5 @@
-"""The prober against real nginx, Redis and dnsmasq, through driver.c."""
+"""The prober against real nginx, Redis and dnsmasq."""
 
-import contextlib
-import json
 import os
 import select
 import socket
@@ -9,110 +7,13 @@ import time
 
 import pytest
 
-from lab import VIP4, VIP6, Backend, Lab, endpoint as at, wait_until
-from lab.machine import PATIENCE, ringlb_binary
+from lab import endpoint as at, wait_until
+from lab.machine import PATIENCE
+from prober_support import DNS, DOWN, HTTP, REDIS, TCP, UP, VIP, Prober, firewall, listening, only
 
 pytestmark = pytest.mark.bpf
 
-TCP, HTTP, DNS, REDIS = range(2, 6)
-UP, DOWN = 1, 2
 TCP_REPAIR = 19
-VIP = {4: VIP4, 6: VIP6}
-
-
-class Prober:
-    def __init__(self, host, raw=False, wrapper=()):
-        self.host, self.raw = host, raw
-        self.process = host.popen(*wrapper, ringlb_binary().parent / "tests/health/driver",
-                                  stdin=-1)
-        self.ask()
-
-    def ask(self, **command):
-        print(json.dumps(command), file=self.process.stdin, flush=True)
-        reply = self.process.stdout.readline()
-        assert reply, self.process.stderr.read()
-        return json.loads(reply)
-
-    def plan(self, kind, *backends, port=80, family=4, **changes):
-        """Starts checks of hosts, and moves the earlier checks to the same plan."""
-        plan = dict(kind=kind, paths=[None], protocol=socket.IPPROTO_TCP, interval=40, rise=2,
-                    raw=self.raw, fall=3, timeout=1000 * PATIENCE, source=self.host.address(family),
-                    backends=[dict(address=at(b.address(family), port), mac=b.mac)
-                              for b in backends])
-        self.ask(**{**plan, **changes, "port": changes.get("health_port", 0)})
-
-    def until(self, condition, timeout=10):
-        def checks():
-            found = self.ask()["checks"]
-            return found if all(map(condition, found)) else None
-        return wait_until(checks, "the checks to get there", timeout)
-
-    def decided(self):
-        return self.until(lambda check: check["verdict"] != "pending")
-
-    def results(self):
-        return [check["error"] or check["verdict"] for check in self.decided()]
-
-    def raw_ports(self):
-        """The first raw probe reserves them."""
-        self.plan(TCP, self.host, raw=True, interval=3600000)
-        self.decided()
-        return self.ask()["ports"]
-
-    def close(self):
-        _, errors = self.process.communicate(timeout=20 * PATIENCE)
-        assert (self.process.returncode, errors) == (0, "")
-
-
-@pytest.fixture(scope="module")
-def network():
-    """Checksums are left unfinished, as on veth and virtio. Only web1 and web2 hold the VIP."""
-    with Lab(offload=True) as lab:
-        switch = lab.switch()
-        balancer = Backend(lab, "balancer", switch)
-        backends = [Backend(lab, f"web{n}", switch) for n in (1, 2, 3)]
-        for host in (balancer, *backends[:2]):
-            host.sysctl({"net.ipv4.conf.all.arp_ignore": 1, "net.ipv4.conf.all.arp_announce": 2})
-            host.ip(f"address add {VIP[4]}/32 dev lo", f"address add {VIP[6]}/128 dev lo")
-        yield balancer, backends
-
-
-@pytest.fixture
-def web(network):
-    yield network[1]
-    for backend in network[1]:
-        backend.set_healthy(True)
-
-
-@pytest.fixture(params=["socket", "raw"])
-def prober(network, request):
-    """The parameter is the transport of direct paths. Paths through a VIP are always raw."""
-    with contextlib.closing(Prober(network[0], raw=request.param == "raw")) as running:
-        yield running
-
-
-def only(transport):
-    return pytest.mark.parametrize("prober", [transport], indirect=True)
-
-
-@contextlib.contextmanager
-def listening(host, port=90, family=socket.AF_INET):
-    with host.open_socket(family) as server:
-        server.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        server.bind(("", port))
-        server.listen()
-        yield server
-
-
-@contextlib.contextmanager
-def firewall(host, rule):
-    host.run("nft", "add table inet test; add chain inet test input "
-                    f"{{ type filter hook input priority 0; }}; add rule inet test input {rule}")
-    try:
-        yield
-    finally:
-        host.run("nft", "delete table inet test")
 
 
 @pytest.fixture(scope="module")
@@ -383,10 +284,9 @@ def test_redis(prober, redis, port, login, result):
     assert prober.results()[0].startswith(result)
 
 
-def test_only_raw_probes_limit_the_password(prober, redis):
-    prober.plan(REDIS, redis, port=6380, password="x" * 5000)
-    assert prober.results()[0].startswith(
-        "the password is too long" if prober.raw else "Redis refuses the password")
+def test_the_longest_password(prober, redis):
+    prober.plan(REDIS, redis, port=6380, password="x" * 4096)
+    assert prober.results()[0].startswith("Redis refuses the password")
 
 
 @pytest.mark.parametrize("family", [4, 6])

@@ -129,6 +129,7 @@ static void add_path(struct pool_paths *list, const struct probe_path *path, boo
 	     other++)
 		if (other->direct == path->direct && other->forward == path->forward &&
 		    other->protocol == path->protocol &&
+		    other->proxy_protocol == path->proxy_protocol &&
 		    address_equal(&other->to.address, &path->to.address) &&
 		    (any_port_will_do || other->to.port == path->to.port))
 			return;
@@ -164,8 +165,8 @@ static void add_listener_path(const struct backends *backends, const struct snap
 	}
 	memset(&path, 0, sizeof(path)); /* it is hashed, padding and all */
 	path.to.port = listener->first_port;
-	path.protocol = check_types[kind].allows_udp ? listener->at.protocol : IPPROTO_TCP;
-	path.direct = forward_modes[listener->forward].translates ||
+	path.protocol = check_protocol(kind, listener->at.protocol);
+	path.direct = kind == HEALTH_COMMAND || forward_modes[listener->forward].translates ||
 		      !host_has_family(backends, snapshot, address_family(&listener->at.address));
 	if (!path.direct) {
 		path.to.address = listener->at.address;
@@ -183,8 +184,13 @@ static const struct probe_plan *make_plan(const struct pool_paths *list)
 					    ? password_read(pool->password_file, nullptr)
 					    : nullptr;
 	struct probe_plan plan = { pool->health, pool->user, password, list->paths, list->count };
+	const struct tls_files verified = { pool->health.ca };
 
 	plan.health.kind = health_kind_of(pool, true);
+	if (plan.health.kind == HEALTH_COMMAND)
+		plan.pool = pool->name;
+	if (plan.health.kind == HEALTH_HTTPS)
+		plan.tls_files = &verified;
 	return probe_plan_copy(&plan);
 }
 

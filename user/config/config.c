@@ -26,8 +26,7 @@ static void pool_clear(void *memory)
 		backend_clear(&pool->backends[i]);
 	g_free(pool->backends);
 	g_free(pool->name);
-	g_free(pool->health.target);
-	g_free(pool->health.host);
+	health_clear(&pool->health);
 	g_strfreev(pool->redis_cluster);
 	g_free(pool->user);
 	g_free(pool->password_file);

@@ -5,6 +5,7 @@
 
 #include "base/endpoint.h"
 #include "capacity.h"
+#include "config/health.h"
 #include "config/traits.h"
 #include "ring/ring.h"
 
@@ -12,24 +13,6 @@
 #define MAX_NAME_BYTES 255
 #define MAX_LABELS 32 /* on one backend, or in one `require` */
 #define MAX_SEEDS 64
-
-enum health_kind {
-	HEALTH_DEFAULT, /* a TCP connect if the pool has a TCP service, else nothing */
-	HEALTH_NONE,
-	HEALTH_TCP,
-	HEALTH_HTTP,
-	HEALTH_DNS,
-	HEALTH_REDIS,
-};
-
-struct health {
-	enum health_kind kind;
-	char *target;  /* the path for HTTP, the name for DNS */
-	char *host;    /* HTTP's Host header, or nullptr */
-	uint32_t port; /* 0: the service's */
-	int64_t interval, timeout;
-	uint32_t rise, fall;
-};
 
 struct backend {
 	char *address; /* as written */

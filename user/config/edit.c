@@ -33,8 +33,7 @@ static struct pool *pool_copy(const struct config *config, const char *name, GEr
 
 	*copy = *pool;
 	copy->name = g_strdup(pool->name);
-	copy->health.target = g_strdup(pool->health.target);
-	copy->health.host = g_strdup(pool->health.host);
+	copy->health = health_copy(&pool->health);
 	copy->redis_cluster = g_strdupv(pool->redis_cluster);
 	copy->user = g_strdup(pool->user);
 	copy->password_file = g_strdup(pool->password_file);

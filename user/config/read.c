@@ -2,7 +2,7 @@
 #include "config/schema.h"
 #include "config/suggest.h"
 
-enum { MOST_KEYS = 16 };
+enum { MOST_KEYS = 32 };
 
 struct walk {
 	struct reader *reader;

@@ -101,4 +101,5 @@ int listener_compare(const void *a, const void *b);
 bool is_host_name(const char *text, size_t length);
 
 /* probes.c */
-extern const struct type health_type, probe_type, probe_kind_type, probe_host_type;
+extern const struct type health_type, probe_type, probe_kind_type, probe_host_type, probe_text_type,
+	probe_status_type;

@@ -5,19 +5,6 @@
 
 enum { QUOTED_BYTES = 60 };
 
-static void ask_http(const struct question *question, GString *request)
-{
-	const struct health *health = &question->plan->health;
-	struct shown address = show_endpoint(&question->to);
-
-	if (question->to.port == 80)
-		*strrchr(address.text, ':') = '\0';
-	g_string_printf(request,
-			"GET %s HTTP/1.1\r\nHost: %s\r\nUser-Agent: ringlb/" RINGLB_VERSION
-			"\r\nConnection: close\r\n\r\n",
-			health->target, health->host ? health->host : address.text);
-}
-
 static void append_bulk(GString *request, const char *text)
 {
 	if (text)
@@ -41,6 +28,7 @@ static void ask_dns(const struct question *question, GString *request)
 {
 	const char *name = question->plan->health.target;
 	HEADER header = { .id = htons(question->id), .rd = 1, .qdcount = htons(1) };
+	gssize start = (gssize)request->len;
 	static constexpr char question_end[] = { 0, 0, ns_t_a, 0, ns_c_in };
 
 	g_string_append_len(request, (const char *)&header, sizeof(header));
@@ -50,11 +38,11 @@ static void ask_dns(const struct question *question, GString *request)
 	}
 	g_string_append_len(request, question_end, sizeof(question_end));
 	if (question->stream)
-		g_string_prepend_len(request, (const char *)&(uint16_t){ htons(request->len) }, 2);
+		g_string_insert_len(request, start,
+				    (const char *)&(uint16_t){ htons(request->len - start) }, 2);
 }
 
-/* The start of the first line, safe to show. */
-static struct shown quote(const char *text, size_t size)
+struct shown quote_answer(const char *text, size_t size)
 {
 	struct shown shown = { { 0 } };
 
@@ -68,32 +56,28 @@ static bool starts_with(const char *text, size_t size, const char *prefix)
 	return size >= strlen(prefix) && !memcmp(text, prefix, strlen(prefix));
 }
 
-#define REFUSE(...) (fail(error, __VA_ARGS__), PROBE_FAILED)
-
-static enum probe_result judge_http(const struct question *question, const char *answer,
-				    size_t size, GError **error)
+bool has_expected_text(const struct health *health, const char *text, size_t size)
 {
-	static const char form[] = "HTTP/1.# ###";
-	const char *status = nullptr;
+	return !health->body || memmem(text, size, health->body, strlen(health->body));
+}
 
-	/* Interim answers, such as 103 Early Hints, come before the one that counts. */
-	do {
-		const char *end = status ? memmem(answer, size, "\r\n\r\n", 4) : answer;
+enum probe_result refuse_text(const char *text, size_t size, GError **error)
+{
+	return REFUSE("the answer lacks the text in `body`; it starts \"%s\"",
+		      quote_answer(text, size).text);
+}
 
-		if (!end)
-			return PROBE_UNDECIDED;
-		end += status ? 4 : 0;
-		size -= end - answer;
-		answer = end;
-		for (size_t i = 0; i < MIN(size, strlen(form)); i++)
-			if (form[i] == '#' ? !g_ascii_isdigit(answer[i]) : answer[i] != form[i])
-				return REFUSE("the answer is not HTTP: \"%s\"",
-					      quote(answer, size).text);
-		if (size < strlen(form))
-			return PROBE_UNDECIDED;
-		status = answer + strlen(form) - 3;
-	} while (*status == '1');
-	return *status == '2' || *status == '3' ? PROBE_PASSED : REFUSE("HTTP %.3s", status);
+static void ask_udp(const struct question *question, GString *request)
+{
+	g_string_append(request, question->plan->health.send ?: "");
+}
+
+static enum probe_result judge_udp(const struct question *question, const char *answer, size_t size,
+				   GError **error)
+{
+	return has_expected_text(&question->plan->health, answer, size)
+		       ? PROBE_PASSED
+		       : refuse_text(answer, size, error);
 }
 
 /* A server may quote the command that it refuses, so only a known error code is repeated. */
@@ -125,8 +109,8 @@ static enum probe_result judge_redis(const struct question *question, const char
 	    (!logs_in && starts_with(answer, size, "-NOAUTH")))
 		return PROBE_PASSED;
 	if (answer[0] == '-')
-		return REFUSE("Redis says %s", quote(answer + 1, size - 1).text);
-	return REFUSE("the answer is not Redis's: \"%s\"", quote(answer, size).text);
+		return REFUSE("Redis says %s", quote_answer(answer + 1, size - 1).text);
+	return REFUSE("the answer is not Redis's: \"%s\"", quote_answer(answer, size).text);
 }
 
 static enum probe_result judge_dns(const struct question *question, const char *answer, size_t size,
@@ -155,6 +139,16 @@ static enum probe_result judge_dns(const struct question *question, const char *
 const struct check_type check_types[] = {
 	[HEALTH_TCP] = { 0 },
 	[HEALTH_HTTP] = { ask_http, judge_http, .reads_to_end = true },
-	[HEALTH_DNS] = { ask_dns, judge_dns, .allows_udp = true },
+	[HEALTH_DNS] = { ask_dns, judge_dns, OVER_SERVICES_PROTOCOL, .has_id = true },
 	[HEALTH_REDIS] = { ask_redis, judge_redis },
+	[HEALTH_HTTPS] = { ask_http, judge_http, .reads_to_end = true },
+	[HEALTH_UDP] = { ask_udp, judge_udp, OVER_UDP },
+	[HEALTH_COMMAND] = { .protocol = OVER_NOTHING },
 };
+
+uint8_t check_protocol(enum health_kind kind, uint8_t served)
+{
+	if (check_types[kind].protocol == OVER_SERVICES_PROTOCOL)
+		return served;
+	return check_types[kind].protocol == OVER_UDP ? IPPROTO_UDP : IPPROTO_TCP;
+}

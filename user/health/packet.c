@@ -8,7 +8,7 @@
 
 #include "base/checksum.h"
 
-enum { HOP_LIMIT = 64, WINDOW = 32768, QUOTED_BYTES = 8 };
+enum { HOP_LIMIT = 64, QUOTED_BYTES = 8 };
 
 /* Answers are kept small enough for the narrowest IPv6 path. */
 static const uint8_t syn_options[] = { TCPOPT_MAXSEG, TCPOLEN_MAXSEG, 1220 >> 8, 1220 & 0xff };
@@ -113,7 +113,6 @@ static bool parse_ip(struct segment *segment)
 		return false;
 	}
 	segment->size = MIN(length, segment->size);
-	segment->uncaptured = length - segment->size;
 	return header >= sizeof(ipv4) && skip(segment, header) && segment->size >= QUOTED_BYTES;
 }
 

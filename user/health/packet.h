@@ -8,6 +8,8 @@
 
 /* Every path carries a packet with this much data, even inside a tunnel. */
 enum { SEGMENT_BYTES = 512, PACKET_BYTES = SEGMENT_BYTES + 64 };
+/* The TCP window, and so the most data in a packet that an offload has merged. */
+enum { WINDOW = 32768 };
 
 /* How the other side, or an ICMP error, ends a connection. */
 enum ending {
@@ -26,8 +28,7 @@ struct segment {
 	uint32_t sequence, acknowledged;
 	const uint8_t *data;
 	size_t size;
-	size_t uncaptured; /* bytes that followed the data, but were cut off */
-	enum ending icmp;  /* if set, the rest describes the packet that an ICMP error quotes */
+	enum ending icmp; /* if set, the rest describes the packet that an ICMP error quotes */
 };
 
 enum ending icmp_ending(bool ipv6, uint8_t type, uint8_t code);

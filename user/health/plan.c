@@ -5,14 +5,19 @@
 static uint64_t hash_plan(const struct probe_plan *plan)
 {
 	const struct health *health = &plan->health;
-	const char *texts[] = { health->target, health->host, plan->user, plan->password };
-	const int64_t numbers[] = { health->kind,    health->port, health->interval,
-				    health->timeout, health->rise, health->fall };
+	const struct tls_files *tls = plan->tls_files ?: &(const struct tls_files){};
+	const char *texts[] = { health->target,	 health->host, health->body,   health->send,
+				health->command, plan->user,   plan->password, plan->pool,
+				tls->ca,	 tls->cert,    tls->key };
+	const int64_t numbers[] = { health->kind, health->port, health->interval, health->timeout,
+				    health->rise, health->fall, !plan->tls_files };
 	uint64_t hash = XXH3_64bits_withSeed(plan->paths, plan->path_count * sizeof(*plan->paths),
 					     XXH3_64bits(numbers, sizeof(numbers)));
 
+	hash = XXH3_64bits_withSeed(health->statuses, sizeof(health->statuses), hash);
 	for (size_t i = 0; i < G_N_ELEMENTS(texts); i++)
-		hash = XXH3_64bits_withSeed(texts[i], texts[i] ? strlen(texts[i]) + 1 : 0, hash);
+		hash = XXH3_64bits_withSeed(texts[i], texts[i] ? strlen(texts[i]) + 1 : 0,
+					    hash + i);
 	return hash;
 }
 
@@ -21,12 +26,19 @@ const struct probe_plan *probe_plan_copy(const struct probe_plan *plan)
 	struct probe_plan *copy = g_rc_box_new(struct probe_plan);
 
 	*copy = *plan;
-	copy->health.target = g_strdup(plan->health.target);
-	copy->health.host = g_strdup(plan->health.host);
+	copy->health = health_copy(&plan->health);
+	copy->pool = g_strdup(plan->pool);
 	copy->user = g_strdup(plan->user);
 	copy->password = g_strdup(plan->password);
 	copy->paths = g_memdup2(plan->paths, plan->path_count * sizeof(*plan->paths));
 	copy->hash = hash_plan(plan);
+	copy->tls_files = nullptr;
+	/* An HTTPS check sends no secret, so without a CA it need not know who answers. */
+	if (plan->tls_files)
+		copy->tls = tls_context_new(plan->tls_files, plan->health.kind == HEALTH_HTTPS &&
+									     !plan->tls_files->ca
+								     ? TLS_TRUSTING_CLIENT
+								     : TLS_CLIENT);
 	return copy;
 }
 
@@ -39,8 +51,9 @@ static void plan_clear(void *memory)
 {
 	struct probe_plan *plan = memory;
 
-	g_free(plan->health.target);
-	g_free(plan->health.host);
+	health_clear(&plan->health);
+	tls_context_free(plan->tls);
+	g_free((void *)plan->pool);
 	g_free((void *)plan->user);
 	g_free((void *)plan->password);
 	g_free((void *)plan->paths);

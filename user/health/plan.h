@@ -1,6 +1,7 @@
 /* What the backends of one pool are asked, and along which paths. */
 #pragma once
 
+#include "base/tls.h"
 #include "config/config.h"
 
 /* One way to reach a backend: through a VIP, or at its own address. Zero its padding, as it is
@@ -11,6 +12,7 @@ struct probe_path {
 	bool direct;	    /* to the backend's own address; `to.address` is unused */
 	enum forward forward;
 	uint16_t gue_port;
+	bool proxy_protocol; /* the traffic's port expects a PROXY header */
 };
 
 struct probe_plan {
@@ -18,7 +20,10 @@ struct probe_plan {
 	const char *user, *password; /* for Redis, or nullptr */
 	const struct probe_path *paths;
 	size_t path_count;
-	uint64_t hash; /* of all the above: equal plans have equal hashes */
+	const char *pool;		   /* its name, for a command; else nullptr */
+	const struct tls_files *tls_files; /* nullptr for no TLS. A copy has `tls` instead */
+	uint64_t hash;			   /* of all the above: equal plans have equal hashes */
+	struct tls_context *tls;	   /* loaded by the first probe */
 };
 
 /* A deep copy with its hash, counted by reference. The other functions take only such copies. */

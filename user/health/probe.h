@@ -31,7 +31,9 @@ struct probe {
 	void *connection;		   /* the transport's own */
 	struct probe_source source;
 	GString *output; /* all that there is to send; it only grows */
-	GString *answer;
+	GString *answer; /* decrypted */
+	struct tls_link *tls;
+	bool asked; /* the request is in the output */
 	size_t received;
 	enum probe_result result; /* may be known before the probe is over */
 	GError *error;
@@ -52,7 +54,7 @@ struct transport {
 	void (*close)(struct probe *probe);
 };
 
-extern const struct transport socket_transport, raw_transport;
+extern const struct transport socket_transport, raw_transport, command_transport;
 
 /* Starts the probe if it is not open, and else sends again or gives up. */
 void probe_wake(struct probe *probe);

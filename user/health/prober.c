@@ -10,10 +10,11 @@ enum {
 	URGENT_GAP = 50,   /* between probes that are wanted at once... */
 	URGENT_BURST = 64, /* ...after this many in a row */
 	MOST_FILES = 32768,
+	MOST_COMMANDS = 16, /* for backends that are down, and as many for the others */
 };
 
-/* Bounds the sockets of direct probes. Backends that are down have slots of their own, so that
- * their timeouts do not hold up the probes of the others. */
+/* Bounds the sockets of direct probes, or the commands that run. Backends that are down have slots
+ * of their own, so that their timeouts do not hold up the probes of the others. */
 struct probe_slots {
 	int free;	/* below 0, it counts those that wait */
 	GQueue waiting; /* checks, due at INT64_MAX */
@@ -22,7 +23,7 @@ struct probe_slots {
 struct prober {
 	struct probe_context context;
 	struct raw_stack raw;
-	struct probe_slots slots[2];
+	struct probe_slots sockets[2], commands[2];
 	GSequence *agenda; /* every check, by when it is due */
 	struct event *timer;
 	int64_t armed;	 /* when the timer fires, or INT64_MAX */
@@ -142,7 +143,12 @@ static bool take_slot(struct check *check)
 {
 	if (check->slots || !check->probe.path->direct)
 		return true;
-	check->slots = &check->prober->slots[check->report.verdict == VERDICT_DOWN];
+
+	struct probe_slots *kind = check_types[plan_of(check)->health.kind].protocol == OVER_NOTHING
+					   ? check->prober->commands
+					   : check->prober->sockets;
+
+	check->slots = &kind[check->report.verdict == VERDICT_DOWN];
 	if (check->slots->free-- > 0)
 		return true;
 	g_queue_push_tail_link(&check->slots->waiting, &check->waiter);
@@ -232,7 +238,8 @@ struct prober *prober_new(struct event_base *base, const struct prober_hooks *ho
 	prober->context = (struct probe_context){ base, *hooks, on_update, files, &prober->raw };
 	prober->raw.wire = wire_new(base, raw_receive, &prober->raw);
 	prober->raw.probes = g_hash_table_new(nullptr, nullptr);
-	prober->slots[0].free = prober->slots[1].free = files / 4;
+	prober->sockets[0].free = prober->sockets[1].free = files / 4;
+	prober->commands[0].free = prober->commands[1].free = MOST_COMMANDS;
 	prober->agenda = g_sequence_new(nullptr);
 	prober->armed = INT64_MAX;
 	prober->timer = evtimer_new(base, on_timer, prober);

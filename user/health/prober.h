@@ -1,5 +1,6 @@
 /* The scheduler of health checks: when each backend is probed, and what the results add up to.
- * Below it are one probe (probe.h), the checks (checks.c) and the transports (socket.c, raw.c). */
+ * Below it are one probe (probe.h), the checks (checks.c) and the transports (socket.c, raw.c,
+ * command.c). */
 #pragma once
 
 #include <event2/event.h>

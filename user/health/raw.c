@@ -5,8 +5,10 @@
 #include "xxh.h"
 
 /* Many backends answer from one VIP. A probe's sequence numbers stay within a block of its own, so
- * each acknowledgement tells which probe it is for. Over UDP, the DNS ID does. */
-enum { BLOCK = 1 << 12 };
+ * each acknowledgement tells which probe it is for. Over UDP the DNS ID does, and a
+ * datagram with no ID has the port to itself. */
+enum { BLOCK = 1 << 14, NO_ID = 1 << 16 };
+static_assert((int)MAX_PROBE_DATAGRAM <= SEGMENT_BYTES);
 
 struct raw_connection {
 	struct endpoint from;
@@ -81,6 +83,9 @@ static bool raw_send(struct probe *probe, GError **error)
 		return send_segment(probe, 0, 0, size, error);
 	if (!probe->connected)
 		return send_syn(probe, error);
+	if (size >= BLOCK - 1)
+		return fail(error, "the probe is over %d bytes; shorten the certificate chain",
+			    BLOCK);
 	for (size_t at = own->acked; at < size; at += SEGMENT_BYTES)
 		if (!send_segment(probe, TH_ACK | TH_PUSH, at, MIN(size - at, SEGMENT_BYTES),
 				  error))
@@ -95,9 +100,8 @@ static bool raw_open(struct probe *probe, GError **error)
 	const struct probe_source *source = &probe->source;
 	struct raw_stack *raw = probe->context->raw;
 	unsigned start = g_random_int();
+	uint32_t id = check_types[question->plan->health.kind].has_id ? question->id : NO_ID;
 
-	if (probe->output->len >= BLOCK - 1)
-		return fail(error, "the password is too long for a probe; use at most 3 KiB");
 	if (!wire_listen(raw->wire, source->vrf, false, error) ||
 	    !wire_listen(raw->wire, source->answer_vrf, source->local, error))
 		return false;
@@ -105,7 +109,7 @@ static bool raw_open(struct probe *probe, GError **error)
 		own->from = (struct endpoint){ source->address, wire_port(raw->wire, start + i) };
 		own->first = g_random_int() / BLOCK * BLOCK;
 		own->answer_key = answer_key(&own->from, &question->to, question->stream,
-					     question->stream ? own->first : question->id);
+					     question->stream ? own->first : id);
 		own->flow_key = make_key(&probe->backend.address, own->from.port, &question->to,
 					 UINT64_MAX);
 		if (!g_hash_table_contains(raw->probes, own->answer_key) &&
@@ -130,23 +134,20 @@ static void raw_close(struct probe *probe)
 	g_hash_table_remove(probe->context->raw->probes, own->flow_key);
 }
 
-/* Takes only what continues the answer, so duplicates and gaps are harmless. A packet that was
- * captured in part holds more than ANSWER_BYTES, so nothing that is judged is missing. */
+/* Takes only what continues the answer, so duplicates and gaps are harmless: the backend sends the
+ * rest again. */
 static void receive_data(struct probe *probe, const struct segment *segment)
 {
 	struct raw_connection *own = probe->connection;
 	uint32_t known = own->expected - segment->sequence;
-	size_t size = segment->size + segment->uncaptured;
 
-	if (known < segment->size)
+	if (known < segment->size) {
+		own->expected += segment->size - known;
 		probe_received(probe, segment->data + known, segment->size - known);
-	if (known < size) {
-		own->expected += size - known;
-		probe->received += segment->uncaptured;
 	}
-	if (segment->flags & TH_FIN && known <= size)
+	if (segment->flags & TH_FIN && known <= segment->size)
 		probe_ended(probe, ENDING_CLOSED);
-	else if (size && !probe->over)
+	else if (segment->size && !probe->over)
 		send_segment(probe, TH_ACK, probe->output->len, 0, nullptr);
 }
 
@@ -178,14 +179,16 @@ void raw_receive(const struct segment *segment, void *stack)
 	uint32_t number = segment->icmp ? segment->sequence : segment->acknowledged;
 	bool stream = segment->protocol == IPPROTO_TCP;
 
-	if (stream ? !segment->icmp && !(segment->flags & TH_ACK) : segment->size < 2)
+	if (stream && !segment->icmp && !(segment->flags & TH_ACK))
 		return;
 	if (!stream)
-		number = segment->data[0] << 8 | segment->data[1];
+		number = segment->size < 2 ? NO_ID : segment->data[0] << 8 | segment->data[1];
 
 	struct probe *probe =
 		g_hash_table_lookup(raw->probes, answer_key(ours, theirs, stream, number));
 
+	if (!probe && !stream)
+		probe = g_hash_table_lookup(raw->probes, answer_key(ours, theirs, false, NO_ID));
 	if (!probe || probe->question.stream != stream) {
 		if (stream && !segment->icmp && !segment->size &&
 		    !(segment->flags & (TH_SYN | TH_FIN | TH_RST)))

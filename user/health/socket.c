@@ -125,7 +125,7 @@ static bool socket_send(struct probe *probe, GError **error)
 		if (own->started)
 			own->spare = connect_socket(probe, probe->context->file_limit / 2, nullptr);
 		own->started = true;
-	} else if (own->written < probe->output->len) {
+	} else if (own->written < probe->output->len || !probe->question.stream) {
 		size = send(event_get_fd(own->first), probe->output->str + own->written,
 			    probe->output->len - own->written, MSG_NOSIGNAL);
 		own->written += probe->connected ? MAX(size, 0) : 0;

@@ -9,7 +9,7 @@
 
 #include "base/sockets.h"
 
-enum { BATCH = 32, CAPTURED_BYTES = 2304, LOWEST_PORT = 1024, RECEIVE_BUFFER = 16 << 20 };
+enum { BATCH = 32, CAPTURED_BYTES = WINDOW + 256, LOWEST_PORT = 1024, RECEIVE_BUFFER = 16 << 20 };
 
 /* Packets that wait for a dead neighbour are charged to the raw socket. They must not crowd out
  * the probes of live ones. */

@@ -258,11 +258,6 @@ static json_t *migration_report(const struct migration *migration)
 
 static json_t *pool_report(struct reporter *reporter, const struct pool *pool)
 {
-	static const char *const checks[] = { [HEALTH_NONE] = "unchecked",
-					      [HEALTH_TCP] = "tcp",
-					      [HEALTH_HTTP] = "http",
-					      [HEALTH_DNS] = "dns",
-					      [HEALTH_REDIS] = "redis" };
 	const struct status_source *source = reporter->source;
 	const struct use *use = g_hash_table_lookup(reporter->uses, pool->name);
 	const struct migration *migration = intent_migration(source->intent, pool->name);
@@ -271,10 +266,10 @@ static json_t *pool_report(struct reporter *reporter, const struct pool *pool)
 	struct packed_ring *packed =
 		use && use->listener ? use->listener->transition->packed : nullptr;
 	json_t *backends = json_array();
-	json_t *json = json_pack("{ss ss ss so so}", "name", pool->name, "ring",
-				 ring_names[pool->ring], "health", checks[kind], "migration",
-				 migration ? migration_report(migration) : json_null(), "backends",
-				 backends);
+	json_t *json = json_pack(
+		"{ss ss ss so so}", "name", pool->name, "ring", ring_names[pool->ring], "health",
+		kind == HEALTH_NONE ? "unchecked" : health_names[kind], "migration",
+		migration ? migration_report(migration) : json_null(), "backends", backends);
 
 	if (verdict && !migration)
 		set(json, "rolled_back_because", json_text(verdict));

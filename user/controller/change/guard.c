@@ -5,6 +5,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/shell.h"
+
 #define GUARD_SECONDS 30
 
 void guard_free(void *pointer)
@@ -19,32 +21,19 @@ void guard_free(void *pointer)
 	g_free(guard);
 }
 
-static void enter_own_group(void *unused)
-{
-	setpgid(0, 0);
-	signal(SIGPIPE, SIG_DFL);
-}
-
-/* The pool's name reaches the command through its environment, so it stays text. The command
- * reaches the shell that way too, since every user can read a process's arguments. */
 struct guard *guard_start(const struct migration *migration, const char *state_dir, GError **error)
 {
-	const char *const command[] = { "/bin/sh", "-c", "eval \"$RINGLB_GUARD\"", nullptr };
-	g_autofree char *percent = g_strdup_printf("%g", migration->fraction * 100);
-	g_auto(GStrv) environment =
-		g_environ_setenv(g_get_environ(), "RINGLB_POOL", migration->pool, true);
+	struct shown percent = show("%g", migration->fraction * 100);
+	const char *const variables[] = { "RINGLB_POOL", migration->pool,    "RINGLB_PERCENT",
+					  percent.text,	 "RINGLB_STATE_DIR", state_dir,
+					  nullptr };
 	struct guard guard = { .output = memfd_create("guard", MFD_CLOEXEC),
 			       .started = g_get_monotonic_time() };
 
-	environment = g_environ_setenv(environment, "RINGLB_GUARD", migration->pace.guard, true);
-	environment = g_environ_setenv(environment, "RINGLB_PERCENT", percent, true);
-	environment = g_environ_setenv(environment, "RINGLB_STATE_DIR", state_dir, true);
 	if (guard.output < 0)
 		return fail_null(error, "%m");
-	if (!g_spawn_async_with_pipes_and_fds(nullptr, command, (const char **)environment,
-					      G_SPAWN_DO_NOT_REAP_CHILD, enter_own_group, nullptr,
-					      -1, guard.output, guard.output, nullptr, nullptr, 0,
-					      &guard.pid, nullptr, nullptr, nullptr, error)) {
+	guard.pid = shell_start(migration->pace.guard, variables, guard.output, error);
+	if (!guard.pid) {
 		close(guard.output);
 		return nullptr;
 	}
@@ -75,13 +64,7 @@ bool guard_ended(struct guard *guard, char **failure)
 		return *failure;
 	}
 	guard->pid = 0;
-	if (status) {
-		g_autofree char *how =
-			WIFEXITED(status)
-				? g_strdup_printf("failed with status %d", WEXITSTATUS(status))
-				: g_strdup_printf("was killed by signal %d", WTERMSIG(status));
-
-		*failure = guard_failure(guard, how);
-	}
+	if (status)
+		*failure = guard_failure(guard, show_exit(status).text);
 	return true;
 }

@@ -1,5 +1,6 @@
 #include "controller/change/preflight.h"
 
+#include "base/tls.h"
 #include "redis/credentials.h"
 
 static bool pool_has_local_backend(const struct network *network, const struct pool *pool)
@@ -55,13 +56,21 @@ static bool check_listeners(const struct network *network, const struct snapshot
 	return true;
 }
 
-static bool check_passwords(const struct config *config, GError **error)
+static bool can_load(const struct tls_files *files, GError **error)
+{
+	g_autoptr(TlsContext) context = tls_context_new(files, TLS_CLIENT);
+
+	return tls_context_load(context, error);
+}
+
+static bool check_files(const struct config *config, GError **error)
 {
 	EACH_POOL(pool, config) {
 		g_autofree char *password =
 			pool->password_file ? password_read(pool->password_file, error) : nullptr;
 
-		if (pool->password_file && !password)
+		if ((pool->password_file && !password) ||
+		    (pool->health.ca && !can_load(&(struct tls_files){ pool->health.ca }, error)))
 			return fail_within(error, "pool \"%s\": ", pool->name);
 	}
 	return true;
@@ -70,6 +79,5 @@ static bool check_passwords(const struct config *config, GError **error)
 bool preflight(const struct network *network, const struct snapshot *live,
 	       const struct config *config, struct host_ports **ports, GError **error)
 {
-	return check_listeners(network, live, config, ports, error) &&
-	       check_passwords(config, error);
+	return check_listeners(network, live, config, ports, error) && check_files(config, error);
 }
