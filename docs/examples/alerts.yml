@@ -30,20 +30,22 @@ groups:
         annotations:
           summary: "{{ $labels.backend }} of {{ $labels.pool }} is down. `ringlb status` says why."
 
-      # Anyone can cause the other kinds of drop, by sending bad packets.
-      - alert: RinglbDropping
-        expr: rate(ringlb_drops_total{reason=~"no_next_hop|no_backend|merged|no_headroom|send_failed|ttl_expired|tracking_full|nat_full|nat_no_port"}[5m]) > 1
-        for: 5m
-        labels: {severity: warning}
+      # Ports or entries nearly used up, lasting drops, a controller that cannot publish, and more.
+      - alert: RinglbProblem
+        expr: ringlb_problem_info
+        for: 1m
+        labels: {severity: critical}
         annotations:
-          summary: "Packets are dropped as {{ $labels.reason }}. See `ringlb trace --drops`."
+          summary: "{{ $labels.kind }}: {{ $labels.fix }}. `ringlb status` has the details."
 
       - alert: RinglbFlowTableFilling
         expr: ringlb_flow_table_entries / ringlb_flow_table_capacity > 0.8
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "The {{ $labels.table }} table is {{ $value | humanizePercentage }} full."
+          summary: >-
+            The {{ $labels.table }} table is {{ $value | humanizePercentage }} full.
+            Raise `{{ if eq $labels.table "nat" }}nat: flows{{ else }}tracked_flows{{ end }}`.
 
       - alert: RinglbMigrationStalled
         expr: ringlb_pool_migrating == 1 and changes(ringlb_pool_migration_ratio[1h]) == 0

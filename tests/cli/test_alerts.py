@@ -34,17 +34,17 @@ CASES = {
          for backend, values in {"a": "000", "b": "100", "c": "010", "d": "001"}.items()
          for metric, value in zip(["up", "drained", "leaving"], values)},
         {"pool": "p", "backend": "a"}, "a of p is down. `ringlb status` says why."),
-    "RinglbDropping": (
-        {'ringlb_drops_total{reason="nat_full"}': "0+600x90",
-         'ringlb_drops_total{reason="not_allowed"}': "0+600x90",
-         'ringlb_drops_total{reason="merged"}': steady(9000)},
-        {"reason": "nat_full"}, "Packets are dropped as nat_full. See `ringlb trace --drops`."),
+    "RinglbProblem": (
+        {'ringlb_problem_info{kind="nat_full",fix="raise `nat: flows`"}': steady(1),
+         'ringlb_problem_info{kind="merged",fix="turn off LRO"}': "1x9 stale"},
+        {"kind": "nat_full", "fix": "raise `nat: flows`"},
+        "nat_full: raise `nat: flows`. `ringlb status` has the details."),
     "RinglbFlowTableFilling": (
         {'ringlb_flow_table_entries{table="nat"}': steady(90),
          'ringlb_flow_table_capacity{table="nat"}': steady(100),
          'ringlb_flow_table_entries{table="tracked"}': steady(0),
          'ringlb_flow_table_capacity{table="tracked"}': steady(0)},
-        {"table": "nat"}, "The nat table is 90% full."),
+        {"table": "nat"}, "The nat table is 90% full. Raise `nat: flows`."),
     "RinglbMigrationStalled": (
         {'ringlb_pool_migrating{pool="a"}': steady(1), 'ringlb_pool_migrating{pool="b"}': steady(1),
          'ringlb_pool_migration_ratio{pool="a"}': steady(0.5),

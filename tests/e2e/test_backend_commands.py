@@ -29,7 +29,7 @@ def test_mistakes_are_named(site):
     site.balancer.start(site.config(site.backends[:2], weights=[1, 0]))
     one = site.backends[0].ip4
     assert '"web"' in refusal(site, "backend", "add", "wbe", "10.1.0.9")
-    assert one in refusal(site, "backend", "add", "web", one)
+    assert "with weight 1 and not 2" in refusal(site, "backend", "add", "web", one, 2)
     assert "10.1.0.99" in refusal(site, "backend", "drain", "web", "10.1.0.99")
     assert "nonsense" in refusal(site, "backend", "add", "web", "nonsense")
     assert "weight" in refusal(site, "backend", "remove", "web", one)
@@ -98,7 +98,8 @@ def test_drain_waits_for_open_connections(site, forward):
         assert ("sure of silent connections" in gave_up.stderr) == (forward == "ipip")
         waiting = site.balancer.spawn(site.balancer.binary, *drain, "--wait")
         kept = list(load.owners.values()).count("web1")
-        waiting.wait_until(lambda: f"has {kept} known flows\n" in waiting.output(), "a count", 40)
+        waiting.wait_until(lambda: "drained already" in waiting.output() and
+                           column(site, "flows")[0] == kept, "a count", 40)
         site.balancer.kill()
         site.balancer.start()
     assert load.failures == []

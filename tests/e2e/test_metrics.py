@@ -126,7 +126,7 @@ def test_everything_in_status_is_a_metric(site):
                      ("pool", "web")] == backend["packets"]
 
     families = set(re.findall(r"^# TYPE (\S+)", page, re.M))
-    assert families == {name for name, *_ in found}
+    assert families == {name for name, *_ in found} | {"ringlb_problem_info"}
     rules = (ROOT / "docs/examples/alerts.yml").read_text()
     assert set(re.findall(r"ringlb_\w+", rules)) <= families
     manual = (ROOT / "docs/monitoring.md").read_text()

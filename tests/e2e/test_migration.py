@@ -138,6 +138,18 @@ def test_a_service_is_not_renamed_while_it_changes_pools(site):
     assert "rename" in refusal(site, "apply", file_of(site, new), "--percent", "5")
 
 
+def test_a_rollback_that_breaks_connections_wants_force(site):
+    site.receive()
+    site.balancer.start(site.config(forward="nat"))
+    site.balancer.apply(site.config(forward="gue"), "--force")
+    with Load(site.client, VIP4, 10) as load:
+        assert "--force" in refusal(site, "rollback")
+        load.wait_round()
+    assert load.failures == []
+    assert "Warning" in site.balancer.ringlb("rollback", "--force").stdout
+    assert site.balancer.status()["services"][0]["forward"] == "nat"
+
+
 def test_a_file_that_was_rolled_back_returns_only_by_apply(site):
     site.balancer.start(site.config(site.backends[:1]))
     site.balancer.write_config(site.config(site.backends[1:2]))

@@ -25,7 +25,7 @@ def percent(site):
 def follow(site, config, *options):
     waiting = site.balancer.spawn(site.balancer.binary, "apply", file_of(site, config), "--wait",
                                   *options)
-    waiting.wait_until(lambda: "to go" in waiting.output(), "a progress bar")
+    waiting.wait_until(lambda: "Live" in waiting.output(), "the first step")
     return waiting
 
 

@@ -2,12 +2,14 @@
 
 import json
 import shutil
+import signal
 import socket
 from pathlib import Path
 
 import pytest
 
-from changes_support import (HTTP, await_health, column, fingerprint, owners, pool_of, reboot)
+from changes_support import (HTTP, await_health, await_log, column, fingerprint, owners, pool_of,
+                             reboot, refusal)
 from lab import VIP4, wait_until
 from lab.load import Load
 
@@ -146,3 +148,23 @@ def test_the_control_socket_is_for_root_only(site):
     assert not any(column(site, "drained"))
     assert "root" in site.balancer.run(*drain[:5], "run", site.balancer.config_path, "--state-dir",
                                        site.directory / "new", check=False).stderr
+
+
+def test_a_deleted_state_folder_admits_no_second_controller(site):
+    lb = site.balancer
+    lb.start(site.config(site.backends[:1]))
+    lb.apply(site.config(site.backends[1:2]))
+    lb.apply(site.config(site.backends[1:]), "--percent", "0")
+    before = fingerprint(site)
+    lb.controller.signal(signal.SIGSTOP)  # so that it cannot put the folder back first
+    shutil.rmtree(lb.state_dir)
+    second = lb.ringlb("run", lb.config_path, check=False)
+    assert second.returncode == 1 and "already running" in second.stderr
+    assert set(owners(site, 20)) == {"web2"}
+    lb.controller.signal(signal.SIGCONT)
+    await_log(site, "saved there again")
+    assert "already running" in lb.ringlb("run", lb.config_path, check=False).stderr
+    reboot(site)
+    assert fingerprint(site) == before
+    lb.ringlb("rollback")
+    assert "no earlier" in refusal(site, "rollback")

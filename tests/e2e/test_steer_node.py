@@ -93,7 +93,7 @@ def test_a_missing_setting_is_named(site, setting, wrong, right):
     node.call("CONFIG", "SET", setting, wrong)
     try:
         problem, = wait_until(lambda: problems(site), "a problem")
-        assert f"node {node.address} " in problem and f"set `{setting} {right}` on it" in problem
+        assert f"node {node.address} " in problem and f"`{setting} {right}`; set" in problem
         assert problem in site.balancer.ringlb("status").stdout
     finally:
         node.call("CONFIG", "SET", setting, right)

@@ -1,6 +1,7 @@
 #include "backends/clusters.h"
 
 #include "base/log.h"
+#include "base/problems.h"
 #include "state/saved.h"
 
 struct clusters {
@@ -259,11 +260,9 @@ static void advise_node(const struct redis_node *node, const struct service *ser
 		g_string_append_printf(missing, "%s`cluster-preferred-endpoint-type hostname`",
 				       missing->len ? " and " : "");
 	if (missing->len && !node->failed)
-		g_ptr_array_add(
-			problems,
-			g_strdup_printf(
-				"service \"%s\": node %s sends clients past the VIP; set %s on it",
-				service->name, show_endpoint(&node->at).text, missing->str));
+		problem_add(problems, "node_bypasses_vip", "set that on the node",
+			    "service \"%s\": node %s sends clients past the VIP, for want of %s",
+			    service->name, show_endpoint(&node->at).text, missing->str);
 }
 
 static void advise_pool(const struct pool *pool, const struct topology *topology,
@@ -271,11 +270,10 @@ static void advise_pool(const struct pool *pool, const struct topology *topology
 {
 	for (uint32_t n = 0; topology && n < topology->node_count; n++)
 		if (!node_has_address(&topology->nodes[n]))
-			g_ptr_array_add(problems,
-					g_strdup_printf("pool \"%s\": node %s has no address; "
-							"check its name with `getent hosts`",
-							pool->name,
-							show_node(&topology->nodes[n]).text));
+			problem_add(problems, "node_without_address",
+				    "check its name with `getent hosts`",
+				    "pool \"%s\": node %s has no address", pool->name,
+				    show_node(&topology->nodes[n]).text);
 }
 
 void clusters_advise(const struct clusters *clusters, const struct config *config,

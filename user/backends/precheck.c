@@ -196,11 +196,12 @@ bool precheck_passed(const struct precheck *precheck, GError **error)
 			: g_strdup_printf("under `forward: %s`, so its connections would break",
 					  forward_names[service->forward]);
 
-	return fail(error,
-		    "service \"%s\": backend %s fails its check %s (%s); fix that, or do it anyway "
-		    "with --force",
-		    service->name, show_endpoint(&failed->backend->at).text, harm,
-		    check_report(failed->check)->error);
+	return fail_as(
+		error, FAILURE_NEEDS_FORCE,
+		"service \"%s\": backend %s fails its check %s (%s); fix that, or do it anyway "
+		"with --force",
+		service->name, show_endpoint(&failed->backend->at).text, harm,
+		check_report(failed->check)->error);
 }
 
 void precheck_free(struct precheck *precheck)

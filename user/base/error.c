@@ -14,6 +14,13 @@ bool fail(GError **error, const char *format, ...)
 	return false;
 }
 
+bool set_failure(GError **error, enum failure failure)
+{
+	if (error)
+		(*error)->code = failure;
+	return false;
+}
+
 void close_descriptor(const int *descriptor)
 {
 	int code = errno;

@@ -9,7 +9,18 @@
 /* Sets *error and returns false. The format takes %m, and errno becomes the error's code. */
 bool fail(GError **error, const char *format, ...) G_GNUC_PRINTF(2, 3);
 
-/* The same, in a function that returns a pointer. */
+/* Codes of errors that callers tell apart. No errno is negative. */
+enum failure {
+	FAILURE_NO_CONTROLLER = -1,
+	FAILURE_TIMEOUT = -2,
+	FAILURE_REFUSED = -3,	  /* by the controller, which has changed nothing */
+	FAILURE_NEEDS_FORCE = -4, /* the same, and --force would override that */
+	FAILURE_ROLLED_BACK = -5,
+};
+#define fail_as(error, failure, ...) (fail(error, __VA_ARGS__), set_failure(error, failure))
+bool set_failure(GError **error, enum failure failure);
+
+/* Like fail(), in a function that returns a pointer. */
 #define fail_null(...) (fail(__VA_ARGS__), nullptr)
 /* Puts a formatted text before the message of the error that is set, and returns false. */
 #define fail_within(error, ...) (g_prefix_error(error, __VA_ARGS__), false)

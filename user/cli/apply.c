@@ -50,8 +50,8 @@ static bool run(char **arguments, GError **error)
 
 	if (!add_options(request, error))
 		return as_usage(error);
-	return report_change(ask_with_config(g_steal_pointer(&request), arguments[0], error), wait,
-			     error);
+	return report_change(ask_with_config(g_steal_pointer(&request), arguments[0], error),
+			     wait ? wait_for_migrations : nullptr, error);
 }
 
 COMMAND(command) = {

@@ -2,10 +2,12 @@
 #include "capacity.h"
 #include "cli/remote.h"
 
-enum { POLL_MICROSECONDS = 100000 };
+enum { POLL_MICROSECONDS = 100000, RETRY_MICROSECONDS = 250000 };
 
 static char *name, **labels, *timeout;
 static gboolean wait, force;
+static const char *drained_pool;
+static int64_t deadline = INT64_MAX; /* of --timeout, by g_get_monotonic_time() */
 
 static json_t *request_for(const char *action, char **arguments)
 {
@@ -21,15 +23,28 @@ static json_t *request_for(const char *action, char **arguments)
 
 static bool change(const char *action, char **arguments, GError **error)
 {
-	uint64_t weight = 1;
+	uint64_t weight;
 
 	if (arguments[2] && !parse_number(arguments[2], 0, MAX_WEIGHT, &weight, error))
 		return fail_usage(error, "the weight %s", (*error)->message);
 
 	json_t *request = request_for(action, arguments);
 
-	json_object_set_new(request, "weight", json_integer((json_int_t)weight));
-	return report_change(ask_controller(request, error), false, error);
+	/* The last release's controller has no default. */
+	json_object_set_new(request, "weight", json_integer(arguments[2] ? (json_int_t)weight : 1));
+	json_object_set_new(request, "any_weight", json_boolean(!arguments[2]));
+	return report_change(ask_controller(request, error), nullptr, error);
+}
+
+static bool set_deadline(GError **error)
+{
+	int64_t milliseconds;
+
+	if (timeout && !parse_duration(timeout, &milliseconds, error))
+		return as_usage(error);
+	if (timeout)
+		deadline = g_get_monotonic_time() + milliseconds * 1000;
+	return true;
 }
 
 static bool add(char **arguments, GError **error)
@@ -49,10 +64,20 @@ static bool weight(char **arguments, GError **error)
 
 static bool enable(char **arguments, GError **error)
 {
-	return change("enable", arguments, error);
+	if (!set_deadline(error))
+		return false;
+	for (;; g_usleep(RETRY_MICROSECONDS)) {
+		json_t *result = ask_controller(request_for("enable", arguments), error);
+
+		if (result || !timeout || (*error)->code != FAILURE_NEEDS_FORCE)
+			return report_change(result, nullptr, error);
+		if (g_get_monotonic_time() > deadline)
+			return set_failure(error, FAILURE_TIMEOUT);
+		g_clear_error(error);
+	}
 }
 
-static json_t *ask_draining(const char *pool, const char *address, int64_t deadline, GError **error)
+static json_t *ask_draining(const char *pool, const char *address, GError **error)
 {
 	json_t *report = ask_across_restarts(
 		json_pack("{ss ss ss}", "command", "draining", "pool", pool, "address", address),
@@ -73,14 +98,12 @@ static json_t *ask_draining(const char *pool, const char *address, int64_t deadl
 
 /* Flows are counted by passes over the flow tables ("sweeps"). A pass that was already running may
  * have missed a flow, so this waits until two have ended with a count of 0. */
-static bool wait_until_idle(const char *pool, const char *address, int64_t timeout_ms,
-			    GError **error)
+static bool wait_until_idle(const char *pool, const char *address, GError **error)
 {
-	int64_t deadline = timeout ? g_get_monotonic_time() + timeout_ms * 1000 : INT64_MAX;
 	double idle_since = -1, longest = 0;
 
 	for (;; g_usleep(POLL_MICROSECONDS)) {
-		g_autoptr(json_t) report = ask_draining(pool, address, deadline, error);
+		g_autoptr(json_t) report = ask_draining(pool, address, error);
 		double flows = json_get_number(report, "flows"),
 		       sure_in = json_get_number(report, "sure_in"),
 		       sweeps = json_get_number(report, "sweeps");
@@ -102,33 +125,31 @@ static bool wait_until_idle(const char *pool, const char *address, int64_t timeo
 				: g_strdup("");
 
 		if (idle_since < 0 && g_get_monotonic_time() > deadline)
-			return fail(error, "%s still has %.0f known flows%s; it stays drained",
-				    address, flows, silent);
+			return fail_as(error, FAILURE_TIMEOUT,
+				       "%s still has %.0f known flows%s; it stays drained", address,
+				       flows, silent);
 		longest = MAX(longest, sure_in);
 		show_progress(longest > 0 ? 1 - sure_in / longest : 0, "%s has %.0f known flows%s",
 			      address, flows, silent);
 	}
 }
 
-static bool drain(char **arguments, GError **error)
+static bool wait_for_drain(const json_t *result, GError **error)
 {
-	int64_t timeout_ms = 0;
-
-	if (timeout && !parse_duration(timeout, &timeout_ms, error))
-		return as_usage(error);
-
-	g_autoptr(json_t) result = ask_controller(request_for("drain", arguments), error);
-
-	if (!report_change(json_incref(result), false, error) || (!wait && !timeout))
-		return result;
-
-	bool idle =
-		wait_until_idle(arguments[0], json_get_text(result, "address"), timeout_ms, error);
+	bool idle = wait_until_idle(drained_pool, json_get_text(result, "address"), error);
 
 	end_progress();
 	if (idle && !common.json)
 		say("%s has no flows left.", json_get_text(result, "address"));
 	return idle;
+}
+
+static bool drain(char **arguments, GError **error)
+{
+	drained_pool = arguments[0];
+	return set_deadline(error) &&
+	       report_change(ask_controller(request_for("drain", arguments), error),
+			     wait || timeout ? wait_for_drain : nullptr, error);
 }
 
 #define BACKEND_COMMAND(function, word, more, ...)                                                 \
@@ -161,6 +182,13 @@ static const GOptionEntry drain_options[] = {
 	{ 0 },
 };
 
+static const GOptionEntry enable_options[] = {
+	{ "timeout", 0, 0, G_OPTION_ARG_STRING, &timeout,
+	  "Wait up to this long for it to pass its check", "DURATION" },
+	{ "force", 0, 0, G_OPTION_ARG_NONE, &force, "Even if it fails its check", nullptr },
+	{ 0 },
+};
+
 BACKEND_COMMAND(add, "add", " [WEIGHT]", "Add a backend, once it has been probed",
 		.options = add_options);
 BACKEND_COMMAND(remove_backend, "remove", "", "Remove a backend; its open connections go on",
@@ -171,4 +199,5 @@ BACKEND_COMMAND(
 	.options = drain_options,
 	.details =
 		"A drain moves only that backend's new flows, and outlasts `apply` and reboots.");
-BACKEND_COMMAND(enable, "enable", "", "End a drain");
+BACKEND_COMMAND(enable, "enable", "", "End a drain, if the backend passes its check now",
+		.options = enable_options);

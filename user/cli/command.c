@@ -34,6 +34,27 @@ bool fail_usage(GError **error, const char *format, ...)
 	return false;
 }
 
+json_t *with_failure(json_t *report, const GError *error)
+{
+	static const char *const words[] = { [-FAILURE_NO_CONTROLLER] = "no_controller",
+					     [-FAILURE_TIMEOUT] = "timeout",
+					     [-FAILURE_REFUSED] = "refused",
+					     [-FAILURE_NEEDS_FORCE] = "refused",
+					     [-FAILURE_ROLLED_BACK] = "rolled_back" };
+	const char *word = error->domain == G_OPTION_ERROR ? "usage"
+			   : error->code < 0		   ? words[-error->code]
+							   : "failed";
+
+	json_object_set_new(report, "error", json_text(error->message));
+	json_object_set_new(report, "failure", json_string(word));
+	if (error->code == FAILURE_REFUSED || error->code == FAILURE_NEEDS_FORCE) {
+		json_object_set_new(report, "changed", json_false());
+		json_object_set_new(report, "needs_force",
+				    json_boolean(error->code == FAILURE_NEEDS_FORCE));
+	}
+	return report;
+}
+
 void print_json(json_t *value)
 {
 	g_autofree char *text =

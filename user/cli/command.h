@@ -40,6 +40,8 @@ bool fail_usage(GError **error, const char *format, ...) G_GNUC_PRINTF(2, 3);
 /* Prints to standard error, and returns the exit status. */
 int report_error(const GError *error);
 
+/* Adds the members that tell a script of the error, and returns the report. */
+json_t *with_failure(json_t *report, const GError *error);
 /* Prints the value and a newline, and releases it. */
 void print_json(json_t *value);
 /* Prints a result as JSON under --json, and otherwise with `print`. False if it is nullptr. */

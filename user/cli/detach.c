@@ -1,7 +1,6 @@
 #include <errno.h>
 
 #include "cli/remote.h"
-#include "control/socket.h"
 #include "controller/detach.h"
 #include "dataplane/instance.h"
 #include "state/saved.h"
@@ -39,7 +38,7 @@ static bool run(char **arguments, GError **error)
 {
 	g_autoptr(json_t) result = ask_controller(json_pack("{ss}", "command", "detach"), error);
 
-	if (!result && (*error)->code == NO_CONTROLLER) {
+	if (!result && (*error)->code == FAILURE_NO_CONTROLLER) {
 		g_clear_error(error);
 		result = detach_alone(error);
 	}

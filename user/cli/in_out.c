@@ -5,7 +5,7 @@ static bool set_out(bool out, GError **error)
 	json_t *request = json_pack("{ss sb ss}", "command", "presence", "out", out, "cause",
 				    out ? "out" : "in");
 
-	return report_change(ask_controller(request, error), false, error);
+	return report_change(ask_controller(request, error), nullptr, error);
 }
 
 static bool go_out(char **arguments, GError **error)

@@ -1,4 +1,5 @@
 #include <locale.h>
+#include <stdio_ext.h>
 #include <stdlib.h>
 
 #include "cli/help.h"
@@ -106,7 +107,12 @@ static void blank_out_guard(char **argv)
 
 static int status_of(bool done, GError **error)
 {
-	return done ? EXIT_DONE : *error ? report_error(*error) : EXIT_FAILED;
+	if (done || !*error)
+		return done ? EXIT_DONE : EXIT_FAILED;
+	/* A stream gets its buffer with its first output. A second object would spoil a report. */
+	if (common.json && !__fbufsize(stdout))
+		print_json(with_failure(json_object(), *error));
+	return report_error(*error);
 }
 
 static int dispatch(char **argv)

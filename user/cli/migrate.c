@@ -16,7 +16,8 @@ static bool migrate(char **arguments, GError **error)
 		json_object_set_new(request, "fraction", json_real(fraction));
 	else
 		return fail_usage(error, "%s, nor `pause` or `resume`", (*error)->message);
-	return report_change(ask_controller(g_steal_pointer(&request), error), wait, error);
+	return report_change(ask_controller(g_steal_pointer(&request), error),
+			     wait ? wait_for_migrations : nullptr, error);
 }
 
 COMMAND(migrate_command) = {
@@ -38,9 +39,10 @@ COMMAND(migrate_command) = {
 
 static bool rollback(char **arguments, GError **error)
 {
-	json_t *request = json_pack("{ss ss*}", "command", "rollback", "pool", arguments[0]);
+	json_t *request = json_pack("{ss ss* sb}", "command", "rollback", "pool", arguments[0],
+				    "force", force);
 
-	return report_change(ask_controller(request, error), false, error);
+	return report_change(ask_controller(request, error), nullptr, error);
 }
 
 COMMAND(rollback_command) = {
@@ -53,5 +55,11 @@ COMMAND(rollback_command) = {
 		   "rolled-back file back.",
 	.group = GROUP_CHANGE,
 	.reports = true,
+	.options =
+		(const GOptionEntry[]){
+			{ "force", 0, 0, G_OPTION_ARG_NONE, &force,
+			  "Even if it breaks connections, or takes healthy backends down",
+			  nullptr },
+			{ 0 } },
 	.run = rollback,
 };

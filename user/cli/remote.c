@@ -9,10 +9,17 @@
 #include "report/offline.h"
 
 enum { POLL_MICROSECONDS = 100000, BAR_WIDTH = 24, RESTART_SECONDS = 30 };
+/* A question is answered at once. A change waits for its turn, and for probes. */
+enum { QUESTION_SECONDS = 5, CHANGE_SECONDS = 600 };
 
 json_t *ask_controller(json_t *request, GError **error)
 {
-	return control_call(common.state_dir, request, nullptr, error);
+	return control_call(common.state_dir, request, nullptr, CHANGE_SECONDS, error);
+}
+
+static json_t *ask_question(json_t *request, GError **error)
+{
+	return control_call(common.state_dir, request, nullptr, QUESTION_SECONDS, error);
 }
 
 json_t *ask_across_restarts(json_t *request, int64_t deadline, GError **error)
@@ -22,10 +29,11 @@ json_t *ask_across_restarts(json_t *request, int64_t deadline, GError **error)
 	deadline =
 		MIN(deadline, g_get_monotonic_time() + RESTART_SECONDS * (int64_t)G_USEC_PER_SEC);
 	for (;; g_usleep(POLL_MICROSECONDS)) {
-		bool last_try = g_get_monotonic_time() >= deadline;
-		json_t *result = ask_controller(json_incref(taken), last_try ? error : nullptr);
+		g_clear_error(error);
 
-		if (result || last_try)
+		json_t *result = ask_question(json_incref(taken), error);
+
+		if (result || g_get_monotonic_time() >= deadline)
 			return result;
 	}
 }
@@ -41,7 +49,7 @@ json_t *ask_with_config(json_t *request, const char *path, GError **error)
 		return nullptr;
 	}
 	json_object_set_new(request, "path", json_text(absolute));
-	return control_call(common.state_dir, request, text, error);
+	return control_call(common.state_dir, request, text, CHANGE_SECONDS, error);
 }
 
 void print_moves(const json_t *result, const char *verb)
@@ -71,34 +79,28 @@ static void print_change(const json_t *result)
 	say_each(json_object_get(result, "warnings"), "Warning: ");
 }
 
-static struct {
-	char *last;
-	int64_t printed_at;
-} progress;
+static char *last_progress;
 
 void show_progress(double fraction, const char *format, ...)
 {
 	g_autofree char *line = FORMATTED(format);
 	g_autofree char *text = printable(line, -1);
 	int done = (int)(CLAMP(fraction, 0, 1) * BAR_WIDTH);
-	bool terminal = isatty(STDERR_FILENO);
 
-	if (!g_strcmp0(text, progress.last) ||
-	    (!terminal && g_get_monotonic_time() - progress.printed_at < G_USEC_PER_SEC))
+	if (!isatty(STDERR_FILENO) || !g_strcmp0(text, last_progress))
 		return;
 	fflush(stdout);
-	fprintf(stderr, terminal ? "\r\033[K\033[?7l[%.*s%*s] %s\033[?7h" : "[%.*s%*s] %s\n", done,
-		"########################", BAR_WIDTH - done, "", text);
-	g_free(progress.last);
-	progress.last = g_steal_pointer(&text);
-	progress.printed_at = g_get_monotonic_time();
+	fprintf(stderr, "\r\033[K\033[?7l[%.*s%*s] %s\033[?7h", done, "########################",
+		BAR_WIDTH - done, "", text);
+	g_free(last_progress);
+	last_progress = g_steal_pointer(&text);
 }
 
-void end_progress(void)
+void end_progress()
 {
-	if (progress.last && isatty(STDERR_FILENO))
+	if (last_progress)
 		fputs("\r\033[K", stderr);
-	g_clear_pointer(&progress.last, g_free);
+	g_clear_pointer(&last_progress, g_free);
 }
 
 /* Shows the pool that is furthest behind. Returns whether any is still on a timer. */
@@ -126,28 +128,29 @@ static bool show_migrations(const json_t *pools, const json_t *report)
 	return slowest;
 }
 
-static bool report_ends(const json_t *pools, const json_t *report)
+static bool report_ends(const json_t *pools, const json_t *report, GError **error)
 {
-	bool done = true;
+	g_autoptr(GString) failures = g_string_new(nullptr);
 
 	EACH_JSON(pool, pools) {
 		const char *name = json_string_value(pool),
 			   *why = json_get_text(json_object_get(report, "rolled_back"), name);
-		g_autoptr(GError) error = nullptr;
 
-		if (why) {
-			done = fail(&error, "pool \"%s\" was rolled back, because %s", name, why);
-			report_error(error);
-		} else if (!common.json &&
-			   !json_object_get(json_object_get(report, "migrating"), name)) {
+		if (why)
+			g_string_append_printf(failures,
+					       "%spool \"%s\" was rolled back, because %s",
+					       failures->len ? "\n" : "", name, why);
+		else if (!common.json &&
+			 !json_object_get(json_object_get(report, "migrating"), name))
 			say("Pool \"%s\" has migrated.", name);
-		}
 	}
-	return done;
+	return !failures->len || fail_as(error, FAILURE_ROLLED_BACK, "%s", failures->str);
 }
 
-static bool wait_for_migrations(const json_t *pools, GError **error)
+bool wait_for_migrations(const json_t *result, GError **error)
 {
+	const json_t *pools = json_object_get(result, "migrating");
+
 	for (;; g_usleep(POLL_MICROSECONDS)) {
 		g_autoptr(json_t) report = ask_across_restarts(
 			json_pack("{ss}", "command", "migrations"), INT64_MAX, error);
@@ -155,24 +158,44 @@ static bool wait_for_migrations(const json_t *pools, GError **error)
 		if (report && show_migrations(pools, report))
 			continue;
 		end_progress();
-		return report && report_ends(pools, report);
+		return report && report_ends(pools, report, error);
 	}
 }
 
-bool report_change(json_t *result, bool wait, GError **error)
+bool report_change(json_t *result, change_waiter *wait, GError **error)
 {
 	g_autoptr(json_t) taken = result;
 
-	return print_result(taken, print_change) &&
-	       (!wait || wait_for_migrations(json_object_get(taken, "migrating"), error));
+	if (!result)
+		return false;
+	if (!common.json)
+		print_change(result);
+	fflush(stdout);
+
+	bool done = !wait || wait(result, error);
+
+	end_progress();
+	if (common.json)
+		print_json(done ? json_incref(result) : with_failure(json_incref(result), *error));
+	return done;
 }
 
 json_t *fetch_status(GError **error)
 {
-	json_t *report = ask_controller(json_pack("{ss}", "command", "status"), error);
+	g_autoptr(GError) absence = nullptr;
+	json_t *report = ask_question(json_pack("{ss}", "command", "status"), &absence);
 
-	if (report || (*error)->code != NO_CONTROLLER)
+	if (report)
 		return report;
-	g_clear_error(error);
-	return offline_status(common.state_dir, error);
+	if (absence->code == FAILURE_NO_CONTROLLER)
+		return offline_status(common.state_dir, error);
+	if (absence->code == FAILURE_TIMEOUT &&
+	    (report = offline_status(common.state_dir, nullptr))) {
+		/* In place of the first, which says that no controller runs. */
+		json_array_set_new(json_object_get(report, "problems"), 0,
+				   json_text(absence->message));
+		return with_failure(report, absence);
+	}
+	g_propagate_error(error, g_steal_pointer(&absence));
+	return nullptr;
 }

@@ -11,15 +11,19 @@ json_t *ask_across_restarts(json_t *request, int64_t deadline, GError **error);
 /* Like ask_controller(), and sends a config file along. */
 json_t *ask_with_config(json_t *request, const char *path, GError **error);
 
-/* Prints what a change did. Takes the result, and returns whether there is one. With `wait`, it
- * then follows the timed migrations that the result names to their end. */
-bool report_change(json_t *result, bool wait, GError **error);
+/* Waits for what a change has set going. */
+typedef bool change_waiter(const json_t *result, GError **error);
+/* Follows the timed migrations that the result names to their end. */
+change_waiter wait_for_migrations;
+
+/* Prints what a change did. Takes the result, and fails if there is none, or if `wait` is given and
+ * fails. Under --json it prints one object, after the wait. */
+bool report_change(json_t *result, change_waiter *wait, GError **error);
 void print_moves(const json_t *result, const char *verb);
 
-/* A line that rewrites itself on a terminal. Elsewhere it is printed when its text changes, at most
- * once a second. It goes to standard error. */
+/* For a change_waiter: a line that rewrites itself on standard error, if that is a terminal. */
 void show_progress(double fraction, const char *format, ...) G_GNUC_PRINTF(2, 3);
-void end_progress(void);
+void end_progress();
 
 /* The status report, from the controller or else from the maps and saved state. It needs an
  * `error`. */

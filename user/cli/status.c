@@ -177,8 +177,9 @@ static bool run(char **arguments, GError **error)
 	g_autoptr(json_t) report = fetch_status(error);
 
 	if (!report && common.json)
-		print_json(json_pack("{sb sb s[o]}", "controller", false, "forwarding", false,
-				     "problems", json_text((*error)->message)));
+		print_json(with_failure(json_pack("{sb sb s[o]}", "controller", false, "forwarding",
+						  false, "problems", json_text((*error)->message)),
+					*error));
 	return print_result(report, print_report) && json_get_flag(report, "controller") &&
 	       json_get_flag(report, "forwarding");
 }

@@ -2,6 +2,7 @@
 
 #include <netinet/in.h>
 
+#include "base/problems.h"
 #include "base/ticks.h"
 
 struct compiler {
@@ -329,13 +330,11 @@ static bool bind_node(struct compiler *compiler, struct listener_state listener,
 
 	if (!g_hash_table_add(taken, g_memdup2(&port, sizeof(port))) ||
 	    (other && other->service != listener.service)) {
-		g_ptr_array_add(compiler->new->problems,
-				g_strdup_printf("service \"%s\": node %s cannot be reached at %s, "
-						"which is taken; give "
-						"every node a `port` of its own",
-						listener.service->name,
-						show_endpoint(&node->at).text,
-						show_endpoint(&port).text));
+		problem_add(compiler->new->problems, "node_port_taken",
+			    "give every node a `port` of its own",
+			    "service \"%s\": node %s cannot be reached at %s, which is taken",
+			    listener.service->name, show_endpoint(&node->at).text,
+			    show_endpoint(&port).text);
 		return true;
 	}
 	if (!packed &&

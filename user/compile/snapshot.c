@@ -2,6 +2,8 @@
 
 #include <endian.h>
 
+#include "base/problems.h"
+
 static GHashTable *table_of(void (*release)(void *))
 {
 	return g_hash_table_new_full(nullptr, nullptr, nullptr, release);
@@ -19,7 +21,7 @@ struct snapshot *snapshot_new(const GArray *backends)
 	snapshot->packed_rings = table_of((GDestroyNotify)packed_ring_unref);
 	snapshot->transitions = table_of((GDestroyNotify)transition_unref);
 	snapshot->base_ring_list = g_ptr_array_new();
-	snapshot->problems = g_ptr_array_new_with_free_func(g_free);
+	snapshot->problems = problems_new();
 	return snapshot;
 }
 

@@ -27,7 +27,7 @@ struct snapshot {
 	GArray *listeners;				     /* by address, protocol and port */
 	GHashTable *base_rings, *packed_rings, *transitions; /* by key; these hold the references */
 	GPtrArray *base_ring_list;
-	GPtrArray *problems; /* sentences */
+	GPtrArray *problems; /* see base/problems.h */
 };
 
 #define EACH_LISTENER(listener, snapshot)                                                          \

@@ -72,6 +72,7 @@ static struct control_request *read_members(enum request_kind kind, const json_t
 		(struct backend){ copy_text(json, "address"), .name = copy_text(json, "name"),
 				  .weight = (uint32_t)json_get_number(json, "weight"),
 				  .labels = copy_texts(json_object_get(json, "labels")) };
+	request->any_weight = json_get_flag(json, "any_weight");
 	request->has_fraction = json_object_get(json, "fraction");
 	request->fraction = CLAMP(json_get_number(json, "fraction"), 0, 1);
 	request->pace =

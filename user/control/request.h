@@ -40,6 +40,7 @@ struct control_request {
 
 	char *pool;
 	struct backend backend; /* its `address`, `name`, `weight` and `labels` */
+	bool any_weight;	/* `backend add` was given none */
 
 	bool has_fraction;
 	double fraction; /* of a migration, from 0 to 1 */

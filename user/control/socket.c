@@ -16,9 +16,10 @@
 #define SOCKET_NAME "control.sock"
 
 enum { MOST_CALLS = 256, MOST_REQUEST_BYTES = MAX_CONFIG_BYTES + (1 << 20) };
-enum { TRANSFER_SECONDS = 30, REPLY_SECONDS = 600 };
+enum { TRANSFER_SECONDS = 30 };
 
 struct control {
+	struct event_base *base;
 	struct evconnlistener *listener;
 	int folder;
 	GHashTable *calls;
@@ -69,8 +70,10 @@ static void hang_up_on_event(struct bufferevent *stream, short what, void *call)
 
 static char *reply_text(json_t *result, const GError *error)
 {
-	g_autoptr(json_t) reply = error ? json_pack("{so}", "error", json_text(error->message))
-					: json_pack("{sO}", "result", result);
+	g_autoptr(json_t) reply =
+		error ? json_pack("{so sb}", "error", json_text(error->message), "needs_force",
+				  error->code == FAILURE_NEEDS_FORCE)
+		      : json_pack("{sO}", "result", result);
 
 	return json_dumps(reply, JSON_COMPACT | JSON_REAL_PRECISION(12));
 }
@@ -153,14 +156,15 @@ static void start_report(struct control *control)
 		return;
 	control->served = control->waiting;
 	g_queue_init(&control->waiting);
-	control->child = forked_write_start(evconnlistener_get_base(control->listener), &writer,
-					    send_report, control, nullptr);
+	control->child = forked_write_start(control->base, &writer, send_report, control, nullptr);
 	if (!control->child)
 		send_report(nullptr, control);
 }
 
 void call_report(struct call *call, const struct report_maker *maker)
 {
+	/* White space tells the client that we are alive, however long the report takes. */
+	send(bufferevent_getfd(call->stream), " ", 1, MSG_NOSIGNAL);
 	call->control->maker = *maker;
 	g_queue_push_tail(&call->control->waiting, call);
 	start_report(call->control);
@@ -215,8 +219,7 @@ static void accept_call(struct evconnlistener *listener, evutil_socket_t fd,
 	}
 
 	struct call *call = NEW(struct call, control,
-				bufferevent_socket_new(evconnlistener_get_base(listener), fd,
-						       BEV_OPT_CLOSE_ON_FREE));
+				bufferevent_socket_new(control->base, fd, BEV_OPT_CLOSE_ON_FREE));
 
 	g_hash_table_add(control->calls, call);
 	bufferevent_setcb(call->stream, limit_request, nullptr, read_request, call);
@@ -227,26 +230,52 @@ static void accept_call(struct evconnlistener *listener, evutil_socket_t fd,
 		evconnlistener_disable(listener);
 }
 
+static void close_listener(struct control *control)
+{
+	g_clear_pointer(&control->listener, evconnlistener_free);
+	close_descriptor(&control->folder);
+}
+
+bool control_listen_again(struct control *control, const char *state_dir, GError **error)
+{
+	auto_close int folder = open(state_dir, O_PATH | O_CLOEXEC);
+	struct sockaddr_un address = socket_in(folder);
+	mode_t mask = umask(0177);
+
+	unlinkat(folder, SOCKET_NAME, 0);
+
+	struct evconnlistener *listener = evconnlistener_new_bind(
+		control->base, accept_call, control, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC,
+		SOMAXCONN, (struct sockaddr *)&address, sizeof(address));
+
+	umask(mask);
+	if (!listener)
+		return fail(error, "cannot make the control socket in %s: %m", state_dir);
+	close_listener(control);
+	control->listener = listener;
+	control->folder = folder;
+	folder = -1;
+	return true;
+}
+
 struct control *control_listen(struct event_base *base, const char *state_dir,
 			       control_handler *handle, void *user, GError **error)
 {
 	struct control *control =
-		NEW(struct control, nullptr, open(state_dir, O_PATH | O_CLOEXEC),
+		NEW(struct control, base, nullptr, -1,
 		    g_hash_table_new_full(nullptr, nullptr, call_free, nullptr), handle, user);
 
-	struct sockaddr_un address = socket_in(control->folder);
-	mode_t mask = umask(0177);
-
-	unlinkat(control->folder, SOCKET_NAME, 0);
-	control->listener = evconnlistener_new_bind(
-		base, accept_call, control, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC,
-		SOMAXCONN, (struct sockaddr *)&address, sizeof(address));
-	umask(mask);
-	if (control->listener)
+	if (control_listen_again(control, state_dir, error))
 		return control;
-	fail(error, "cannot make the control socket in %s: %m", state_dir);
 	control_free(control);
 	return nullptr;
+}
+
+bool control_is_lost(const char *state_dir)
+{
+	g_autofree char *path = g_build_filename(state_dir, SOCKET_NAME, nullptr);
+
+	return access(path, F_OK) && errno == ENOENT;
 }
 
 void control_stop_listening(struct control *control)
@@ -268,37 +297,42 @@ void control_free(struct control *control)
 	while (g_hash_table_iter_next(&iterator, (void **)&call, nullptr))
 		send_now(call);
 	g_hash_table_unref(control->calls);
-	if (control->listener)
-		evconnlistener_free(control->listener);
-	close(control->folder);
+	close_listener(control);
 	g_free(control);
 }
 
-static int connect_to(const char *state_dir, GError **error)
+static void set_patience(int fd, int seconds)
 {
-	static const struct timeval patience = { REPLY_SECONDS };
-	int folder = open(state_dir, O_PATH | O_CLOEXEC),
-	    fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-	struct sockaddr_un address = socket_in(folder);
+	const struct timeval patience = { seconds };
 
 	setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
 	setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
-	if (folder < 0 || connect(fd, (struct sockaddr *)&address, sizeof(address))) {
-		if (errno == ENOENT || errno == ECONNREFUSED) {
-			errno = NO_CONTROLLER;
-			fail(error,
-			     "no controller is running in %s; start one with `ringlb run CONFIG`, "
-			     "or name its --state-dir",
-			     state_dir);
-		} else {
-			fail(error, "cannot reach the controller in %s: %m%s", state_dir,
-			     errno == EACCES ? "; run this as root" : "");
-		}
-		close(fd);
-		fd = -1;
-	}
-	close(folder);
-	return fd;
+}
+
+static bool fail_silent(const char *state_dir, int seconds, GError **error)
+{
+	return fail_as(error, FAILURE_TIMEOUT,
+		       "the controller in %s has not answered for %d seconds; if that lasts, "
+		       "restart it, which keeps every connection",
+		       state_dir, seconds);
+}
+
+static bool connect_to(int fd, const char *state_dir, int seconds, GError **error)
+{
+	auto_close int folder = open(state_dir, O_PATH | O_CLOEXEC);
+	struct sockaddr_un address = socket_in(folder);
+
+	if (folder >= 0 && !connect(fd, (struct sockaddr *)&address, sizeof(address)))
+		return true;
+	if (errno == EAGAIN)
+		return fail_silent(state_dir, seconds, error);
+	if (errno == ENOENT || errno == ECONNREFUSED)
+		return fail_as(error, FAILURE_NO_CONTROLLER,
+			       "no controller is running in %s; start one with `ringlb run "
+			       "CONFIG`, or name its --state-dir",
+			       state_dir);
+	return fail(error, "cannot reach the controller in %s: %m%s", state_dir,
+		    errno == EACCES ? "; run this as root" : "");
 }
 
 static bool send_all(int fd, const char *data, size_t size)
@@ -309,41 +343,51 @@ static bool send_all(int fd, const char *data, size_t size)
 	return true;
 }
 
-static json_t *exchange(int fd, const json_t *request, GBytes *body)
+/* On false, errno says why the reply may be incomplete. */
+static bool exchange(int fd, const json_t *request, GBytes *body, GString *reply)
 {
 	g_autofree char *line = json_dumps(request, JSON_COMPACT);
-	g_autoptr(GString) reply = g_string_new(nullptr);
 	char buffer[65536];
+	ssize_t size;
 
 	if (!line || !send_all(fd, line, strlen(line)) || !send_all(fd, "\n", 1) ||
 	    (body && !send_all(fd, g_bytes_get_data(body, nullptr), g_bytes_get_size(body))) ||
 	    shutdown(fd, SHUT_WR))
-		return nullptr;
-	for (ssize_t size; (size = read(fd, buffer, sizeof(buffer))) > 0;)
+		return false;
+	while ((size = TEMP_FAILURE_RETRY(read(fd, buffer, sizeof(buffer)))) > 0) {
+		if (!reply->len)
+			set_patience(fd, TRANSFER_SECONDS);
 		g_string_append_len(reply, buffer, size);
-	return json_loadb(reply->str, reply->len, 0, nullptr);
+	}
+	return !size;
 }
 
-json_t *control_call(const char *state_dir, json_t *request, GBytes *body, GError **error)
+json_t *control_call(const char *state_dir, json_t *request, GBytes *body, int seconds,
+		     GError **error)
 {
 	g_autoptr(json_t) taken = request;
-	int fd = request ? connect_to(state_dir, error) : -1;
+	g_autoptr(GString) text = g_string_new(nullptr);
+	auto_close int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
 
 	if (!request)
-		fail(error, "an argument is not valid UTF-8");
-	if (fd < 0)
+		return fail_null(error, "an argument is not valid UTF-8");
+	set_patience(fd, seconds);
+	if (!connect_to(fd, state_dir, seconds, error))
 		return nullptr;
 	json_object_set_new(taken, "size",
 			    json_integer(body ? (json_int_t)g_bytes_get_size(body) : 0));
 
-	g_autoptr(json_t) reply = exchange(fd, taken, body);
+	bool silent = !exchange(fd, taken, body, text) && errno == EAGAIN;
+	g_autoptr(json_t) reply = json_loadb(text->str, text->len, 0, nullptr);
 
-	close(fd);
-	errno = 0;
 	if (json_object_get(reply, "result"))
 		return json_incref(json_object_get(reply, "result"));
 	if (json_get_text(reply, "error"))
-		fail(error, "%s", json_get_text(reply, "error"));
+		fail_as(error,
+			json_get_flag(reply, "needs_force") ? FAILURE_NEEDS_FORCE : FAILURE_REFUSED,
+			"%s", json_get_text(reply, "error"));
+	else if (silent)
+		fail_silent(state_dir, text->len ? TRANSFER_SECONDS : seconds, error);
 	else if (geteuid())
 		fail(error, "the controller answers only root");
 	else

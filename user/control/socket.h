@@ -15,6 +15,10 @@ typedef void control_handler(struct call *call, const json_t *request, GBytes *b
 
 struct control *control_listen(struct event_base *base, const char *state_dir,
 			       control_handler *handle, void *user, GError **error);
+/* Whether the socket's file has been deleted. Listening again makes another, and keeps the calls.
+ */
+bool control_is_lost(const char *state_dir);
+bool control_listen_again(struct control *control, const char *state_dir, GError **error);
 void control_stop_listening(struct control *control);
 /* Sends what it can of the replies that are waiting. */
 void control_free(struct control *control);
@@ -32,7 +36,7 @@ struct report_maker {
 };
 void call_report(struct call *call, const struct report_maker *maker);
 
-/* The client's side. Takes the request. The error's code is NO_CONTROLLER if nothing is listening.
- */
-enum { NO_CONTROLLER = -1 };
-json_t *control_call(const char *state_dir, json_t *request, GBytes *body, GError **error);
+/* The client's side. Takes the request, and waits that long for a sign of life. The error's code
+ * may be an enum failure. */
+json_t *control_call(const char *state_dir, json_t *request, GBytes *body, int seconds,
+		     GError **error);

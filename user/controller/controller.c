@@ -2,6 +2,7 @@
 
 #include "backends/routing.h"
 #include "base/log.h"
+#include "base/problems.h"
 #include "dataplane/counters.h"
 #include "dataplane/instance.h"
 #include "dataplane/root_reader.h"
@@ -215,12 +216,38 @@ void controller_tick(struct controller *controller)
 		refresh_soon(controller);
 }
 
+static GPtrArray *controller_problems(const struct controller *controller)
+{
+	GPtrArray *problems = problems_new();
+
+	problems_extend(problems, controller->live->problems);
+	clusters_advise(controller->monitor->clusters, controller->intent->config, problems);
+	if (controller->refresh_error)
+		problem_add(problems, "cannot_publish",
+			    "failover waits until the cause, which the log names, is mended",
+			    "health and next hops are not taking effect: %s",
+			    controller->refresh_error);
+	xdp_problems(controller->xdp, problems);
+	drop_history_problems(&controller->drops, problems);
+	return problems;
+}
+
+static void log_problems(struct controller *controller)
+{
+	g_autoptr(GPtrArray) before = controller->logged_problems;
+
+	controller->logged_problems = controller_problems(controller);
+	problems_log(before, controller->logged_problems);
+}
+
 /* For what sends no notice when it changes. */
 void controller_watch(struct controller *controller)
 {
 	clusters_watch(controller->monitor->clusters, controller->intent->config);
 	if (xdp_watch(controller->xdp))
 		refresh_soon(controller);
+	drop_history_sample(&controller->drops, controller->dataplane);
+	log_problems(controller);
 }
 
 void controller_review(struct controller *controller)
@@ -241,16 +268,9 @@ struct status_source controller_source(const struct controller *controller)
 
 json_t *controller_status(const struct controller *controller)
 {
-	g_autoptr(GPtrArray) problems =
-		g_ptr_array_copy(controller->live->problems, (GCopyFunc)(void *)g_strdup, nullptr);
+	g_autoptr(GPtrArray) problems = controller_problems(controller);
 	struct status_source source = controller_source(controller);
 
-	clusters_advise(source.clusters, controller->intent->config, problems);
-	if (controller->refresh_error)
-		g_ptr_array_add(problems,
-				g_strdup_printf("health and next hops are not taking effect: %s",
-						controller->refresh_error));
-	xdp_problems(controller->xdp, problems);
 	source.problems = problems;
 	return status_report(&source);
 }
@@ -349,6 +369,7 @@ void controller_free(struct controller *controller)
 	intent_free(controller->intent);
 	g_clear_pointer(&controller->refresh, event_free);
 	g_clear_pointer(&controller->base, event_base_free);
+	g_clear_pointer(&controller->logged_problems, g_ptr_array_unref);
 	g_free(controller->refresh_error);
 	g_free(controller->config_path);
 	g_free(controller->state_dir);

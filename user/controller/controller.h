@@ -6,6 +6,7 @@
 #include "backends/monitor.h"
 #include "publish/announcer.h"
 #include "publish/xdp.h"
+#include "report/lasting_drops.h"
 #include "report/metrics.h"
 #include "report/status.h"
 
@@ -26,6 +27,8 @@ struct controller {
 	struct xdp_publisher *xdp;
 	struct announcer announcer;
 	struct metrics_ports metrics;
+	struct drop_history drops;
+	GPtrArray *logged_problems; /* as of the last controller_watch() */
 
 	/* Runs when health, a next hop or a cluster has changed. It may be nullptr. */
 	void (*news)(void *user);

@@ -3,10 +3,10 @@
 #include <malloc.h>
 #include <signal.h>
 #include <systemd/sd-daemon.h>
-#include <unistd.h>
 
 #include "base/log.h"
 #include "controller/change/migration_timer.h"
+#include "controller/lock.h"
 #include "controller/requests.h"
 #include "state/saved.h"
 
@@ -16,7 +16,9 @@ struct daemon {
 	struct served served; /* the controller and its queue */
 	struct migration_timer *migration_timer;
 	struct control *control; /* nullptr until the first change is live */
-	GError *fatal;		 /* why it could not start */
+	struct instance_lock lock;
+	bool homeless; /* the state folder is gone, and could not be made again */
+	GError *fatal; /* why it could not start */
 };
 
 static void tick(evutil_socket_t fd, short what, void *argument)
@@ -30,12 +32,32 @@ static void tick(evutil_socket_t fd, short what, void *argument)
 	migration_timer_tick(daemon->migration_timer, controller->intent);
 }
 
+/* Without its folder, no command could reach the controller, and a reboot would lose its state. */
+static void restore_folder(struct daemon *daemon)
+{
+	struct controller *controller = daemon->served.controller;
+	const char *folder = controller->state_dir;
+	g_autoptr(GError) error = nullptr;
+
+	if (instance_lock_renew(&daemon->lock, folder, &error) &&
+	    saved_restore(folder, controller->intent, &error) &&
+	    control_listen_again(daemon->control, folder, &error))
+		log_warning("%s was deleted, so the state in force is saved there again", folder);
+	else if (!daemon->homeless)
+		log_error("%s was deleted, and cannot be restored: %s", folder, error->message);
+	daemon->homeless = error;
+}
+
 static void watch(evutil_socket_t fd, short what, void *argument)
 {
 	struct daemon *daemon = argument;
+	struct controller *controller = daemon->served.controller;
 
-	if (daemon->control)
-		controller_watch(daemon->served.controller);
+	if (!daemon->control)
+		return;
+	controller_watch(controller);
+	if (control_is_lost(controller->state_dir))
+		restore_folder(daemon);
 }
 
 static void review(evutil_socket_t fd, short what, void *argument)
@@ -112,13 +134,14 @@ static void run_loop(struct daemon *daemon)
 }
 
 /* Takes the request and the lock. */
-static bool serve(struct controller *controller, struct control_request *start, int lock,
-		  GError **error)
+static bool serve(struct controller *controller, struct control_request *start,
+		  struct instance_lock lock, GError **error)
 {
 	struct queue *queue = queue_new(controller);
 	struct daemon daemon = { { controller, queue },
 				 migration_timer_new(queue, &controller->monitor->backends,
-						     controller->state_dir) };
+						     controller->state_dir),
+				 .lock = lock };
 
 	queue_submit(queue, start, started, &daemon);
 	run_loop(&daemon);
@@ -130,7 +153,7 @@ static bool serve(struct controller *controller, struct control_request *start, 
 		control_stop_listening(daemon.control);
 
 	/* Replies go last, so that whoever detached can start another controller at once. */
-	close(lock);
+	instance_lock_release(&daemon.lock);
 	control_free(daemon.control);
 	if (daemon.fatal) {
 		g_propagate_error(error, daemon.fatal);
@@ -150,12 +173,15 @@ bool daemon_run(const char *state_dir, const char *config_path, bool force, GErr
 	start->force = force;
 	start->config = config_load(config_path, error);
 
-	int lock = start->config ? saved_lock(state_dir, error) : -1;
-	struct controller *controller =
-		lock >= 0 ? controller_new(state_dir, config_path, error) : nullptr;
+	struct instance_lock lock;
+
+	if (!start->config || !instance_lock_take(&lock, state_dir, error))
+		return false;
+
+	struct controller *controller = controller_new(state_dir, config_path, error);
 
 	if (!controller) {
-		close_descriptor(&lock);
+		instance_lock_release(&lock);
 		return false;
 	}
 

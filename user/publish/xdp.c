@@ -1,5 +1,6 @@
 #include "publish/xdp.h"
 
+#include "base/problems.h"
 #include "dataplane/exits.h"
 #include "dataplane/fragmenter.h"
 #include "dataplane/resizer.h"
@@ -153,8 +154,9 @@ void xdp_problems(const struct xdp_publisher *publisher, GPtrArray *problems)
 	uint32_t last_untracked = xdp_last_untracked(publisher->dataplane);
 
 	if (resizer_error(publisher->resizer))
-		g_ptr_array_add(problems, g_strdup(resizer_error(publisher->resizer)));
+		problem_add(problems, "cannot_resize", "give the controller more memory", "%s",
+			    resizer_error(publisher->resizer));
 	if (last_untracked && last_untracked + TICKS(10) > tick_now())
-		g_ptr_array_add(problems, g_strdup("the table of tracked flows is full, so changes "
-						   "cannot settle; raise `tracked_flows`"));
+		problem_add(problems, "cannot_settle", "raise `tracked_flows`",
+			    "the table of tracked flows is full, so changes cannot settle");
 }

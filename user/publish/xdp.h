@@ -35,5 +35,5 @@ bool xdp_watch(struct xdp_publisher *publisher);
 /* Frees what no packet can reach any more. Older kernels make that slow, so it follows the reply.
  */
 void xdp_tidy(struct xdp_publisher *publisher);
-/* Adds sentences to `problems`. */
+/* See base/problems.h. */
 void xdp_problems(const struct xdp_publisher *publisher, GPtrArray *problems);

@@ -3,7 +3,19 @@
 #include "base/metrics.h"
 
 /* The kinds of thing that a report describes. A metric has a sample for each thing of its kind. */
-enum scope { WHOLE, INTERFACE, VIP, SERVICE, POOL, BACKEND, DROP, EVENT, TABLE, SCOPE_COUNT };
+enum scope {
+	WHOLE,
+	PROBLEM,
+	INTERFACE,
+	VIP,
+	SERVICE,
+	POOL,
+	BACKEND,
+	DROP,
+	EVENT,
+	TABLE,
+	SCOPE_COUNT
+};
 
 struct thing {
 	const json_t *json;
@@ -81,6 +93,8 @@ static const struct metric metrics[] = {
 	  { "ring_memory", "in_arenas" } },
 	{ WHOLE, "ringlb_ring_arenas", "Maps that hold large rings.", { "ring_memory", "arenas" } },
 
+	{ PROBLEM, "ringlb_problem_info", "A kind of problem that there is now, and its fix.",
+	  { 0 }, one, { "fix" } },
 	{ DROP, "ringlb_drops_total", "Packets dropped." },
 	{ EVENT, "ringlb_events_total", "Flows opened or evicted, and packets treated specially." },
 	{ TABLE, "ringlb_flow_table_entries", "Flows in the table.", { "entries" } },
@@ -177,6 +191,7 @@ static void find_things(json_t *report, GArray **things)
 	const json_t *pools = json_object_get(report, "pools");
 
 	g_array_append_vals(things[WHOLE], &(struct thing){ report }, 1);
+	add_list(things[PROBLEM], json_object_get(report, "problem_kinds"), "kind", "kind");
 	add_list(things[INTERFACE], json_object_get(report, "interfaces"), "interface", "name");
 	add_list(things[VIP], json_object_get(report, "vips"), "vip", "address");
 	add_list(things[SERVICE], json_object_get(report, "services"), "service", "name");

@@ -5,6 +5,7 @@
 
 #include "backends/probes.h"
 #include "base/json.h"
+#include "base/problems.h"
 #include "dataplane/counters.h"
 #include "dataplane/exits.h"
 #include "dataplane/root_reader.h"
@@ -334,6 +335,18 @@ static void report_counters(const struct status_source *source, json_t *report)
 		      count(memory.in_arenas), "arenas", count(memory.arenas)));
 }
 
+static void report_problems(const GPtrArray *problems, json_t *report)
+{
+	g_autoptr(GPtrArray) distinct = problems_distinct(problems);
+	json_t *kinds = json_array();
+
+	EACH_POINTER(const struct problem, problem, problems)
+		json_add_line(report, "problems", "%s", problem->text);
+	EACH_POINTER(const struct problem, problem, distinct)
+		json_append(kinds, "{ss ss}", "kind", problem->kind, "fix", problem->fix);
+	set(report, "problem_kinds", kinds);
+}
+
 static void report_controller(const struct status_source *source, json_t *report)
 {
 	const struct interfaces *interfaces = source->backends->interfaces;
@@ -350,8 +363,7 @@ static void report_controller(const struct status_source *source, json_t *report
 	set(report, "forwarding", json_boolean(attached));
 	set(report, "vips", list);
 	set(report, "swaps", count(source->swaps));
-	for (guint i = 0; i < source->problems->len; i++)
-		json_add_line(report, "problems", "%s", (const char *)source->problems->pdata[i]);
+	report_problems(source->problems, report);
 }
 
 json_t *status_report(const struct status_source *source)

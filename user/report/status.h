@@ -12,7 +12,7 @@ struct status_source {
 	struct flow_counts flows;
 	/* Only a running controller has the rest. */
 	const struct clusters *clusters;
-	const GPtrArray *problems;
+	const GPtrArray *problems; /* see base/problems.h */
 	uint64_t swaps;
 };
 

@@ -238,9 +238,9 @@ static bool write_file(const char *path, const char *text, size_t size, GError *
 }
 
 /* A file of that name has the same text, unless it was damaged. */
-static bool store_config(const char *state_dir, const struct intent *intent, GError **error)
+static bool store_config(const char *state_dir, const struct config *config, uint64_t file,
+			 GError **error)
 {
-	uint64_t file = intent_revision(intent, 0)->file;
 	g_autofree char *path = config_path(state_dir, file), *present = nullptr;
 	size_t size;
 
@@ -248,7 +248,7 @@ static bool store_config(const char *state_dir, const struct intent *intent, GEr
 	    XXH3_64bits(present, size) == file)
 		return true;
 
-	g_autoptr(GBytes) text = config_print(intent->config);
+	g_autoptr(GBytes) text = config_print(config);
 
 	return write_file(path, g_bytes_get_data(text, nullptr), g_bytes_get_size(text), error);
 }
@@ -261,8 +261,22 @@ bool saved_store(const char *state_dir, const struct intent *intent, GError **er
 
 	if (!text)
 		return fail(error, "cannot save the state, so nothing was changed: out of memory");
-	return store_config(state_dir, intent, error) &&
+	return store_config(state_dir, intent->config, intent_revision(intent, 0)->file, error) &&
 	       write_file(path, text, strlen(text), error);
+}
+
+bool saved_restore(const char *state_dir, struct intent *intent, GError **error)
+{
+	EACH_MIGRATION(migration, intent)
+		if (!store_config(state_dir, migration->from, migration->revision.file, error))
+			return false;
+	for (guint back = intent->revisions->len - 1; back; back--) {
+		g_autofree char *path = config_path(state_dir, intent_revision(intent, back)->file);
+
+		if (access(path, F_OK))
+			g_array_remove_index(intent->revisions, intent->revisions->len - 1 - back);
+	}
+	return saved_store(state_dir, intent, error);
 }
 
 static bool is_needed(const char *state_dir, const struct intent *intent, const char *path)

@@ -12,6 +12,8 @@ struct intent *saved_load(const char *state_dir, GError **error);
 struct config *saved_config(const char *state_dir, struct revision revision, GError **error);
 /* All or nothing, and on the disk when it returns. */
 bool saved_store(const char *state_dir, const struct intent *intent, GError **error);
+/* The same, in a folder that has lost its files. It forgets the earlier configs that are gone. */
+bool saved_restore(const char *state_dir, struct intent *intent, GError **error);
 /* Removes the files that the intent does not name. */
 void saved_tidy(const char *state_dir, const struct intent *intent);
 

@@ -55,10 +55,11 @@ bool keeps_services_up(const struct monitor *monitor, const struct snapshot *sna
 
 		g_autofree char *trouble = trouble_of(monitor, listener);
 
-		return fail(error,
-			    "service \"%s\" would be left with no healthy backend (%s); fix that, "
-			    "or do it anyway with --force",
-			    listener->service->name, trouble);
+		return fail_as(
+			error, FAILURE_NEEDS_FORCE,
+			"service \"%s\" would be left with no healthy backend (%s); fix that, "
+			"or do it anyway with --force",
+			listener->service->name, trouble);
 	}
 	return true;
 }

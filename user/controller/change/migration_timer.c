@@ -142,6 +142,7 @@ static void roll_back(struct migration_timer *timer, const struct migration *mig
 
 	request->pool = g_strdup(migration->pool);
 	request->reason = g_strdup(reason);
+	request->force = true; /* nobody is there to ask */
 	queue_submit(timer->queue, request, changed, timer);
 }
 

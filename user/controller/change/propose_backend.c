@@ -82,19 +82,61 @@ static struct config *edit(const struct config *config, const struct control_req
 	return config_set_weight(config, request->pool, backend->address, backend->weight, error);
 }
 
-static void warn_if_drained(struct proposal *proposal, const struct config *config)
+static void warn_if_drained(struct proposal *proposal, const struct backend *added)
 {
-	const struct pool *pool = config_pool(config, proposal->request->pool, nullptr);
-	const struct backend *added = &pool->backends[pool->backend_count - 1];
-
-	if (intent_drain(proposal->next, pool->name, &added->at))
+	if (intent_drain(proposal->next, proposal->request->pool, &added->at))
 		outcome_add(&proposal->outcome, LIST_WARNINGS,
 			    "%s is still drained; `ringlb backend enable` gives it traffic",
 			    added->address);
 }
 
+/* The pool's backend at the very address that the request would add, or nullptr. */
+static const struct backend *find_present(const struct proposal *proposal)
+{
+	const struct control_request *request = proposal->request;
+	const struct pool *pool = config_pool(proposal->next->config, request->pool, nullptr);
+	struct endpoint at;
+
+	if (!pool || !endpoint_parse(request->backend.address, &at, nullptr))
+		return nullptr;
+	EACH_OF(backend, pool->backends, pool->backend_count)
+		if (endpoint_same(&backend->at, &at))
+			return backend;
+	return nullptr;
+}
+
+/* What the command leaves out may be anything. */
+static bool add_again(struct proposal *proposal, const struct backend *present, GError **error)
+{
+	const struct control_request *request = proposal->request;
+	const struct backend *asked = &request->backend;
+
+	if (!request->any_weight && asked->weight != present->weight)
+		return fail(error,
+			    "pool \"%s\" already has %s, with weight %u and not %u; change that "
+			    "with `ringlb backend weight`",
+			    request->pool, present->address, present->weight, asked->weight);
+	if ((asked->name && g_strcmp0(asked->name, present->name)) ||
+	    !backend_has_labels(present, asked->labels))
+		return fail(error,
+			    "pool \"%s\" already has %s, with another name or other labels; change "
+			    "those with `ringlb apply`",
+			    request->pool, present->address);
+	outcome_add(&proposal->outcome, LIST_NOTES,
+		    "Pool \"%s\" already has %s, with weight %u, so nothing was done.",
+		    request->pool, present->address, present->weight);
+	warn_if_drained(proposal, present);
+	return true;
+}
+
 bool propose_edit(struct proposal *proposal, GError **error)
 {
+	bool adds = proposal->request->kind == REQUEST_ADD;
+	const struct backend *present = adds ? find_present(proposal) : nullptr;
+
+	if (present)
+		return add_again(proposal, present, error);
+
 	g_autoptr(Config) config = edit(proposal->next->config, proposal->request, error);
 
 	if (config && config->digest == proposal->next->config->digest) {
@@ -102,8 +144,11 @@ bool propose_edit(struct proposal *proposal, GError **error)
 			    "The weight is unchanged, so nothing was done.");
 		return true;
 	}
-	if (config && proposal->request->kind == REQUEST_ADD)
-		warn_if_drained(proposal, config);
+	if (config && adds) {
+		const struct pool *pool = config_pool(config, proposal->request->pool, nullptr);
+
+		warn_if_drained(proposal, &pool->backends[pool->backend_count - 1]);
+	}
 	return config && propose_config(proposal, config, error);
 }
 

@@ -69,9 +69,9 @@ bool propose_config(struct proposal *proposal, struct config *config, GError **e
 	const char *broken = outcome_line(&proposal->outcome, LIST_BREAKS, 0);
 
 	if (broken && !proposal->force)
-		return fail(error,
-			    "%s; nothing was changed, so apply it with --force if you accept that",
-			    broken);
+		return fail_as(error, FAILURE_NEEDS_FORCE,
+			       "%s; nothing was changed, so add --force if you accept that",
+			       broken);
 	describe_changes(proposal->next->config, config, &proposal->outcome);
 	forget_abandoned(proposal->next, config);
 	intent_forgive(proposal->next, config->digest);

@@ -206,7 +206,6 @@ bool propose_rollback(struct proposal *proposal, GError **error)
 	/* Undoing the last change forgets it, so that the next rollback goes further back. */
 	if (back && intent_revision(next, back)->digest == config->digest)
 		g_array_set_size(next->revisions, next->revisions->len - back - 1);
-	proposal->force = true;
 	if (!propose_config(proposal, config, error))
 		return false;
 	note_abandoned(proposal->current, next, reason);
