@@ -7,8 +7,8 @@
 /* Asks at both ends of every arc, so at 0 and 2^32 - 1 too, and at both ends of every bucket. */
 static void assert_packs(const struct ring *ring, uint32_t owners)
 {
-	g_autofree struct search_array *packed = ring_pack(ring, owners, nullptr);
-	g_autofree struct ring *unpacked = ring_unpack(packed->words, packed->bits, nullptr);
+	g_autofree struct search_array *packed = ring_pack(ring, owners);
+	g_autofree struct ring *unpacked = ring_unpack(packed->words, packed->bits);
 	g_autofree uint32_t *ends = g_new(uint32_t, ring->count);
 	uint64_t edge = 0, bucket = RING_SIZE >> packed->bits;
 

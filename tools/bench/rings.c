@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "ring/pack.h"
+#include "ring/ring.h"
 
 enum { BATCH = 1024, OWNERS_SHOWN = 10000 };
 
@@ -54,7 +55,7 @@ static struct search_array *build(enum ring_kind kind, const struct ring_member 
 	g_autofree struct ring *ring =
 		ring_place(kind, kind == RING_KETAMA ? 160 : 64, members, count, nullptr);
 
-	return ring_pack(ring, count, nullptr);
+	return ring_pack(ring, count);
 }
 
 static double time_lookups(enum ring_kind kind, const struct search_array *packed,

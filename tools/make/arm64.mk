@@ -10,7 +10,7 @@ arm64: packages-build packages-arm64 $(ARM64_ROOT)/boot
 	+@PKG_CONFIG_SYSROOT_DIR=$(ARM64_ROOT) \
 		PKG_CONFIG_LIBDIR=$(ARM64_ROOT)/usr/lib/aarch64-linux-gnu/pkgconfig:$(ARM64_ROOT)/usr/share/pkgconfig \
 		$(SUBMAKE) -s BUILD=$(ARM64_BUILD) SYSROOT=$(ARM64_ROOT) \
-		CC='$(CLANG) --target=aarch64-linux-gnu --sysroot=$(ARM64_ROOT)' all
+		CC='$(CLANG) --target=aarch64-linux-gnu --sysroot=$(ARM64_ROOT)' $(ARM64_BUILD)/ringlb
 
 test-arm64: packages-test packages-vm arm64
 	$(call compile_tests,$(ARM64_TESTS))

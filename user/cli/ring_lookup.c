@@ -43,7 +43,7 @@ static bool run(char **arguments, GError **error)
 		return false;
 
 	g_autofree struct search_array *packed =
-		ring_pack(source.ring, source.members->count, error);
+		ring_pack(source.ring, source.members->count) ?: fail_placing(error);
 	g_autoptr(Lines) lines = lines_open("-", nullptr);
 
 	g_clear_pointer(&source.ring, g_free);

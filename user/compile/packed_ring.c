@@ -39,7 +39,7 @@ struct packed_ring *packed_ring_new(struct ring *ring, GError **error)
 
 	GArray *numbered = number_owners(ring);
 	uint32_t count = numbered->len, *owners = (void *)g_array_free(numbered, false);
-	struct search_array *array = ring_pack(ring, count, error);
+	struct search_array *array = ring_pack(ring, count) ?: fail_placing(error);
 
 	if (!array) {
 		g_free(owners);

@@ -3,7 +3,6 @@
 #include "slot.h"
 
 enum { SECOND = 1000, HOUR = 3600 * SECOND, DAY = 24 * HOUR };
-enum { BALANCED_POINTS = 64, KETAMA_POINTS = 160 };
 
 static const struct type pools_type, services_type, backends_type, points_type;
 

@@ -39,7 +39,8 @@ static struct ring *read_ring(const struct dataplane *dataplane, const struct ri
 		error);
 	g_autofree uint32_t *words =
 		last ? store_read(dataplane, place->points, *last + 1, error) : nullptr;
-	g_autofree struct ring *ring = words ? ring_unpack(words, bits, error) : nullptr;
+	g_autofree struct ring *ring =
+		words ? ring_unpack(words, bits) ?: fail_placing(error) : nullptr;
 
 	if (!ring)
 		return nullptr;

@@ -13,7 +13,7 @@ static void scatter(const struct placed *member, uint32_t *positions)
 	uint64_t seed = XXH64(member->key, strlen(member->key), 0);
 
 	for (uint32_t i = 0, count = member->points; i < count; i++) {
-		uint32_t counter = GUINT32_TO_LE(i);
+		uint32_t counter = i;
 
 		positions[i] = XXH3_64bits_withSeed(&counter, sizeof(counter), seed) >> 32;
 	}
@@ -59,13 +59,15 @@ static void set_speeds(const struct roster *roster, const uint64_t *targets, uin
 
 /* An owner with a small share carries its rounding error forward from cell to cell, so that the
  * error does not add up. Its larger neighbours absorb the difference. */
-static void round_cells(const struct field *field, uint32_t owners, const uint64_t *targets,
+static bool round_cells(const struct field *field, uint32_t owners, const uint64_t *targets,
 			struct ring *ring)
 {
 	const struct cell *last = field->cells + field->cell_count - 1;
-	g_autofree int64_t *owed = g_new0(int64_t, owners);
+	auto_free int64_t *owed = calloc(owners, sizeof(int64_t));
 	uint64_t start = 0;
 
+	if (!owed)
+		return false;
 	for (const struct cell *cell = field->cells; cell <= last; cell++) {
 		uint64_t end = MAX(cell[1].start >> FINE_BITS, start);
 
@@ -80,42 +82,46 @@ static void round_cells(const struct field *field, uint32_t owners, const uint64
 			ring_append(ring, start, cell->owner);
 		start = end;
 	}
+	return true;
 }
 
-static struct ring *divide(const struct roster *roster, struct field *field, GError **error)
+static struct ring *divide(const struct roster *roster, struct field *field)
 {
-	g_autofree uint64_t *targets = g_new0(uint64_t, roster->owners);
-	g_autofree uint64_t *speeds = g_new0(uint64_t, roster->owners + 1);
+	auto_free uint64_t *targets = calloc(roster->owners, sizeof(uint64_t));
+	auto_free uint64_t *speeds = calloc(roster->owners + 1, sizeof(uint64_t));
 
+	if (!targets || !speeds)
+		return nullptr;
 	for (const struct placed *m = roster->members; m < roster->members + roster->count; m++)
 		targets[m->owner] = multiply_divide(FINE_SIZE, m->weight, roster->weight);
 	set_speeds(roster, targets, speeds);
-	calibrate(field, roster->owners, targets, speeds);
-
-	struct ring *ring = ring_new(field->cell_count, error);
-
-	if (!ring)
+	if (!calibrate(field, roster->owners, targets, speeds))
 		return nullptr;
-	round_cells(field, roster->owners, targets, ring);
+
+	struct ring *ring = ring_allocate(field->cell_count);
+
+	if (!ring || !round_cells(field, roster->owners, targets, ring)) {
+		free(ring);
+		return nullptr;
+	}
 	/* A heavy backend's cell is cut in two by each lighter one inside it. */
 	ring->points = MAX(roster->points, ring->count);
 	ring->collisions = field->collisions;
 	return ring;
 }
 
-static bool place_points(const struct roster *roster, struct field *field, GError **error)
+static bool place_points(const struct roster *roster, struct field *field)
 {
-	g_autofree struct arc *points = allocate(roster->points, sizeof(*points), error);
+	auto_free struct arc *points = calloc(roster->points, sizeof(*points));
 
-	return points && points_sort(roster, scatter, points, error) &&
-	       field_init(field, points, roster->points, roster->owners, error);
+	return points && points_sort(roster, scatter, points) &&
+	       field_init(field, points, roster->points, roster->owners);
 }
 
-struct ring *place_balanced(const struct roster *roster, GError **error)
+struct ring *place_balanced(const struct roster *roster)
 {
 	struct field field = { 0 };
-	struct ring *ring =
-		place_points(roster, &field, error) ? divide(roster, &field, error) : nullptr;
+	struct ring *ring = place_points(roster, &field) ? divide(roster, &field) : nullptr;
 
 	field_clear(&field);
 	return ring;

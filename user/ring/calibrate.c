@@ -35,9 +35,14 @@ static inline int64_t scale(int64_t value, int64_t ratio)
 	return (int64_t)((__int128)value * ratio >> RATIO_BITS);
 }
 
+static int64_t clamp(int64_t value, int64_t least, int64_t most)
+{
+	return value > most ? most : MAX(value, least);
+}
+
 static int64_t ratio_of(int64_t a, int64_t b)
 {
-	int64_t size = (int64_t)multiply_divide(MIN(ABS(a), 1024 * b), ONE, MAX(b, 1));
+	int64_t size = (int64_t)multiply_divide(MIN(labs(a), 1024 * b), ONE, MAX(b, 1));
 
 	return a < 0 ? -size : size;
 }
@@ -78,13 +83,13 @@ static bool pace(struct calibration *c, int attempt)
 		int64_t trust =
 			MIN(2 * ONE, ONE / 4 + 4 * ratio_of(a->give, a->natural)) >> attempt;
 		int64_t error = a->target - a->natural;
-		int64_t most = 3 * MAX(ABS(error) - scale(a->give, trust), 0);
-		int64_t wanted = CLAMP(error, -most, most);
+		int64_t most = 3 * MAX(labs(error) - scale(a->give, trust), 0);
+		int64_t wanted = clamp(error, -most, most);
 		int64_t step = 3 * ratio_of(wanted, 2 * a->natural + wanted) / (2 + attempt);
 
 		if (step) {
-			step = scale((int64_t)c->speeds[i], CLAMP(step, -ONE / 2, ONE / 2));
-			c->speeds[i] = CLAMP(c->speeds[i] + step, 1, FINE_SIZE << 8);
+			step = scale((int64_t)c->speeds[i], clamp(step, -ONE / 2, ONE / 2));
+			c->speeds[i] = clamp(c->speeds[i] + step, 1, FINE_SIZE << 8);
 			changed = true;
 		}
 	}
@@ -98,7 +103,7 @@ static inline int64_t shift_of(const struct account *accounts, const struct cell
 	int64_t shift = scale(scale(after, cell->give),
 			      accounts[cell[-1].owner].pressure - accounts[cell->owner].pressure);
 
-	return CLAMP(shift, -(before >> 1), after >> 1);
+	return clamp(shift, -(before >> 1), after >> 1);
 }
 
 /* Finds the shares that the pressures give. Returns the worst error, relative to its target. */
@@ -118,7 +123,7 @@ static int64_t measure(struct calibration *c)
 	}
 	accounts[last->owner].share -= shift;
 	for (struct account *a = accounts; a < end; a++) {
-		int64_t error = ratio_of(ABS(a->share - a->target), a->target);
+		int64_t error = ratio_of(labs(a->share - a->target), a->target);
 
 		worst = MAX(worst, error);
 	}
@@ -160,8 +165,8 @@ static bool press(struct calibration *c)
 	for (int round = 0; round < MOST_ROUNDS; round++) {
 		for (struct account *a = c->accounts; a < end; a++) {
 			a->pressure += ratio_of(a->target - a->share, a->give) *
-				       eighths[round % G_N_ELEMENTS(eighths)] / 8;
-			a->pressure = CLAMP(a->pressure, -MOST_PRESSURE, MOST_PRESSURE);
+				       eighths[round % (sizeof(eighths) / sizeof(*eighths))] / 8;
+			a->pressure = clamp(a->pressure, -MOST_PRESSURE, MOST_PRESSURE);
 		}
 		int64_t error = measure(c);
 
@@ -187,12 +192,14 @@ static void move_boundaries(struct calibration *c)
 	cells[c->field->cell_count - 1].start = start;
 }
 
-void calibrate(struct field *field, uint32_t owners, const uint64_t *targets, uint64_t *speeds)
+bool calibrate(struct field *field, uint32_t owners, const uint64_t *targets, uint64_t *speeds)
 {
-	g_autofree struct account *accounts = g_new0(struct account, owners);
+	auto_free struct account *accounts = calloc(owners, sizeof(struct account));
 	struct calibration c = { field, owners, accounts, speeds, INT64_MAX };
 	bool even = false;
 
+	if (!accounts)
+		return false;
 	for (uint32_t i = 0; i < owners; i++)
 		accounts[i].target = (int64_t)targets[i];
 	spread(&c);
@@ -204,4 +211,5 @@ void calibrate(struct field *field, uint32_t owners, const uint64_t *targets, ui
 	if (!even)
 		return_to_best(&c);
 	move_boundaries(&c);
+	return true;
 }

@@ -9,5 +9,6 @@
 
 /* Spreads the field, then moves the cells' starts until each owner holds its target, in fine
  * positions, to within 0.05%. With too few points for that, it comes as close as it can. Cells may
- * end up empty. `speeds` are as for field_spread(), and get changed. */
-void calibrate(struct field *field, uint32_t owners, const uint64_t *targets, uint64_t *speeds);
+ * end up empty. `speeds` are as for field_spread(), and get changed. Returns false if memory runs
+ * out. */
+bool calibrate(struct field *field, uint32_t owners, const uint64_t *targets, uint64_t *speeds);

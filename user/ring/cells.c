@@ -21,12 +21,11 @@ struct spread {
 	struct cell *cells, *end;
 };
 
-bool field_init(struct field *field, const struct arc *points, uint32_t count, uint32_t owners,
-		GError **error)
+bool field_init(struct field *field, const struct arc *points, uint32_t count, uint32_t owners)
 {
 	/* A sentinel site of speed 0 at each end avoids special cases there. */
 	*field = (struct field){ .site_count = count + 2 };
-	field->sites = allocate(field->site_count, sizeof(struct site), error);
+	field->sites = calloc(field->site_count, sizeof(struct site));
 	if (!field->sites)
 		return false;
 	field->sites[0] = (struct site){ 0, owners };
@@ -42,14 +41,14 @@ bool field_init(struct field *field, const struct arc *points, uint32_t count, u
 		field->sites[i + 1] = (struct site){ position, points[i].owner };
 	}
 	/* Two sites never alternate twice, which bounds the cells at two a site. */
-	field->cells = allocate(2 * (size_t)field->site_count, sizeof(struct cell), error);
+	field->cells = calloc(2 * (size_t)field->site_count, sizeof(struct cell));
 	return field->cells;
 }
 
 void field_clear(struct field *field)
 {
-	g_free(field->sites);
-	g_free(field->cells);
+	free(field->sites);
+	free(field->cells);
 }
 
 static inline uint64_t speed_of(const struct spread *spread, uint32_t site)

@@ -2,7 +2,7 @@
  * over slower ones, and a position belongs to the point that reaches it first. */
 #pragma once
 
-#include "ring/ring.h"
+#include "ring/arcs.h"
 
 /* Positions here have this many bits below the ring's own, since the lightest backend of a large
  * pool is owed less than one position a point. */
@@ -25,8 +25,7 @@ struct field {
 };
 
 /* `points` are sorted. Their owners are below `owners`. */
-bool field_init(struct field *field, const struct arc *points, uint32_t count, uint32_t owners,
-		GError **error);
+bool field_init(struct field *field, const struct arc *points, uint32_t count, uint32_t owners);
 void field_clear(struct field *field);
 
 /* Takes a speed for each owner, and after them a 0. */

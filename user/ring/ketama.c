@@ -2,8 +2,7 @@
  * its host, a NUL, its port and the point before. A key goes to the first point at or after its
  * CRC32.
  */
-#include <pthread.h>
-#include <zlib.h>
+#include <strings.h>
 
 #include "ring/points.h"
 
@@ -13,12 +12,18 @@ enum { STRIDE = 8 };
 
 /* after[N][B] is what the byte B adds to a CRC when N more bytes follow it. */
 static uint32_t after[4 * STRIDE][256];
-static pthread_once_t tables_filled = PTHREAD_ONCE_INIT;
 
-static void fill_tables(void)
+/* The priority puts this before the constructors of a program that links the library statically. */
+[[gnu::constructor(101)]] static void fill_tables(void)
 {
-	memcpy(after[0], get_crc_table(), sizeof(after[0]));
-	for (size_t n = 1; n < G_N_ELEMENTS(after); n++)
+	constexpr uint32_t polynomial = 0xedb88320;
+
+	for (uint32_t byte = 0; byte < 256; byte++) {
+		after[0][byte] = byte;
+		for (int bit = 0; bit < 8; bit++)
+			after[0][byte] = after[0][byte] >> 1 ^ (after[0][byte] & 1) * polynomial;
+	}
+	for (size_t n = 1; n < 4 * (size_t)STRIDE; n++)
 		for (int byte = 0; byte < 256; byte++)
 			after[n][byte] =
 				after[0][after[n - 1][byte] & 255] ^ after[n - 1][byte] >> 8;
@@ -31,20 +36,26 @@ static inline uint32_t word_after(uint32_t word, int following)
 	       after[following + 1][word >> 16 & 255] ^ after[following][word >> 24];
 }
 
-/* zlib takes keys as short as a URL a byte at a time, which costs more than the search. */
-uint32_t ketama_position(const uint8_t *key, size_t size)
+/* As zlib's crc32(), which takes keys as short as a URL a byte at a time. That costs more than the
+ * search. */
+static inline uint32_t extend_crc(uint32_t crc, const void *bytes, size_t size)
 {
-	uint32_t crc = UINT32_MAX, words[2];
+	const uint8_t *key = bytes;
+	uint32_t words[2];
 
-	pthread_once(&tables_filled, fill_tables);
+	crc = ~crc;
 	for (; size >= sizeof(words); key += sizeof(words), size -= sizeof(words)) {
 		memcpy(words, key, sizeof(words));
-		crc = word_after(crc ^ GUINT32_FROM_LE(words[0]), 4) ^
-		      word_after(GUINT32_FROM_LE(words[1]), 0);
+		crc = word_after(crc ^ words[0], 4) ^ word_after(words[1], 0);
 	}
 	for (; size; size--)
 		crc = after[0][(crc ^ *key++) & 255] ^ crc >> 8;
 	return ~crc;
+}
+
+uint32_t ketama_position(const uint8_t *key, size_t size)
+{
+	return extend_crc(0, key, size);
 }
 
 static uint32_t next_point(uint32_t server, uint32_t point)
@@ -55,14 +66,13 @@ static uint32_t next_point(uint32_t server, uint32_t point)
 /* The port is the digits after the last colon, if only digits follow it. A socket has no port. */
 static uint32_t hash_server(const char *server)
 {
-	bool socket = !g_ascii_strncasecmp(server, "unix:", 5);
+	bool socket = !strncasecmp(server, "unix:", 5);
 	const char *host = socket ? server + 5 : server, *colon = strrchr(host, ':');
 	bool split = !socket && colon && !colon[1 + strspn(colon + 1, "0123456789")];
 	const char *port = split ? colon + 1 : "";
-	uint32_t hash =
-		crc32_z(0, (const Bytef *)host, split ? (size_t)(colon - host) : strlen(host));
+	uint32_t hash = extend_crc(0, host, split ? (size_t)(colon - host) : strlen(host));
 
-	return crc32_z(crc32(hash, (const Bytef *)"", 1), (const Bytef *)port, strlen(port));
+	return extend_crc(extend_crc(hash, "", 1), port, strlen(port));
 }
 
 static void scatter(const struct placed *member, uint32_t *positions)
@@ -100,14 +110,15 @@ static void points_to_arcs(struct ring *ring)
 		ring_append(ring, previous + 1, first);
 }
 
-struct ring *place_ketama(const struct roster *roster, GError **error)
+struct ring *place_ketama(const struct roster *roster)
 {
-	g_autofree struct ring *ring = ring_new(roster->points + 1, error);
+	struct ring *ring = ring_allocate(roster->points + 1);
 
-	pthread_once(&tables_filled, fill_tables);
-	if (!ring || !points_sort(roster, scatter, ring->arcs, error))
+	if (!ring || !points_sort(roster, scatter, ring->arcs)) {
+		free(ring);
 		return nullptr;
+	}
 	ring->points = roster->points;
 	points_to_arcs(ring);
-	return g_steal_pointer(&ring);
+	return ring;
 }

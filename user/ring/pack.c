@@ -25,7 +25,7 @@ static uint32_t choose_bits(const struct ring *ring, uint32_t owners)
 	/* The arc that wraps around is stored as two. */
 	uint64_t budget =
 		(uint64_t)BYTES_PER_POINT * MAX(ring->points, ring->count - 1) + BYTES_PER_RING;
-	uint32_t bits = g_bit_storage(MAX(owners, 2) - 1);
+	uint32_t bits = 32 - __builtin_clz(MAX(owners, 2) - 1);
 
 	while (ring->count >> bits > 4 && kernel_bytes(ring, owners, bits + 1) <= budget)
 		bits++;
@@ -37,12 +37,12 @@ uint64_t ring_kernel_bytes(const struct ring *ring, uint32_t owners)
 	return kernel_bytes(ring, owners, choose_bits(ring, owners));
 }
 
-struct search_array *ring_pack(const struct ring *ring, uint32_t owners, GError **error)
+struct search_array *ring_pack(const struct ring *ring, uint32_t owners)
 {
 	uint32_t bits = choose_bits(ring, owners), buckets = 1U << bits;
 	uint32_t size = packed_words(ring, bits);
 	struct search_array *packed =
-		allocate(1, sizeof(*packed) + sizeof(uint32_t) * (size + SEARCH_WINDOW), error);
+		calloc(1, sizeof(*packed) + sizeof(uint32_t) * (size + SEARCH_WINDOW));
 
 	if (!packed)
 		return nullptr;
@@ -64,10 +64,10 @@ struct search_array *ring_pack(const struct ring *ring, uint32_t owners, GError 
 	return packed;
 }
 
-struct ring *ring_unpack(const uint32_t *words, uint32_t bits, GError **error)
+struct ring *ring_unpack(const uint32_t *words, uint32_t bits)
 {
 	uint32_t buckets = 1U << bits;
-	struct ring *ring = ring_new(words[buckets] - buckets, error);
+	struct ring *ring = ring_allocate(words[buckets] - buckets);
 
 	for (uint32_t bucket = 0; ring && bucket < buckets; bucket++)
 		for (uint32_t i = words[bucket] + 1; i <= words[bucket + 1]; i++)

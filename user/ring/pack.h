@@ -1,9 +1,8 @@
 /* A ring in the form that the kernel searches. include/search.h describes it. */
 #pragma once
 
-#include "ring/ring.h"
+#include "ring/arcs.h"
 
-/* Freed with g_free(). */
 struct search_array {
 	uint32_t bits; /* of the prefix index */
 	uint32_t size; /* in words; SEARCH_WINDOW more may be read */
@@ -11,8 +10,8 @@ struct search_array {
 };
 
 /* The ring's owners must be below `owners`. */
-struct search_array *ring_pack(const struct ring *ring, uint32_t owners, GError **error);
-struct ring *ring_unpack(const uint32_t *words, uint32_t bits, GError **error);
+struct search_array *ring_pack(const struct ring *ring, uint32_t owners);
+struct ring *ring_unpack(const uint32_t *words, uint32_t bits);
 
 /* The search that the kernel runs. */
 uint32_t search_array_find(const struct search_array *packed, uint32_t position);

@@ -2,9 +2,38 @@
  * bucket is then sorted from its low bits up. */
 #include "ring/points.h"
 
+#include <errno.h>
+
 #include "ring/prefault.h"
 
 enum { PILE_BITS_MOST = 10, DIGIT_BITS_MOST = 11, MANY_POINTS = 1 << 19 };
+
+static int compare_keys(const void *a, const void *b)
+{
+	return strcmp(((const struct placed *)a)->key, ((const struct placed *)b)->key);
+}
+
+struct roster *roster_new(const struct ring_member *members, uint32_t count)
+{
+	struct roster *roster = calloc(1, sizeof(*roster) + count * sizeof(struct placed));
+
+	if (!roster)
+		return nullptr;
+	for (uint32_t i = 0; i < count; i++) {
+		if (members[i].weight)
+			roster->members[roster->count++] =
+				(struct placed){ members[i].key, members[i].weight, i };
+		roster->weight += members[i].weight;
+	}
+	if (!roster->count) {
+		free(roster);
+		errno = EINVAL;
+		return nullptr;
+	}
+	roster->owners = count;
+	qsort(roster->members, roster->count, sizeof(struct placed), compare_keys);
+	return roster;
+}
 
 /* Turns counts into the offsets where each group starts. Returns the largest count. */
 static uint32_t accumulate(uint32_t *counts, uint32_t size)
@@ -46,10 +75,9 @@ sort_pile(struct arc *pile, uint32_t count, struct arc *spare, uint32_t digits, 
 	}
 }
 
-static bool sort_piles(struct arc *points, const uint32_t *ends, uint32_t bits, uint32_t largest,
-		       GError **error)
+static bool sort_piles(struct arc *points, const uint32_t *ends, uint32_t bits, uint32_t largest)
 {
-	g_autofree struct arc *spare = allocate(largest, 2 * sizeof(*spare), error);
+	auto_free struct arc *spare = calloc(largest, 2 * sizeof(*spare));
 
 	if (!spare)
 		return false;
@@ -62,8 +90,7 @@ static bool sort_piles(struct arc *points, const uint32_t *ends, uint32_t bits, 
 	return true;
 }
 
-bool points_sort(const struct roster *roster, scatter_function *scatter, struct arc *sorted,
-		 GError **error)
+bool points_sort(const struct roster *roster, scatter_function *scatter, struct arc *sorted)
 {
 	const struct placed *end = roster->members + roster->count;
 	/* What the digits leave: 32 - 2 * 11, or 32 - 3 * 9. */
@@ -74,7 +101,7 @@ bool points_sort(const struct roster *roster, scatter_function *scatter, struct 
 		most = MAX(most, m->points);
 
 	/* Computing the positions twice is cheaper than the memory to keep them in. */
-	g_autofree uint32_t *positions = allocate(most, sizeof(*positions), error);
+	auto_free uint32_t *positions = calloc(most, sizeof(*positions));
 
 	if (!positions)
 		return false;
@@ -92,5 +119,5 @@ bool points_sort(const struct roster *roster, scatter_function *scatter, struct 
 			sorted[offsets[positions[i] >> (32 - bits)]++] =
 				(struct arc){ positions[i], owner };
 	}
-	return sort_piles(sorted, offsets, bits, largest, error);
+	return sort_piles(sorted, offsets, bits, largest);
 }

@@ -1,10 +1,29 @@
 #include "ring/ring.h"
 
+#include <errno.h>
+
+#include "capacity.h"
 #include "xxh.h"
+
+void *fail_placing(GError **error)
+{
+	if (errno == EINVAL)
+		return fail_null(error, "a ring needs a backend with a weight above 0");
+	if (errno == ERANGE)
+		return fail_null(error, "a ring takes 1 to %d points; change `points`",
+				 MAX_RING_POINTS);
+	return fail_null(error, "out of memory: cannot allocate a ring");
+}
 
 struct ring *ring_new(size_t arcs, GError **error)
 {
-	return allocate(1, sizeof(struct ring) + arcs * sizeof(struct arc), error);
+	return ring_allocate(arcs) ?: fail_placing(error);
+}
+
+struct ring *ring_place(enum ring_kind kind, uint32_t points, const struct ring_member *members,
+			uint32_t count, GError **error)
+{
+	return ring_build(kind, points, members, count) ?: fail_placing(error);
 }
 
 /* An empty ring with the `points` and `collisions` of another. */

@@ -3,58 +3,16 @@
  * it says otherwise. */
 #pragma once
 
-#include <stdint.h>
-
 #include "base/error.h"
-
-#define RING_SIZE (UINT64_C(1) << 32)
-#define RING_SLOT_SHIFT 18 /* from a Redis slot to its first position */
-
-enum ring_kind { RING_BALANCED, RING_KETAMA };
-
-/* Runs from its start up to the start of the next arc. */
-struct arc {
-	uint32_t start;
-	uint32_t owner;
-};
-
-/* Arcs are sorted, the first starts at 0, and neighbours have different owners. */
-struct ring {
-	uint32_t count;
-	uint32_t points;     /* that were placed; neighbours with one owner merge into one arc */
-	uint32_t collisions; /* points that fell on another */
-	struct arc arcs[];
-};
-
-struct ring_member {
-	const char *key; /* unique; decides where the member's points fall */
-	uint32_t weight; /* 0 owns nothing */
-};
-
-/* `points` is for each backend on a balanced ring, and for each unit of weight under ketama. */
-static inline uint64_t ring_member_points(enum ring_kind kind, uint32_t points, uint32_t weight)
-{
-	return (uint64_t)points * (kind == RING_KETAMA ? weight : weight > 0);
-}
+#include "ring/place.h"
 
 /* Room for `arcs` arcs, with none in it yet. */
 struct ring *ring_new(size_t arcs, GError **error);
 
-/* Adds an arc after the last one, or extends the last one if the owner is the same. */
-static inline void ring_append(struct ring *ring, uint32_t start, uint32_t owner)
-{
-	if (!ring->count || ring->arcs[ring->count - 1].owner != owner)
-		ring->arcs[ring->count++] = (struct arc){ start, owner };
-}
+/* Says why a function of place.h or pack.h has just failed, and returns nullptr. */
+void *fail_placing(GError **error);
 
-/* One past the arc's last position. */
-static inline uint64_t ring_arc_end(const struct ring *ring, uint32_t arc)
-{
-	return arc + 1 < ring->count ? ring->arcs[arc + 1].start : RING_SIZE;
-}
-
-/* Owners are indexes into `members`, whose order changes nothing else. One weight must be above 0.
- */
+/* ring_build(), with a message for each failure. */
 struct ring *ring_place(enum ring_kind kind, uint32_t points, const struct ring_member *members,
 			uint32_t count, GError **error);
 
@@ -113,6 +71,3 @@ struct ring_diff ring_diff(const struct ring *from, const struct ring *to, uint3
 /* Of the arcs' starts and their owners' keys, so it does not depend on the members' order. */
 uint64_t ring_fingerprint(const struct ring *ring, const struct ring_member *members,
 			  uint32_t count);
-
-/* Where a key, such as a URL, falls on a ring of that kind. */
-uint32_t ring_position(enum ring_kind kind, const void *key, size_t size);

@@ -1,7 +1,9 @@
 /* Slots for a pool that has only weights. Each member has a quota, and asks for slots in an order
  * of its own, at a pace set by its weight, until it holds that many. A slot goes to whoever asks
  * earliest. This is a stable matching, so the order in which members take turns does not matter. */
+#include "capacity.h"
 #include "ring/points.h"
+#include "ring/ring.h"
 #include "slot.h"
 #include "xxh.h"
 
@@ -83,7 +85,7 @@ static void claim_slot(struct bidder *bidders, uint16_t bidder, struct slot_clai
 	}
 }
 
-struct ring *place_slots(const struct roster *roster, GError **error)
+static struct ring *place_slots(const struct roster *roster, GError **error)
 {
 	g_autofree struct bidder *bidders = bidders_new(roster);
 	g_autofree struct slot_claim *claims = g_new(struct slot_claim, SLOT_COUNT);
@@ -101,4 +103,17 @@ struct ring *place_slots(const struct roster *roster, GError **error)
 			    roster->members[claims[slot].bidder].owner);
 	ring->points = SLOT_COUNT;
 	return ring;
+}
+
+struct ring *ring_place_slots(const struct ring_member *members, uint32_t count, GError **error)
+{
+	g_autofree struct roster *roster = roster_new(members, count);
+
+	if (!roster)
+		return fail_placing(error);
+	if (roster->count > MAX_SLOT_BACKENDS)
+		return fail_null(error,
+				 "a slot table takes at most %d backends, not %u; split the pool",
+				 MAX_SLOT_BACKENDS, roster->count);
+	return place_slots(roster, error);
 }

@@ -1,0 +1,134 @@
+#include "lib/version.h"
+
+#include <arpa/inet.h>
+#include <stdio.h>
+
+#include "lib/mapping.h"
+
+struct ringlb *version_new(uint32_t count, size_t texts_size)
+{
+	struct ringlb *ring = aligned_alloc(alignof(struct ringlb), sizeof(*ring));
+
+	if (!ring)
+		return nullptr;
+	*ring = (struct ringlb){ .count = count,
+				 .backends = calloc(count + 1, sizeof(*ring->backends)),
+				 .texts = calloc(texts_size + 1, 1),
+				 .references = 1 };
+	if (ring->backends && ring->texts)
+		return ring;
+	version_unref(ring);
+	return nullptr;
+}
+
+void version_unref(struct ringlb *ring)
+{
+	if (!ring || atomic_fetch_sub(&ring->references, 1) > 1)
+		return;
+	for (int i = 0; i < FILE_TABLES; i++)
+		free((void *)ring->tables[i].owners);
+	file_unmap(ring->file);
+	free(ring->words);
+	free(ring->texts);
+	free(ring->backends);
+	free(ring);
+}
+
+void record_set_address(struct backend_record *record, const struct address *address, uint16_t port)
+{
+	bool ipv6 = address_is_ipv6(address);
+	char host[INET6_ADDRSTRLEN];
+
+	if (ipv6) {
+		record->socket.ipv6 = (struct sockaddr_in6){ AF_INET6, htons(port) };
+		memcpy(&record->socket.ipv6.sin6_addr, address, sizeof(*address));
+		inet_ntop(AF_INET6, address, host, sizeof(host));
+	} else {
+		record->socket.ipv4 =
+			(struct sockaddr_in){ AF_INET, htons(port), { address->words[3] } };
+		inet_ntop(AF_INET, &address->words[3], host, sizeof(host));
+	}
+	if (port)
+		snprintf(record->address, sizeof(record->address), ipv6 ? "[%s]:%u" : "%s:%u", host,
+			 port);
+	else
+		snprintf(record->address, sizeof(record->address), "%s", host);
+	record->public.address = record->address;
+	record->public.sockaddr = (const struct sockaddr *)&record->socket;
+	record->public.sockaddr_size =
+		ipv6 ? sizeof(record->socket.ipv6) : sizeof(record->socket.ipv4);
+}
+
+bool table_set_owners(struct search_table *table, const struct ringlb *ring,
+		      const uint32_t *indexes)
+{
+	table->owners = (typeof(table->owners))calloc(table->owner_count + 1, sizeof(void *));
+	for (uint32_t i = 0; table->owners && i < table->owner_count; i++) {
+		uint32_t index = indexes ? indexes[i] : i;
+
+		table->owners[i] = index < ring->count ? &ring->backends[index].public : nullptr;
+	}
+	return table->owners;
+}
+
+static void read_backends(struct ringlb *ring, const struct file_parts *parts)
+{
+	memcpy(ring->texts, parts->names, parts->header.names_size);
+	for (uint32_t i = 0; i < ring->count; i++) {
+		struct file_backend backend = parts->backends[i];
+
+		ring->backends[i].public = (struct ringlb_backend){
+			.name = ring->texts + MIN(backend.name, parts->header.names_size),
+			.index = i,
+			.weight = backend.weight,
+			.up = backend.up,
+			.share = (double)backend.positions / RING_SIZE,
+		};
+		record_set_address(&ring->backends[i], &backend.address, backend.port);
+		ring->live_count += backend.positions > 0;
+	}
+}
+
+struct ringlb *version_of_file(const struct file_parts *parts)
+{
+	const struct file_header *header = &parts->header;
+	struct ringlb *ring = version_new(header->backend_count, header->names_size);
+
+	if (!ring)
+		return nullptr;
+	read_backends(ring, parts);
+	for (uint32_t i = 0; i < header->table_count; i++) {
+		const struct file_table *table = &header->tables[i];
+
+		ring->tables[i] =
+			(struct search_table){ parts->words[i], table->bits, table->word_count,
+					       table->kind, table->owner_count };
+		if (!table_set_owners(&ring->tables[i], ring, parts->owners[i])) {
+			version_unref(ring);
+			return nullptr;
+		}
+	}
+	for (const struct file_map *map = header->maps; map < header->maps + header->map_count;
+	     map++)
+		ring->maps[ring->map_count++] =
+			(struct table_pair){ map->cut, ring->tables[map->tables[0]],
+					     ring->tables[map->tables[1]] };
+	ring->points = header->points;
+	ring->generation = header->generation;
+	return ring;
+}
+
+size_t ringlb_count(const struct ringlb *ring)
+{
+	return ring->count;
+}
+
+const struct ringlb_backend *ringlb_at(const struct ringlb *ring, size_t index)
+{
+	return index < ring->count ? &ring->backends[index].public : nullptr;
+}
+
+uint64_t ringlb_generation(const struct ringlb *ring)
+{
+	return ring->generation;
+}
