@@ -202,6 +202,7 @@ static void send_icmp(const char *to, int protocol, const void *message, size_t 
 	socklen_t length = endpoint_to_socket(&(struct endpoint){ address_of(to) }, &target);
 	int raw = socket(target.ss_family, SOCK_RAW, protocol);
 
+	g_assert(raw >= 0);
 	assert_int_equal(sendto(raw, message, size, 0, (void *)&target, length), size);
 	close(raw);
 	run_for(50);

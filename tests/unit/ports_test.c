@@ -12,6 +12,7 @@ static void serve(const char *text, int type, int only_ipv6)
 	socklen_t length = endpoint_to_socket(&endpoint, &local);
 	int server = socket(local.ss_family, type | SOCK_CLOEXEC, 0);
 
+	g_assert(server >= 0);
 	setsockopt(server, IPPROTO_IPV6, IPV6_V6ONLY, &only_ipv6, sizeof(only_ipv6));
 	assert_int_equal(bind(server, (void *)&local, length), 0);
 	assert_true(type == SOCK_DGRAM || !listen(server, 1));
