@@ -24,9 +24,8 @@ int ringlb_ask(struct xdp_md *context)
 	const struct table_place *table =
 		rule->forward == FORWARD_NAT ? &root->nat.table : &root->tracked;
 
-	if (packet.rule && !is_allowed(root, rule, &packet)) {
-		packet.parse_error = DROP_NOT_ALLOWED;
-	} else if (packet.rule && rule->steer != STEER_KEY) {
+	packet.parse_error = check_source(root, rule, &packet.flow);
+	if (packet.rule && !packet.parse_error && rule->steer != STEER_KEY) {
 		union entry_state state;
 		const struct entry *entry =
 			table->array_count

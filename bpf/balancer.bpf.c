@@ -103,9 +103,20 @@ INLINE int serve_fast(struct xdp_md *context, const struct root *root, struct cp
 	}
 	if (unlikely(!parse_plain(frame, &packet, ipv6)))
 		return START_OVER;
-	if (unlikely(!(rule->flags & RULE_FAST_PATH) || packet.unfinished)) {
-		cpu->packet = packet;
-		return SERVE;
+
+	/* One test lets a rule with no extra work pass. */
+	if (unlikely((rule->flags & (RULE_FAST_PATH | RULE_RESTRICTED)) != RULE_FAST_PATH ||
+		     packet.unfinished)) {
+		if (!(rule->flags & RULE_FAST_PATH) || packet.unfinished) {
+			cpu->packet = packet;
+			return SERVE;
+		}
+
+		enum drop_reason refusal =
+			check_source_inline(root, rule, packet.flow.source, ipv6);
+
+		if (unlikely(refusal))
+			return drop(refusal);
 	}
 
 	int outcome = 0;

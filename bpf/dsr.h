@@ -4,7 +4,7 @@
 
 #include "answer.h"
 #include "gue.h"
-#include "pick.h"
+#include "sources.h"
 #include "track.h"
 
 INLINE __u8 inner_protocol(bool ipv6)
@@ -266,10 +266,11 @@ GLOBAL_FUNC int serve_dsr(struct xdp_md *context, const struct root *root, struc
 	struct packet *packet = &cpu->packet;
 	const struct rule *rule = rule_at(root, packet->rule);
 	struct tunnel *tunnel = &cpu->tunnel;
+	enum drop_reason refusal = check_source(root, rule, &packet->flow);
 	int outcome;
 
-	if (!is_allowed(root, rule, packet))
-		return drop(DROP_NOT_ALLOWED);
+	if (refusal)
+		return drop(refusal);
 	if (!packet->choice)
 		pick(root, packet);
 	if (packet->motion) {

@@ -144,39 +144,3 @@ INLINE __u32 rule_for(const struct root *root, const struct flow *flow)
 {
 	return guess_rule(root, flow, flow->ipv6) ?: (__u32)find_rule(root, flow);
 }
-
-/* 1 if a < b, else 0: the borrow out of a 128-bit subtraction. */
-INLINE __u64 address_below(const struct address *a, const struct address *b)
-{
-	__u64 borrow = 0;
-
-	for (int i = 0; i < 4; i++)
-		borrow = below(a->words[i], b->words[i] + borrow);
-	return borrow;
-}
-
-INLINE const struct address *edge_at(const struct root *root, __u64 index)
-{
-	return &root->edges[within(index, EDGE_SLOTS)];
-}
-
-GLOBAL_FUNC int is_listed(const struct root *root, const struct packet *packet)
-{
-	if (!root || !packet)
-		return false;
-
-	const struct rule *rule = rule_at(root, packet->rule);
-	struct address source = { .halves = { bpf_be64_to_cpu(packet->flow.source.halves[1]),
-					      bpf_be64_to_cpu(packet->flow.source.halves[0]) } };
-	__u64 range = LAST_NOT_ABOVE(rule->first_range, rule->range_count, 15, i,
-				     1 ^ address_below(&source, edge_at(root, 2 * i)));
-
-	return !(address_below(&source, edge_at(root, 2 * range)) |
-		 address_below(edge_at(root, 2 * range + 1), &source));
-}
-
-INLINE bool is_allowed(const struct root *root, const struct rule *rule,
-		       const struct packet *packet)
-{
-	return !(rule->flags & RULE_RESTRICTED) || (rule->range_count && is_listed(root, packet));
-}

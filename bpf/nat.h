@@ -5,8 +5,8 @@
 #include "answer.h"
 #include "memcached.h"
 #include "nat_flows.h"
-#include "pick.h"
 #include "resp.h"
+#include "sources.h"
 #include "translate.h"
 
 enum { NEEDS_ENTRY = -1 };
@@ -179,9 +179,10 @@ INLINE int serve_nat(struct xdp_md *context, const struct root *root, struct cpu
 {
 	struct packet *packet = &cpu->packet;
 	const struct rule *rule = rule_at(root, packet->rule);
+	enum drop_reason refusal = check_source(root, rule, &packet->flow);
 
-	if (!is_allowed(root, rule, packet))
-		return drop(DROP_NOT_ALLOWED);
+	if (refusal)
+		return drop(refusal);
 
 	int outcome = rule->steer == STEER_KEY ? steer_by_key(context, root, cpu) : 0;
 

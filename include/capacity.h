@@ -5,9 +5,10 @@
 #define MAX_INTERFACES 32
 #define MAX_SERVICES 4096
 #define MAX_POOLS 4096
-#define MAX_BACKENDS 65535  /* in all pools together */
-#define MAX_LISTENERS 16384 /* each `listen` with each `protocol` */
-#define MAX_ALLOWED 32768   /* prefixes in all `allow` lists together */
+#define MAX_BACKENDS 65535   /* in all pools together */
+#define MAX_LISTENERS 16384  /* each `listen` with each `protocol` */
+#define MAX_ALLOWED 32768    /* prefixes in all `allow` lists together */
+#define MAX_DENIED (1 << 20) /* prefixes in all `deny` lists together */
 #define MAX_NAT_SOURCES 64
 #define MAX_WEIGHT 65535
 #define MAX_RING_POINTS (1 << 25)

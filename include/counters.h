@@ -24,7 +24,8 @@
 	X(KEYS_SPLIT, "keys_split", "the request's keys belong to different servers")              \
 	X(BAD_REQUEST, "bad_request", "the memcached request cannot be steered")                   \
 	X(NO_HEADROOM, "no_headroom", "the driver left no room to add headers")                    \
-	X(SEND_FAILED, "send_failed", "the kernel could not send it; is the link full or down?")
+	X(SEND_FAILED, "send_failed", "the kernel could not send it; is the link full or down?")   \
+	X(DENIED, "denied", "the source is in `deny`")
 
 #define EVENTS(X)                                                                                  \
 	X(TRACKED, "flows_tracked", "flows remembered on moving arcs")                             \

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "capacity.h"
+#include "filter.h"
 #include "flow.h"
 #include "modes.h"
 #include "search.h"
@@ -18,7 +19,6 @@
 #define LISTENER_SLOTS (1 << 16)
 #define RULE_SLOTS (1 << 14)
 #define RANGE_SLOTS (1 << 15)
-#define EDGE_SLOTS (1 << 16)
 #define PATH_SLOTS (1 << 12)
 #define SOURCE_SLOTS 256
 #define INTERFACE_SLOTS 64
@@ -45,14 +45,20 @@ struct ring_place {
 	struct place points, owners;
 };
 
+/* A trie of sources, with a copy of its first node. */
+struct filter {
+	struct place place;
+	struct filter_node top;
+};
+
 /* An owner of the motion ring is 0, or this flag with the arc's old owner if it is moving. */
 #define MOTION_CONSULT (1U << 31)
 
 enum rule_flag {
-	RULE_FAST_PATH = 1 << 0, /* near rings, no `allow`, and direct return */
+	RULE_FAST_PATH = 1 << 0, /* near rings, and direct return */
 	RULE_SAMPLE = 1 << 1,	 /* count the slots of RESP requests */
 	RULE_ONE_REPLY = 1 << 2,
-	RULE_RESTRICTED = 1 << 3,
+	RULE_RESTRICTED = 1 << 3,     /* by `allow` or `deny` */
 	RULE_PAGED_COUNTERS = 1 << 4, /* see include/counters.h */
 };
 
@@ -66,14 +72,15 @@ struct rule {
 	struct ring_place other;  /* for gue: where else a connection may be */
 	__u8 forward, steer, flags, remembers;
 	__u16 service;
-	__u16 port;			/* gue: the tunnel's. `steer: slot`: that of slot 0 */
-	__u32 timeout;			/* in ticks */
-	__u16 first_range, range_count; /* of `allow`, in the listener's family */
+	__u16 port;    /* gue: the tunnel's. `steer: slot`: that of slot 0 */
+	__u32 timeout; /* in ticks */
+	__u8 pad[4];
 	__u64 pool;
 	struct place members; /* see bpf/members.h */
 	__u64 selection;      /* equal for services with the same pool and `require` */
+	struct filter filter; /* if it is restricted */
 };
-static_assert(sizeof(struct rule) == 88, "no padding");
+static_assert(sizeof(struct rule) == 112, "no padding");
 
 #define LISTENER_USED (1U << 24)
 #define LISTENER_IPV6 (1U << 25)
@@ -216,8 +223,7 @@ struct root {
 	struct interface interfaces[INTERFACE_SLOTS];
 	__u64 macs[MAC_SLOTS]; /* of the devices stacked on this host's interfaces, up to a 0 */
 	struct port_range ranges[RANGE_SLOTS];
-	struct address edges[EDGE_SLOTS]; /* first and last of sorted ranges, as 128-bit numbers */
-	__u64 services[SERVICE_SLOTS];	  /* hashes of their names, for user space */
+	__u64 services[SERVICE_SLOTS]; /* hashes of their names, for user space */
 	struct nat nat;
 };
 static_assert(__builtin_offsetof(struct root, rules) == 128, "slots start on a cache line");

@@ -170,6 +170,7 @@ def test_accepted(printed, text):
     (config(service="flow_timeout: 8d"), 10, "from 0s to 7d"),
     (config(service="allow:"), 10, "remove the key to allow everyone"),
     (config(service="allow: 10.0.0.1/8"), 10, "write 10.0.0.0/8"),
+    (config(service="deny: [10.0.0.0/8, example.com]"), 10, "is not a prefix"),
     (config(service="udp_replies: 1"), 10, "needs `forward: nat` and `protocol: udp`"),
     (config(service="gue_port: 1"), 10, "needs `forward: gue`"),
     (config().replace("[eth0]", "[eth0, eth0]"), 1, 'duplicate interface "eth0"'),

@@ -181,3 +181,36 @@ def test_counters_of_a_large_config_are_kept(site):
     kept = packets()
     connection.get()
     assert all(0 < a <= b < c for a, b, c in zip(before, kept, packets()))
+
+
+@pytest.mark.parametrize("count", [3, 30_000])
+def test_allow_holds_from_the_first_packet(site, count):
+    """`which` runs today's program on the converted root, as packets do during a takeover. The
+    longer list outgrows the root."""
+    lb, restricted = site.balancer, site.config()
+    service = restricted["services"][0] | {"forward": "ipip"}
+    networks = [f"2001:db8:{n + 1:x}:{n * 7 % 65536:x}" for n in range(count)]
+    restricted["services"] = [
+        service | {"name": "both", "listen": [endpoint(VIP4, 80), endpoint(VIP6, 80)],
+                   "allow": [site.inside.net4, *(f"{network}::/64" for network in networks)]},
+        service | {"name": "no-ipv6", "listen": endpoint(VIP6, 81), "allow": "0.0.0.0/0"}]
+    restricted["pools"][0]["health"] = "none"
+
+    def admitted():
+        flows = [(site.client.ip4, VIP4, 80), ("192.0.2.1", VIP4, 80),
+                 (f"{networks[-1]}::1", VIP6, 80), ("2001:db8:1:1::", VIP6, 80),
+                 (f"{networks[-1]}::1", VIP6, 81)]
+        return [lb.ringlb("which", "tcp", endpoint(source, 5), endpoint(vip, port),
+                          check=False).returncode == 0 for source, vip, port in flows]
+
+    site.receive()
+    lb.binary = RELEASED
+    lb.start(restricted)
+    connection = site.client.http(VIP4)
+    backend = connection.get()
+    lb.stop()
+    lb.binary = ringlb_binary()
+    assert admitted() == [True, False, True, False, False]
+    lb.start()
+    assert admitted() == [True, False, True, False, False]
+    assert connection.get() == backend

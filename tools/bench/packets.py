@@ -10,6 +10,7 @@ import base64
 import fnmatch
 import ipaddress
 import json
+import random
 import statistics
 import sys
 from dataclasses import dataclass
@@ -43,7 +44,14 @@ class Case:
     moving: bool = False
     replies: bool = False
     key_bytes: int = 0
+    allow: int = 0  # prefixes
+    deny: int = 0
     target: float | None = None  # times as fast as Katran
+
+    @property
+    def networks(self) -> int:
+        """That the clients are scattered over. With 0, their addresses are consecutive."""
+        return self.allow or (self.flows if self.deny else 0)
 
 
 def count(number: int) -> str:
@@ -62,6 +70,10 @@ CASES = [
     Case("udp", udp=True),
     Case("l2", forward="l2"),
     Case("gue", forward="gue"),
+    Case("allow-200", allow=200, target=2.5),
+    Case("allow-200-ipv6", allow=200, family=6),
+    Case("deny-100k", deny=100_000, target=2.5),
+    Case("deny-100k-ipv6", deny=100_000, family=6),
     Case("moving-1k", moving=True),
     Case("moving-100k", flows=100_000, moving=True, target=2),
     *(Case(f"backends-{count(n)}", backends=n, flows=100_000)
@@ -110,6 +122,30 @@ def pools_of(case: Case, gateway: Host, shift: int) -> list[dict[str, Any]]:
             for pool in range(case.services if case.own_pools else 1)]
 
 
+def prefix_at(family: int, bits: int, length: int) -> str:
+    """Under --networks, the meter's IPv6 clients have these 32 bits after 2001:db8::/32."""
+    start = (bits, length) if family == 4 else (0x2001_0db8 << 96 | bits << 64, length + 32)
+    return str(ipaddress.ip_network(start, strict=False))
+
+
+def sources_of(case: Case) -> dict[str, Any]:
+    """The keys that restrict a service's clients. All of the meter's clients pass them."""
+    chance = random.Random(1)
+    networks = [(n + 1) * 0x9e3779b1 & 0xffffff00 for n in range(case.networks)]
+    if case.allow:
+        return {"allow": [prefix_at(case.family, network, chance.randint(16, 24))
+                          for network in networks]}
+    denied: set[str] = set()
+    taken = set(networks)
+    while len(denied) < case.deny:
+        bits = chance.getrandbits(32)
+        if bits & 0xffffff00 not in taken:
+            denied.add(prefix_at(case.family, bits, chance.choice((24, 32, 32, 32))))
+    if denied:
+        return {"deny": sorted(denied)}
+    return {"allow": CLIENTS} if case.key_bytes else {}
+
+
 def config_of(case: Case, gateway: Host, shift: int = 0) -> dict[str, Any]:
     """`shift` replaces that many of the backends by others."""
     port = 6379 if case.steer == "node" else ports_of(case)[0]
@@ -117,7 +153,7 @@ def config_of(case: Case, gateway: Host, shift: int = 0) -> dict[str, Any]:
         {"name": f"service{n}", "listen": endpoint(nth(FIRST_VIP[case.family], n), port),
          "pool": f"pool{n if case.own_pools else 0}", "protocol": "udp" if case.udp else "tcp",
          "forward": case.forward, "steer": case.steer}
-        | ({"allow": CLIENTS} if case.key_bytes else {}) for n in range(case.services)]
+        | sources_of(case) for n in range(case.services)]
     tables = {"nat": {"flows": max(2 * case.flows, 1 << 20)}} if case.forward == "nat" else {}
     return {"interfaces": ["eth0"], "pools": pools_of(case, gateway, shift), "services": services,
             **tables}
@@ -145,6 +181,7 @@ def measure(case: Case, options: argparse.Namespace) -> dict[str, Any]:
         "interface": "eth0", "vip": endpoint(FIRST_VIP[case.family], ports[0]),
         "services": case.services, "ports": len(ports), "flows": case.flows,
         "backends": case.backends, "payload": base64.b64encode(payload_of(case)).decode(),
+        "networks": case.networks,
         "katran": options.katran, "rounds": options.rounds, "packets": options.packets}
     flags = {"udp": case.udp, "syn": case.syn, "nat": case.forward == "nat",
              "replies": case.replies}

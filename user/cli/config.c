@@ -7,12 +7,9 @@
 /* A change is saved before it is live, so the state folder knows as much as the controller. */
 static bool run(char **arguments, GError **error)
 {
-	g_autoptr(Intent) intent = saved_load(common.state_dir, error);
+	g_autoptr(Intent) intent = saved_load_config(common.state_dir, error);
 
-	if (intent && !intent->config)
-		fail(error, "%s has no config yet; start with `ringlb run CONFIG`",
-		     common.state_dir);
-	if (!intent || *error)
+	if (!intent)
 		return false;
 
 	g_autoptr(GBytes) text = config_print(intent->config);

@@ -28,13 +28,9 @@ static void print_history(const json_t *history)
 
 static bool run(char **arguments, GError **error)
 {
-	g_autoptr(Intent) intent = saved_load(common.state_dir, error);
+	g_autoptr(Intent) intent = saved_load_config(common.state_dir, error);
 
-	if (intent && !intent->config)
-		fail(error,
-		     "nothing is saved in %s; start with `ringlb run CONFIG`, or give --state-dir",
-		     common.state_dir);
-	if (!intent || *error)
+	if (!intent)
 		return false;
 	if (common.json)
 		print_json(json_pack("{sO}", "history", intent->history));

@@ -59,6 +59,10 @@ static void print_service(const json_t *service)
 	else
 		say("  %.0f packets, %s", json_get_number(service, "packets"),
 		    show_size(service, "bytes").text);
+	if (json_get_number(service, "allow_prefixes") > 0)
+		say("  prefixes in `allow`: %.0f", json_get_number(service, "allow_prefixes"));
+	if (json_get_number(service, "deny_prefixes") > 0)
+		say("  prefixes in `deny`: %.0f", json_get_number(service, "deny_prefixes"));
 	if (json_get_number(service, "moving") > 0)
 		say("  %.3g%% of the ring is moving%s%s", 100 * json_get_number(service, "moving"),
 		    json_get_number(service, "settles_in") > 0 ? ", and settles in " : "",

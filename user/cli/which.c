@@ -83,7 +83,9 @@ static bool is_steered(const struct names *names, const struct packet *packet, c
 			    "no service listens on %s for that protocol, so it reaches the host",
 			    to);
 	if (packet->parse_error)
-		return fail(error, "it is dropped: the source is not in the service's `allow`");
+		return fail(error, "it is dropped: the source is %s",
+			    packet->parse_error == DROP_DENIED ? "in the service's `deny`"
+							       : "not in the service's `allow`");
 	if (names->dataplane->root->rules[packet->rule].steer == STEER_KEY)
 		return fail(
 			error,

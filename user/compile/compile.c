@@ -440,6 +440,8 @@ struct snapshot *compile(const struct compile_input *input, GError **error)
 
 	bool done = run_compiler(&compiler);
 
+	if (done && input->depth == COMPILE_LIVE)
+		snapshot_add_filters(snapshot, input->previous);
 	g_free(compiler.effective_weights);
 	g_free(compiler.drained);
 	return done ? g_steal_pointer(&snapshot) : nullptr;

@@ -3,7 +3,7 @@
 #include "ring/pack.h"
 #include "slot.h"
 
-static struct blob blob_of(void *memory, const uint32_t *words, uint32_t size)
+struct blob blob_of(void *memory, const uint32_t *words, uint32_t size)
 {
 	return (struct blob){ XXH3_128bits(words, size * sizeof(*words)), words, size, memory };
 }

@@ -13,6 +13,8 @@ struct blob {
 	void *memory; /* that holds the words */
 };
 
+struct blob blob_of(void *memory, const uint32_t *words, uint32_t size);
+
 struct packed_ring {
 	struct ring *ring;
 	struct blob points; /* as include/search.h describes them; empty in a table of slots */

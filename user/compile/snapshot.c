@@ -3,6 +3,7 @@
 #include <endian.h>
 
 #include "base/problems.h"
+#include "compile/source_filter.h"
 
 static GHashTable *table_of(void (*release)(void *))
 {
@@ -20,6 +21,7 @@ struct snapshot *snapshot_new(const GArray *backends)
 	snapshot->base_rings = table_of((GDestroyNotify)base_ring_unref);
 	snapshot->packed_rings = table_of((GDestroyNotify)packed_ring_unref);
 	snapshot->transitions = table_of((GDestroyNotify)transition_unref);
+	snapshot->filters = table_of((GDestroyNotify)source_filter_unref);
 	snapshot->base_ring_list = g_ptr_array_new();
 	snapshot->problems = problems_new();
 	return snapshot;
@@ -34,10 +36,33 @@ void snapshot_free(struct snapshot *snapshot)
 	g_hash_table_unref(snapshot->base_rings);
 	g_hash_table_unref(snapshot->packed_rings);
 	g_hash_table_unref(snapshot->transitions);
+	g_hash_table_unref(snapshot->filters);
 	g_ptr_array_unref(snapshot->base_ring_list);
 	g_ptr_array_unref(snapshot->problems);
 	config_unref(snapshot->config);
 	g_free(snapshot);
+}
+
+void snapshot_add_filters(struct snapshot *snapshot, const struct snapshot *previous)
+{
+	EACH_LISTENER(listener, snapshot) {
+		const struct service *service = listener->service;
+
+		if (!service->allow.count && !service->deny.count)
+			continue;
+
+		bool ipv6 = address_is_ipv6(&listener->at.address);
+		const uint64_t parts[] = { service->allow.digest, service->deny.digest, ipv6 };
+		void *key = GSIZE_TO_POINTER(XXH3_64bits(parts, sizeof(parts)));
+		struct blob *earlier = g_hash_table_lookup(previous->filters, key);
+
+		if (!g_hash_table_contains(snapshot->filters, key))
+			g_hash_table_insert(
+				snapshot->filters, key,
+				earlier ? source_filter_ref(earlier)
+					: source_filter_new(&service->allow, &service->deny, ipv6));
+		listener->filter = g_hash_table_lookup(snapshot->filters, key);
+	}
 }
 
 /* This orders addresses as address_compare() does. It is inline since every change searches once

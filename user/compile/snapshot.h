@@ -16,6 +16,7 @@ struct listener_state {
 	const struct service *service;
 	struct base_ring *base_ring;
 	struct base_ring *from; /* during a migration */
+	struct blob *filter;	/* of its sources, if it has `allow` or `deny` */
 	uint16_t first_port;	/* of the whole listener; under `steer: slot`, that of slot 0 */
 	bool all_down;
 	bool to_one_node; /* under `steer: node`, it is one node's own port */
@@ -26,6 +27,7 @@ struct snapshot {
 	GArray *backends;				     /* see compile/backend_list.h */
 	GArray *listeners;				     /* by address, protocol and port */
 	GHashTable *base_rings, *packed_rings, *transitions; /* by key; these hold the references */
+	GHashTable *filters;				     /* likewise */
 	GPtrArray *base_ring_list;
 	GPtrArray *problems; /* see base/problems.h */
 };
@@ -40,6 +42,9 @@ struct snapshot *snapshot_new(const GArray *backends);
 void snapshot_free(struct snapshot *snapshot);
 typedef struct snapshot Snapshot;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Snapshot, snapshot_free)
+
+/* Gives each listener its filter, and makes only those that `previous` lacks. */
+void snapshot_add_filters(struct snapshot *snapshot, const struct snapshot *previous);
 
 void snapshot_sort(struct snapshot *snapshot);
 /* The first that shares a port with the listener, and the next after it; nullptr when there is

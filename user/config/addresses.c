@@ -334,52 +334,57 @@ static bool print_protocol(GString *out, const struct key *key, const void *obje
 
 const struct type protocol_type = { read_protocol, print_protocol, .list = true };
 
-static int compare_prefixes(const void *a, const void *b)
+/* `total` counts the prefixes under this key in all services. */
+static bool read_prefixes(struct reader *reader, const struct key *key, const struct node *node,
+			  void *object, uint32_t *total)
 {
-	const struct prefix *left = a, *right = b;
-	int order = address_compare(&left->address, &right->address);
+	struct cursor items = node_items(node);
+	uint32_t count = 0;
 
-	return order ? order : left->length - right->length;
+	*total += items.left;
+	if (*total > key->most)
+		return fail(reader->error,
+			    "the services %s more than %d prefixes, which is the limit; use "
+			    "shorter ones",
+			    key->name, (int)key->most);
+
+	g_autofree struct prefix *prefixes = g_new(struct prefix, items.left);
+
+	for (const struct node *item; (item = cursor_next(&items));) {
+		const char *text = read_text(reader, item);
+
+		if (!text || !prefix_parse(text, &prefixes[count++], reader->error))
+			return false;
+	}
+	FIELD(struct prefix_list, key, object) =
+		prefix_list_take(g_steal_pointer(&prefixes), count);
+	return true;
 }
 
 static bool read_allow(struct reader *reader, const struct key *key, const struct node *node,
 		       void *object)
 {
-	struct cursor items = node_items(node);
-	struct service *service = object;
-	uint32_t count = 0;
-
-	if (!items.left)
+	if (!node_items(node).left)
 		return fail(reader->error,
 			    "the list is empty; name the clients, as in "
 			    "[198.51.100.0/24], or remove the key to allow everyone");
-	reader->prefixes += items.left;
-	if (reader->prefixes > MAX_ALLOWED)
-		return fail(reader->error,
-			    "the services allow more than %d prefixes, which is the limit; use "
-			    "shorter ones",
-			    MAX_ALLOWED);
-	service->allow = g_new0(struct prefix, items.left);
-	for (const struct node *item; (item = cursor_next(&items));) {
-		const char *text = read_text(reader, item);
-
-		if (!text || !prefix_parse(text, &service->allow[count++], reader->error))
-			return false;
-	}
-	qsort(service->allow, count, sizeof(struct prefix), compare_prefixes);
-	for (uint32_t i = 0; i < count; i++)
-		if (!i || compare_prefixes(&service->allow[i - 1], &service->allow[i]))
-			service->allow[service->allow_count++] = service->allow[i];
-	return true;
+	return read_prefixes(reader, key, node, object, &reader->allowed);
 }
 
-static bool print_allow(GString *out, const struct key *key, const void *object)
+static bool read_deny(struct reader *reader, const struct key *key, const struct node *node,
+		      void *object)
 {
-	const struct service *service = object;
-
-	for (uint32_t i = 0; i < service->allow_count; i++)
-		print_item(out, i, show_prefix(&service->allow[i]).text);
-	return service->allow_count;
+	return read_prefixes(reader, key, node, object, &reader->denied);
 }
 
-const struct type allow_type = { read_allow, print_allow, .list = true };
+static bool print_prefixes(GString *out, const struct key *key, const void *object)
+{
+	const struct prefix_list *list = &FIELD(struct prefix_list, key, object);
+
+	for (uint32_t i = 0; i < list->count; i++)
+		print_item(out, i, show_prefix(&list->items[i]).text);
+	return list->count;
+}
+
+const struct type allow_type = { read_allow, print_prefixes, .list = true };
+const struct type deny_type = { read_deny, print_prefixes, .list = true };

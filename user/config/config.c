@@ -52,7 +52,8 @@ static void service_clear(void *memory)
 	g_free(service->listeners);
 	g_free(service->pool);
 	g_strfreev(service->require);
-	g_free(service->allow);
+	prefix_list_clear(&service->allow);
+	prefix_list_clear(&service->deny);
 	g_bytes_unref(service->text);
 }
 
@@ -129,6 +130,21 @@ struct pool *config_pool(const struct config *config, const char *name, GError *
 
 	fail(error, "there is no pool \"%.255s\"; %s", name, advice);
 	return nullptr;
+}
+
+struct service *config_service(const struct config *config, const char *name, GError **error)
+{
+	struct service *service = g_hash_table_lookup(config->services_by_name, name);
+
+	if (service || !error)
+		return service;
+
+	g_autofree const char **names =
+		(const char **)g_hash_table_get_keys_as_array(config->services_by_name, nullptr);
+	g_autofree char *advice =
+		suggest(name, names, names[0] ? "the services are" : "add it under `services`");
+
+	return fail_null(error, "there is no service \"%.255s\"; %s", name, advice);
 }
 
 struct shown show_listener(const struct listener *listener)

@@ -3,7 +3,7 @@
  * milliseconds. */
 #pragma once
 
-#include "base/endpoint.h"
+#include "base/prefix_list.h"
 #include "capacity.h"
 #include "config/health.h"
 #include "config/traits.h"
@@ -55,9 +55,9 @@ struct service {
 	char **require; /* sorted */
 	enum forward forward;
 	enum steer steer;
-	int64_t flow_timeout; /* or TIMEOUT_DEFAULT: see service_flow_timeout() */
-	struct prefix *allow; /* sorted; none: everyone */
-	uint32_t allow_count;
+	int64_t flow_timeout;	  /* or TIMEOUT_DEFAULT: see service_flow_timeout() */
+	struct prefix_list allow; /* none: everyone */
+	struct prefix_list deny;
 	uint32_t udp_replies; /* 0 or 1 */
 	uint32_t gue_port;
 	GBytes *text;
@@ -115,6 +115,7 @@ void service_unref(struct service *service);
 
 /* nullptr if there is none by that name; the error lists the names that there are. */
 struct pool *config_pool(const struct config *config, const char *name, GError **error);
+struct service *config_service(const struct config *config, const char *name, GError **error);
 /* Refuses addresses that no forwarded packet can carry. `text` is how the user wrote it. */
 bool check_unicast(const struct address *address, const char *text, GError **error);
 /* "203.0.113.1:80" or "[2001:db8::1]:8000-8099". */
@@ -122,6 +123,7 @@ struct shown show_listener(const struct listener *listener);
 int64_t service_flow_timeout(const struct service *service, uint8_t protocol);
 /* Whether they name the same pool and `require` the same labels. */
 bool services_select_alike(const struct service *a, const struct service *b);
+bool services_differ_beyond_deny(const struct service *a, const struct service *b);
 /* The text that is hashed to place the backend on its pool's ring. */
 const char *backend_key(const struct pool *pool, const struct backend *backend);
 bool backend_has_labels(const struct backend *backend, char **labels);
@@ -136,6 +138,10 @@ struct config *config_remove_backend(const struct config *config, const char *po
 				     const char *backend, GError **error);
 struct config *config_set_weight(const struct config *config, const char *pool, const char *backend,
 				 uint32_t weight, GError **error);
+/* With each service's `deny` as `edit` returns it. A `service` of nullptr means all that listen. */
+struct config *config_edit_deny(const struct config *config, const char *service,
+				const struct prefix_list *prefixes, prefix_list_edit *edit,
+				GError **error);
 /* `config`, but with that pool as `earlier` has it, and with each service that uses it, if
  * `earlier` has that service, back on its earlier pool and `require`. */
 struct config *config_restore_pool(const struct config *config, const struct config *earlier,

@@ -126,11 +126,11 @@ static bool add_node(struct builder *builder, struct node node, struct extent ex
 			    "with aliases written out, the config passes the limit of %d values or "
 			    "%d MiB; make it smaller",
 			    MAX_VALUES, MAX_CONFIG_BYTES >> 20);
-	if (parent && ++parent->count > MAX_BACKENDS)
+	if (parent && ++parent->count > MAX_DENIED)
 		return fail(builder->error,
-			    "this list is too long: the limits are %d backends, %d services and %d "
-			    "pools; split the config between instances",
-			    MAX_BACKENDS, MAX_SERVICES, MAX_POOLS);
+			    "this list is too long: the limits are %d backends, %d services, %d "
+			    "pools and %d denied prefixes; split the config between instances",
+			    MAX_BACKENDS, MAX_SERVICES, MAX_POOLS, MAX_DENIED);
 	node.line = builder->line;
 	node.span = 1;
 	g_array_append_val(builder->document->nodes, node);

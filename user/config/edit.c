@@ -128,8 +128,8 @@ struct config *config_set_weight(const struct config *config, const char *name, 
 							     : nullptr;
 }
 
-static struct service *with_backends_of(const struct service *service,
-					const struct service *earlier)
+/* A copy to edit and then service_seal(), which selects its backends as `selector` does. */
+static struct service *service_copy(const struct service *service, const struct service *selector)
 {
 	struct service *copy = g_atomic_rc_box_new0(struct service);
 
@@ -137,11 +137,65 @@ static struct service *with_backends_of(const struct service *service,
 	copy->name = g_strdup(service->name);
 	copy->listeners =
 		g_memdup2(service->listeners, service->listener_count * sizeof(struct listener));
-	copy->allow = g_memdup2(service->allow, service->allow_count * sizeof(struct prefix));
-	copy->pool = g_strdup(earlier->pool);
-	copy->require = g_strdupv(earlier->require);
+	copy->allow = prefix_list_copy(&service->allow);
+	copy->deny = prefix_list_copy(&service->deny);
+	copy->pool = g_strdup(selector->pool);
+	copy->require = g_strdupv(selector->require);
+	return copy;
+}
+
+static struct service *with_backends_of(const struct service *service,
+					const struct service *earlier)
+{
+	struct service *copy = service_copy(service, earlier);
+
 	service_seal(copy);
 	return copy;
+}
+
+/* Takes the list. */
+static struct service *with_deny(struct service *service, struct prefix_list deny)
+{
+	if (deny.digest == service->deny.digest) {
+		prefix_list_clear(&deny);
+		return service_ref(service);
+	}
+
+	struct service *copy = service_copy(service, service);
+
+	prefix_list_clear(&copy->deny);
+	copy->deny = deny;
+	service_seal(copy);
+	return copy;
+}
+
+struct config *config_edit_deny(const struct config *current, const char *name,
+				const struct prefix_list *prefixes, prefix_list_edit *edit,
+				GError **error)
+{
+	g_autoptr(Config) config = config_new(current->settings);
+	const struct service *only = name ? config_service(current, name, error) : nullptr;
+	struct location where;
+	uint32_t total = 0;
+
+	if (name && !only)
+		return nullptr;
+	EACH_POOL(pool, current)
+		g_ptr_array_add(config->pools, pool_ref(pool));
+	EACH_SERVICE(service, current) {
+		bool chosen = only ? service == only : service->listener_count > 0;
+
+		service = chosen ? with_deny(service, edit(&service->deny, prefixes))
+				 : service_ref(service);
+		g_ptr_array_add(config->services, service);
+		total += service->deny.count;
+		if (total > MAX_DENIED)
+			return fail_null(error,
+					 "the services would deny more than %d prefixes in all, "
+					 "which is the limit; remove some, or use shorter ones",
+					 MAX_DENIED);
+	}
+	return config_validate(config, &where, error) ? g_steal_pointer(&config) : nullptr;
 }
 
 struct config *config_restore_pool(const struct config *current, const struct config *earlier,

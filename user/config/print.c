@@ -113,6 +113,19 @@ void service_seal(struct service *service)
 	service->text = g_string_free_to_bytes(out);
 }
 
+static uint64_t digest_without_deny(struct service service)
+{
+	service.deny = (struct prefix_list){ 0 };
+	service_seal(&service);
+	g_bytes_unref(service.text);
+	return service.digest;
+}
+
+bool services_differ_beyond_deny(const struct service *a, const struct service *b)
+{
+	return a->digest != b->digest && digest_without_deny(*a) != digest_without_deny(*b);
+}
+
 static void append_bytes(GString *out, GBytes *bytes)
 {
 	g_string_append_len(out, g_bytes_get_data(bytes, nullptr), (gssize)g_bytes_get_size(bytes));

@@ -88,7 +88,7 @@ static bool check_cache_steering(const struct service *service, struct location 
 				"give one port",
 				show_listener(&service->listeners[i]).text);
 	where->key = "steer";
-	return service->allow_count ||
+	return service->allow.count ||
 	       fail(error,
 		    "`steer: %s` needs `allow`, because XDP runs before the firewall; name "
 		    "the clients, as in `allow: [198.51.100.0/24]`",

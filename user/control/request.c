@@ -19,6 +19,8 @@ static const struct {
 	[REQUEST_MIGRATE] = { "migrate" },
 	[REQUEST_ROLLBACK] = { "rollback" },
 	[REQUEST_IN_OUT] = { "presence" },
+	[REQUEST_DENY] = { "deny", "add" },
+	[REQUEST_UNDENY] = { "deny", "remove" },
 };
 
 struct control_request *control_request_new(enum request_kind kind, const char *cause)
@@ -40,6 +42,8 @@ void control_request_free(struct control_request *request)
 	g_free(request->pace.guard);
 	g_strfreev(request->pools);
 	g_free(request->reason);
+	g_free(request->service);
+	prefix_list_clear(&request->prefixes);
 	g_free(request);
 }
 
@@ -81,13 +85,27 @@ static struct control_request *read_members(enum request_kind kind, const json_t
 			       json_get_flag(json, "max_is_share") };
 	if (pause)
 		request->timer = json_is_true(pause) ? TIMER_PAUSE : TIMER_RESUME;
+	request->service = copy_text(json, "service");
 	request->out = json_get_flag(json, "out");
 	return request;
 }
 
+static bool read_prefixes(struct control_request *request, const json_t *list, GError **error)
+{
+	g_autofree struct prefix *prefixes = g_new(struct prefix, json_array_size(list));
+	uint32_t count = 0;
+
+	EACH_JSON(item, list)
+		if (!prefix_parse(json_string_value(item) ?: "", &prefixes[count++], error))
+			return false;
+	request->prefixes = prefix_list_take(g_steal_pointer(&prefixes), count);
+	return true;
+}
+
 static bool is_complete(const struct control_request *request, GError **error)
 {
-	bool names_backend = wire_names[request->kind].action || request->kind == REQUEST_DRAINING;
+	bool names_backend = !strcmp(wire_names[request->kind].command, "backend") ||
+			     request->kind == REQUEST_DRAINING;
 
 	if (names_backend && !(request->pool && request->backend.address))
 		return fail(error, "the request needs a pool and an address");
@@ -114,6 +132,7 @@ struct control_request *control_request_from_json(const json_t *json, GBytes *bo
 	g_autoptr(ControlRequest) request = read_members(kind, json);
 
 	if (!is_complete(request, error) ||
+	    !read_prefixes(request, json_object_get(json, "prefixes"), error) ||
 	    (request->path && !(request->config = config_parse(request->path, text ? text : "",
 							       g_bytes_get_size(body), error))))
 		return nullptr;

@@ -20,6 +20,8 @@ enum request_kind {
 	REQUEST_MIGRATE,
 	REQUEST_ROLLBACK,
 	REQUEST_IN_OUT,
+	REQUEST_DENY,
+	REQUEST_UNDENY,
 	/* These changes are the controller's own. */
 	REQUEST_START,
 	REQUEST_RELOAD,
@@ -50,6 +52,9 @@ struct control_request {
 	char *reason; /* for an automatic rollback */
 
 	bool out;
+
+	char *service;
+	struct prefix_list prefixes;
 };
 
 struct control_request *control_request_new(enum request_kind kind, const char *cause);

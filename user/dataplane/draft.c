@@ -82,35 +82,6 @@ uint16_t draft_path(struct draft *draft, const struct path *path)
 	return stored - draft->root->paths;
 }
 
-static struct address as_number(struct address address)
-{
-	return (struct address){ .halves = { GUINT64_FROM_BE(address.halves[1]),
-					     GUINT64_FROM_BE(address.halves[0]) } };
-}
-
-void draft_allow(struct draft *draft, struct rule *rule, const struct service *service, bool ipv6)
-{
-	struct address *edges = draft->root->edges, reach = { 0 };
-
-	rule->first_range = draft->edge_count / 2;
-	EACH_OF(prefix, service->allow, service->allow_count) {
-		struct address last = prefix_last(prefix);
-
-		if (address_is_ipv6(&prefix->address) != ipv6 ||
-		    (rule->range_count && address_compare(&last, &reach) <= 0))
-			continue;
-		if (!rule->range_count || address_compare(&prefix->address, &reach) > 0) {
-			if (!has_room(draft, draft->edge_count + 2, EDGE_SLOTS, "`allow` prefixes"))
-				return;
-			edges[draft->edge_count] = as_number(prefix->address);
-			draft->edge_count += 2;
-			rule->range_count++;
-		}
-		edges[draft->edge_count - 1] = as_number(last);
-		reach = last;
-	}
-}
-
 static struct listener_slot *add_slot(struct draft *draft, const struct address *address,
 				      uint32_t key)
 {
@@ -134,8 +105,9 @@ static bool treats_fragments_alike(const struct rule *a, const struct rule *b)
 {
 	return steer_modes[b->steer].hashes_headers && !steer_modes[b->steer].hashes_ports &&
 	       !forward_modes[b->forward].translates && a->forward == b->forward &&
-	       a->port == b->port && a->flags == b->flags && a->first_range == b->first_range &&
-	       a->range_count == b->range_count && !memcmp(&a->ring, &b->ring, sizeof(a->ring)) &&
+	       a->port == b->port && a->flags == b->flags &&
+	       !memcmp(&a->filter, &b->filter, sizeof(a->filter)) &&
+	       !memcmp(&a->ring, &b->ring, sizeof(a->ring)) &&
 	       !memcmp(&a->motion, &b->motion, sizeof(a->motion));
 }
 

@@ -7,7 +7,7 @@
 struct draft {
 	struct root *root;
 	GHashTable *rules, *paths;
-	uint32_t path_count, range_count, edge_count;
+	uint32_t path_count, range_count;
 	struct listener_slot *vip; /* of the last listener */
 	const char *overflowed;	   /* the table that ran out of room */
 };
@@ -19,8 +19,6 @@ bool draft_end(struct draft *draft, GError **error);
 
 uint16_t draft_rule(struct draft *draft, const struct rule *rule);
 uint16_t draft_path(struct draft *draft, const struct path *path);
-/* Gives the rule those of the service's prefixes that are of that family. */
-void draft_allow(struct draft *draft, struct rule *rule, const struct service *service, bool ipv6);
 /* Listeners must come sorted by address, protocol and port. */
 void draft_listener(struct draft *draft, const struct listener *listener, uint16_t rule,
 		    bool held_by_host);

@@ -10,6 +10,7 @@ struct stored {
 	struct blob blob;   /* its words are valid only during a layout */
 	uint64_t wanted_in; /* the last layout that it was in */
 	struct place place; /* its arena outlasts a layout; a place in the root does not */
+	bool yields;	    /* the room in the root to those that do not */
 };
 
 struct arena {
@@ -58,7 +59,7 @@ void store_free(struct store *store)
 	g_free(store);
 }
 
-static void want_blob(struct store *store, const struct blob *blob)
+static void want_blob(struct store *store, const struct blob *blob, bool yields)
 {
 	if (!blob->size)
 		return;
@@ -70,7 +71,7 @@ static void want_blob(struct store *store, const struct blob *blob)
 		g_hash_table_add(store->blobs, stored);
 	}
 	if (stored->wanted_in <= store->layouts) {
-		*stored = (struct stored){ *blob, store->layouts + 1, stored->place };
+		*stored = (struct stored){ *blob, store->layouts + 1, stored->place, yields };
 		g_ptr_array_add(store->wanted, stored);
 	}
 }
@@ -78,9 +79,15 @@ static void want_blob(struct store *store, const struct blob *blob)
 void store_want(struct store *store, const struct packed_ring *packed)
 {
 	if (packed) {
-		want_blob(store, &packed->points);
-		want_blob(store, &packed->owners);
+		want_blob(store, &packed->points, false);
+		want_blob(store, &packed->owners, false);
 	}
+}
+
+void store_want_filter(struct store *store, const struct blob *filter)
+{
+	if (filter)
+		want_blob(store, filter, true);
 }
 
 static struct place place_of(const struct store *store, const struct blob *blob)
@@ -101,10 +108,21 @@ struct ring_place store_place(const struct store *store, const struct packed_rin
 	return place;
 }
 
-static int by_size(const void *left, const void *right)
+struct filter store_filter(const struct store *store, const struct blob *filter)
 {
-	const struct blob *a = *(void *const *)left, *b = *(void *const *)right;
+	struct filter stored = { place_of(store, filter) };
 
+	memcpy(&stored.top, filter->words, sizeof(stored.top));
+	return stored;
+}
+
+static int by_claim_to_root(const void *left, const void *right)
+{
+	const struct stored *first = *(void *const *)left, *second = *(void *const *)right;
+	const struct blob *a = &first->blob, *b = &second->blob;
+
+	if (first->yields != second->yields)
+		return first->yields - second->yields;
 	if (a->size != b->size)
 		return a->size < b->size ? -1 : 1;
 	return XXH128_cmp(&a->hash, &b->hash);
@@ -174,10 +192,10 @@ static bool add_arena(struct store *store, GPtrArray *blobs, GError **error)
 	return true;
 }
 
-/* Returns how many of the wanted blobs, which are sorted by size, fit in the root. */
+/* Returns how many of the wanted blobs, which are sorted, fit in the root. */
 static guint fill_root(struct store *store, struct root *root)
 {
-	uint32_t used = 0;
+	uint32_t used = root->near_count;
 	guint count = 0;
 
 	for (; count < store->wanted->len; count++) {
@@ -206,7 +224,7 @@ bool store_lay_out(struct store *store, struct root *root, GError **error)
 	uint32_t arenas = 0;
 	uint64_t words = 0;
 
-	g_ptr_array_sort(store->wanted, by_size);
+	g_ptr_array_sort(store->wanted, by_claim_to_root);
 
 	guint near = fill_root(store, root);
 
@@ -239,6 +257,7 @@ static void mark_arenas(const struct root *root, bool *used)
 
 		for (size_t r = 0; r < G_N_ELEMENTS(rings); r++)
 			used[rings[r]->points.arena] = used[rings[r]->owners.arena] = true;
+		used[rule->filter.place.arena] = true;
 	}
 }
 

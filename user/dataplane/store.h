@@ -1,6 +1,6 @@
-/* Where the rings' arrays live in the kernel. Equal ones are kept once, however many rules use
- * them. The smallest are copied into each root. The others share arenas, which never change once
- * filled: a swap adds at most two. */
+/* Where the arrays of rings and filters live in the kernel. Equal ones are kept once, however many
+ * rules use them. The smallest are copied into each root. The others share arenas, which never
+ * change once filled: a swap adds at most two. */
 #pragma once
 
 #include "compile/packed_ring.h"
@@ -14,8 +14,13 @@ void store_free(struct store *store);
 /* To lay a root out: want each ring, lay them out, then ask for their places. nullptr is no ring.
  */
 void store_want(struct store *store, const struct packed_ring *packed);
+/* The root's first `near_count` words stay as they are. */
 bool store_lay_out(struct store *store, struct root *root, GError **error);
 struct ring_place store_place(const struct store *store, const struct packed_ring *packed);
+
+/* The same for a filter. The fast path reads those from arenas too, so rings get the root first. */
+void store_want_filter(struct store *store, const struct blob *filter);
+struct filter store_filter(const struct store *store, const struct blob *filter);
 
 /* Frees the arenas that the live root does not use. */
 void store_collect(struct store *store);

@@ -1,10 +1,13 @@
 #include "dataplane/upgrade.h"
 
+#include <bpf/bpf.h>
 #include <unistd.h>
 
+#include "compile/source_filter.h"
 #include "dataplane/attach.h"
 #include "dataplane/counters.h"
 #include "dataplane/flows.h"
+#include "dataplane/store.h"
 
 /* The released layout. What is given as bytes is the same today, and is copied as it is. */
 struct released_table {
@@ -12,13 +15,21 @@ struct released_table {
 	__u64 seed;
 };
 
+struct released_rule {
+	__u8 head[60];			/* today's begin with the same bytes */
+	__u16 first_range, range_count; /* of `allow` */
+	__u64 pool;
+};
+
 struct released_root {
 	__u32 listener_mask, source_count;
 	struct released_table tracked;
 	__u32 rule_count, backend_count, near_count, pad[5];
-	__u8 rules[16384][72]; /* today's begin with the same bytes */
+	struct released_rule rules[16384];
 	__u8 listeners[2097152], backends[4194304], paths[131072], near[1048640];
-	__u8 interfaces[1024], macs[2048], ranges[262144], edges[1048576], services[65536];
+	__u8 interfaces[1024], macs[2048], ranges[262144];
+	__u64 allowed[32768][2][2]; /* each prefix's first and last address, low half first */
+	__u8 services[65536];
 	struct {
 		struct released_table table;
 		__u32 port_count;
@@ -96,8 +107,10 @@ static void copy_root(struct root *root, const struct released_root *old)
 	COPY(root, old, rule_count);
 	COPY(root, old, backend_count);
 	COPY(root, old, near_count);
-	for (uint32_t i = 0; i < old->rule_count; i++)
-		memcpy(&root->rules[i], old->rules[i], sizeof(old->rules[i]));
+	for (uint32_t i = 0; i < old->rule_count; i++) {
+		memcpy(&root->rules[i], old->rules[i].head, sizeof(old->rules[i].head));
+		root->rules[i].pool = old->rules[i].pool;
+	}
 	COPY(root, old, listeners);
 	COPY(root, old, backends);
 	COPY(root, old, paths);
@@ -105,13 +118,79 @@ static void copy_root(struct root *root, const struct released_root *old)
 	COPY(root, old, interfaces);
 	COPY(root, old, macs);
 	COPY(root, old, ranges);
-	COPY(root, old, edges);
 	COPY(root, old, services);
 	COPY(root, old, nat.port_count);
 	COPY(root, old, nat.source_count);
 	COPY(root, old, nat.source_choices);
 	COPY(root, old, nat.sources);
 	COPY(root, old, nat.ports);
+}
+
+static struct blob *convert_allow(const struct released_root *old, const struct released_rule *rule)
+{
+	uint32_t count = MAX(rule->range_count, 1);
+	struct prefix *prefixes = g_new0(struct prefix, count);
+
+	for (uint32_t i = 0; i < rule->range_count; i++) {
+		const __u64 *first = old->allowed[rule->first_range + i][0];
+		const __u64 *last = old->allowed[rule->first_range + i][1];
+
+		prefixes[i] = (struct prefix){ { .halves = { GUINT64_TO_BE(first[1]),
+							     GUINT64_TO_BE(first[0]) } },
+					       128 - __builtin_popcountll(first[0] ^ last[0]) -
+						       __builtin_popcountll(first[1] ^ last[1]) };
+	}
+
+	g_auto(PrefixList) allow = prefix_list_take(prefixes, count);
+
+	/* A rule with no range admits nobody, as does an IPv4 filter that allows only ::/0. */
+	return source_filter_new(&allow, &(struct prefix_list){ 0 },
+				 rule->range_count && address_is_ipv6(&allow.items->address));
+}
+
+/* The release kept `allow` as sorted ranges. Rules with equal lists name the same ones. */
+static bool convert_filters(struct dataplane *dataplane, struct root *root,
+			    const struct released_root *old, GError **error)
+{
+	g_autoptr(GHashTable) by_ranges = g_hash_table_new_full(
+		nullptr, nullptr, nullptr, (GDestroyNotify)source_filter_unref);
+	g_autofree struct blob **filters = g_new0(struct blob *, old->rule_count);
+	struct store *store = store_new(dataplane);
+
+	for (uint32_t i = 0; i < old->rule_count; i++) {
+		const struct released_rule *rule = &old->rules[i];
+		void *key = GUINT_TO_POINTER((uint32_t)rule->first_range << 16 | rule->range_count);
+
+		if (!(root->rules[i].flags & RULE_RESTRICTED))
+			continue;
+		if (!g_hash_table_contains(by_ranges, key))
+			g_hash_table_insert(by_ranges, key, convert_allow(old, rule));
+		store_want_filter(store, filters[i] = g_hash_table_lookup(by_ranges, key));
+	}
+
+	bool done = store_lay_out(store, root, error);
+
+	for (uint32_t i = 0; done && i < old->rule_count; i++)
+		if (filters[i])
+			root->rules[i].filter = store_filter(store, filters[i]);
+	store_free(store);
+	return done;
+}
+
+/* Into a map of our own, since any command converts the root, and may add an arena for that. */
+static bool share_arenas(struct dataplane *dataplane, int program, GError **error)
+{
+	auto_close int arenas = attach_find_map(program, map_names[MAP_ARENAS]);
+
+	for (uint32_t slot = 1; slot < ARENA_SLOTS; slot++) {
+		uint32_t id = inner_map_id(arenas, slot);
+		auto_close int arena = id ? bpf_map_get_fd_by_id(id) : -1;
+
+		if (arena >= 0 && !mapping_install(&(struct mapping){ arena },
+						   dataplane->maps[MAP_ARENAS], slot, error))
+			return false;
+	}
+	return true;
 }
 
 static void copy_counter(struct dataplane *dataplane, const struct released_cpu *cpus,
@@ -151,7 +230,8 @@ static bool convert_root(struct dataplane *dataplane, struct released *old, GErr
 	if (!root || !mapping_open_inner(&old->root, old->roots, 0, error))
 		return false;
 	copy_root(root, old->root.memory);
-	if (!share_table(dataplane, old, TABLE_TRACKED, root, error) ||
+	if (!convert_filters(dataplane, root, old->root.memory, error) ||
+	    !share_table(dataplane, old, TABLE_TRACKED, root, error) ||
 	    !share_table(dataplane, old, TABLE_NAT, root, error) ||
 	    !counters_reserve(dataplane, root, error))
 		return false;
@@ -171,7 +251,7 @@ struct dataplane *dataplane_upgrade(int program, GError **error)
 	const struct released_shared *shared = old.shared.memory;
 	g_autoptr(Dataplane) dataplane = dataplane_create(shared->instance, error);
 
-	if (!dataplane || !share_map(dataplane, program, MAP_ARENAS, error) ||
+	if (!dataplane || !share_arenas(dataplane, program, error) ||
 	    !share_map(dataplane, program, MAP_HOT_SLOTS, error) ||
 	    !share_map(dataplane, program, MAP_DATAGRAMS, error) ||
 	    (inner_map_id(old.roots, 0) && !convert_root(dataplane, &old, error)))

@@ -120,7 +120,7 @@ static bool has_firewall(void)
 static const struct service *open_service(const struct config *config)
 {
 	EACH_SERVICE(service, config)
-		if (!service->allow_count)
+		if (!service->allow.count)
 			return service;
 	return nullptr;
 }
@@ -137,7 +137,8 @@ void check_bypass(json_t *findings, const struct config *config)
 			"unless it is meant to be public, list its clients under `allow`");
 	else
 		find(findings, LEVEL_OK, "firewall",
-		     "services' packets bypass this host's firewall; `allow` restricts them");
+		     "services' packets bypass this host's firewall; `allow` and `deny` restrict "
+		     "them");
 	find(findings, LEVEL_OK, "host",
 	     "this host's own connections to a VIP bypass the service, so test from another host");
 }

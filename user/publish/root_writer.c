@@ -161,8 +161,8 @@ static bool is_in_root(const struct ring_place *ring)
 static bool suits_fast_path(const struct listener_state *listener, const struct rule *rule)
 {
 	return forward_modes[listener->forward].fast_path[listener->base_ring->has_ipv6] &&
-	       steer_modes[listener->steer].hashes_headers && !listener->service->allow_count &&
-	       is_in_root(&rule->ring) && is_in_root(&rule->motion);
+	       steer_modes[listener->steer].hashes_headers && is_in_root(&rule->ring) &&
+	       is_in_root(&rule->motion);
 }
 
 static struct rule rule_of(const struct store *store, const struct listener_state *listener,
@@ -188,47 +188,24 @@ static struct rule rule_of(const struct store *store, const struct listener_stat
 	}
 	if (service->udp_replies)
 		rule.flags |= RULE_ONE_REPLY;
+	if (listener->filter) {
+		rule.flags |= RULE_RESTRICTED;
+		rule.filter = store_filter(store, listener->filter);
+	}
 	if (suits_fast_path(listener, &rule))
 		rule.flags |= RULE_FAST_PATH;
 	return rule;
 }
 
-/* Equal lists are written once for each family. */
-static void restrict_rule(struct writer *writer, GHashTable *lists, struct rule *rule,
-			  const struct listener_state *listener)
-{
-	const struct service *service = listener->service;
-	bool ipv6 = address_is_ipv6(&listener->at.address);
-	uint64_t key = ipv6;
-
-	for (uint32_t i = 0; i < service->allow_count; i++)
-		key = XXH3_64bits_withSeed(&service->allow[i].address, sizeof(struct address),
-					   key + service->allow[i].length);
-
-	const struct rule *same = g_hash_table_lookup(lists, GSIZE_TO_POINTER(key));
-
-	if (same) {
-		rule->first_range = same->first_range;
-		rule->range_count = same->range_count;
-	} else {
-		draft_allow(&writer->draft, rule, service, ipv6);
-		g_hash_table_insert(lists, GSIZE_TO_POINTER(key), g_memdup2(rule, sizeof(*rule)));
-	}
-	rule->flags |= RULE_RESTRICTED;
-}
-
 static void write_listeners(struct writer *writer)
 {
 	g_autoptr(GHashTable) slots = number_services(writer);
-	g_autoptr(GHashTable) lists = g_hash_table_new_full(nullptr, nullptr, nullptr, g_free);
 
 	EACH_LISTENER(listener, writer->snapshot) {
 		struct rule rule =
 			rule_of(writer->store, listener,
 				GPOINTER_TO_UINT(g_hash_table_lookup(slots, listener->service)));
 
-		if (listener->service->allow_count)
-			restrict_rule(writer, lists, &rule, listener);
 		draft_listener(&writer->draft, &listener->at, draft_rule(&writer->draft, &rule),
 			       network_is_local(writer->backends->network, &listener->at.address));
 	}
@@ -293,7 +270,9 @@ static bool lay_out_rings(struct writer *writer, GError **error)
 		store_want(store, listener->transition->packed);
 		store_want(store, listener->transition->motion);
 		store_want(store, listener->transition->other);
+		store_want_filter(store, listener->filter);
 	}
+	writer->root->near_count = 0;
 	return store_lay_out(store, writer->root, error);
 }
 

@@ -117,6 +117,8 @@ static const struct metric metrics[] = {
 	{ SERVICE, "ringlb_service_reply_packets_total", "Packets that NAT forwarded to clients.",
 	  { "reply_packets" } },
 	{ SERVICE, "ringlb_service_reply_bytes_total", "Their IP bytes.", { "reply_bytes" } },
+	{ SERVICE, "ringlb_service_allow_prefixes", "Prefixes in its `allow`.", { "allow_prefixes" } },
+	{ SERVICE, "ringlb_service_deny_prefixes", "Prefixes in its `deny`.", { "deny_prefixes" } },
 	{ SERVICE, "ringlb_service_moving_ratio", "The part of its ring whose flows are tracked.",
 	  { "moving" } },
 	{ SERVICE, "ringlb_service_settling_seconds", "Time until that part settles.",

@@ -154,6 +154,8 @@ static json_t *service_report(struct reporter *reporter, const struct service *s
 		service->protocols & SERVES_UDP ? "udp" : nullptr, "pool", service->pool, "forward",
 		forward_names[service->forward], "steer", steer_names[service->steer]);
 
+	set(json, "allow_prefixes", count(service->allow.count));
+	set(json, "deny_prefixes", count(service->deny.count));
 	set(json, "packets", count(traffic.requests.packets));
 	set(json, "bytes", count(traffic.requests.bytes));
 	set(json, "reply_packets", count(traffic.replies.packets));

@@ -226,6 +226,18 @@ struct intent *saved_load(const char *state_dir, GError **error)
 	return g_steal_pointer(&intent);
 }
 
+struct intent *saved_load_config(const char *state_dir, GError **error)
+{
+	g_autoptr(Intent) intent = saved_load(state_dir, error);
+
+	if (intent && !intent->config)
+		return fail_null(error,
+				 "nothing is saved in %s; start with `ringlb run CONFIG`, or give "
+				 "--state-dir",
+				 state_dir);
+	return g_steal_pointer(&intent);
+}
+
 static bool write_file(const char *path, const char *text, size_t size, GError **error)
 {
 	g_autoptr(GError) problem = nullptr;

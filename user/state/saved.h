@@ -9,6 +9,8 @@ int saved_lock(const char *state_dir, GError **error);
 
 /* An intent with no config if nothing is saved. */
 struct intent *saved_load(const char *state_dir, GError **error);
+/* The same, but fails if no config has been saved yet. */
+struct intent *saved_load_config(const char *state_dir, GError **error);
 struct config *saved_config(const char *state_dir, struct revision revision, GError **error);
 /* All or nothing, and on the disk when it returns. */
 bool saved_store(const char *state_dir, const struct intent *intent, GError **error);

@@ -61,7 +61,8 @@ static void append_ipv6(struct frame *frame, const struct traffic *traffic, uint
 	ip.ip6_hlim = IPDEFTTL;
 	memcpy(&ip.ip6_src, &traffic->source, 12);
 	memcpy(&ip.ip6_dst, &traffic->target, 12);
-	frame->places.source = frame->size + offsetof(struct ip6_hdr, ip6_src) + 12;
+	frame->places.source =
+		frame->size + offsetof(struct ip6_hdr, ip6_src) + (traffic->scattered ? 4 : 12);
 	frame->places.target = frame->size + offsetof(struct ip6_hdr, ip6_dst) + 12;
 	append(frame, &ip, sizeof(ip));
 }

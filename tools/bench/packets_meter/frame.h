@@ -15,6 +15,7 @@ struct traffic {
 	uint8_t mac[ETH_ALEN];	       /* of the balancer */
 	struct address source, target; /* only what precedes their last four bytes counts */
 	bool udp;
+	bool scattered;	 /* an IPv6 source varies in its second four bytes, as networks do */
 	GBytes *payload; /* "????" in it marks the part of a key that varies */
 };
 

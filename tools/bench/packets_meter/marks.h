@@ -25,6 +25,8 @@ struct population {
 	__u32 flows;
 	__u32 first_target, targets; /* in host order, as are the ports */
 	__u32 first_port, ports;
+	__u32 networks; /* of 256 addresses, that clients are scattered over; 0: they are neighbours
+			 */
 };
 
 enum order { ORDER_RANDOM, ORDER_IN_TURN, ORDER_TAPE };
@@ -43,12 +45,21 @@ static inline __u32 below(__u32 random, __u32 bound)
 	return (__u64)random * bound >> 32;
 }
 
+static inline __u32 client_of(const struct population *population, __u32 flow)
+{
+	__u32 networks = population->networks;
+
+	if (!networks)
+		return FIRST_CLIENT + (flow & ((1 << CLIENT_BITS) - 1));
+	return ((flow % networks + 1) * 0x9e3779b1U & ~0xffU) | (flow / networks & 0xff);
+}
+
 static inline struct marks marks_of(const struct population *population, __u32 flow)
 {
 	__u32 random = flow * 0x9e3779b1U;
 
 	return (struct marks){
-		.source = __builtin_bswap32(FIRST_CLIENT + (flow & ((1 << CLIENT_BITS) - 1))),
+		.source = __builtin_bswap32(client_of(population, flow)),
 		.target = __builtin_bswap32(population->first_target +
 					    below(random, population->targets)),
 		.source_port =

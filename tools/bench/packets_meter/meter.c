@@ -17,7 +17,7 @@ enum { SPOT_CHECKS = 2000 };
 
 static struct {
 	char *interface, *mac, *vip, *katran, *payload;
-	int flows, services, ports, backends, rounds, packets;
+	int flows, networks, services, ports, backends, rounds, packets;
 	gboolean udp, syn, nat, replies;
 } options = { .flows = 1000, .services = 1, .ports = 1, .rounds = 11, .packets = 1000000 };
 
@@ -28,6 +28,7 @@ static const GOptionEntry entries[] = {
 	{ "services", 0, 0, G_OPTION_ARG_INT, &options.services, "Addresses to spread over" },
 	{ "ports", 0, 0, G_OPTION_ARG_INT, &options.ports, "Ports to spread over" },
 	{ "flows", 0, 0, G_OPTION_ARG_INT, &options.flows, "Flows to draw packets from" },
+	{ "networks", 0, 0, G_OPTION_ARG_INT, &options.networks, "To scatter clients over" },
 	{ "udp", 0, 0, G_OPTION_ARG_NONE, &options.udp, "Send UDP" },
 	{ "syn", 0, 0, G_OPTION_ARG_NONE, &options.syn, "Send nothing but SYNs" },
 	{ "nat", 0, 0, G_OPTION_ARG_NONE, &options.nat, "Open flows with a whole handshake" },
@@ -57,7 +58,8 @@ static void read_options(int argc, char **argv)
 	if (!options.interface || !options.mac || !options.vip || !ether_aton(options.mac))
 		errx(2, "--interface, --mac and --vip are required");
 	if (!endpoint_parse(options.vip, &vip, &error) ||
-	    !address_parse("2001:db8:c::", &traffic.source, &error))
+	    !address_parse(options.networks ? "2001:db8::" : "2001:db8:c::", &traffic.source,
+			   &error))
 		errx(2, "%s", error->message);
 
 	guchar *payload = options.payload ? g_base64_decode(options.payload, &size) : nullptr;
@@ -65,10 +67,11 @@ static void read_options(int argc, char **argv)
 	traffic.payload = g_bytes_new_take(payload, size);
 	traffic.target = vip.address;
 	traffic.udp = options.udp;
+	traffic.scattered = options.networks;
 	memcpy(traffic.mac, ether_aton(options.mac), ETH_ALEN);
 	memcpy(&first_target, (char *)&vip.address + 12, 4);
 	population = (struct population){ options.flows, ntohl(first_target), options.services,
-					  vip.port, options.ports };
+					  vip.port,	 options.ports,	      options.networks };
 }
 
 static void stay_on_this_cpu(void)

@@ -74,6 +74,18 @@ static void describe_pools(const struct config *old, const struct config *new,
 			outcome_add(outcome, LIST_CHANGES, "remove pool \"%s\"", pool->name);
 }
 
+/* Of the prefixes that are in `list` but not in `other`. */
+static void describe_denied(const char *service, const char *verb, const struct prefix_list *list,
+			    const struct prefix_list *other, struct outcome *outcome)
+{
+	g_auto(PrefixList) only = prefix_list_without(list, other);
+
+	if (only.count)
+		outcome_add(outcome, LIST_CHANGES, "service \"%s\": %s %s%s", service, verb,
+			    show_prefix(only.items).text,
+			    only.count > 1 ? show(" and %u more", only.count - 1).text : "");
+}
+
 static void describe_services(const struct config *old, const struct config *new,
 			      struct outcome *outcome)
 {
@@ -88,9 +100,15 @@ static void describe_services(const struct config *old, const struct config *new
 			outcome_add(outcome, LIST_CHANGES,
 				    "service \"%s\": move from pool \"%s\" to \"%s\"",
 				    service->name, before->pool, service->pool);
-		else if (before->digest != service->digest)
+		else if (services_differ_beyond_deny(before, service))
 			outcome_add(outcome, LIST_CHANGES, "service \"%s\": change its settings",
 				    service->name);
+		if (before && before->deny.digest != service->deny.digest) {
+			describe_denied(service->name, "deny", &service->deny, &before->deny,
+					outcome);
+			describe_denied(service->name, "stop denying", &before->deny,
+					&service->deny, outcome);
+		}
 	}
 	EACH_SERVICE(service, old)
 		if (!g_hash_table_contains(new->services_by_name, service->name))

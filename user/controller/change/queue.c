@@ -9,6 +9,7 @@
 #include "controller/change/preflight.h"
 #include "controller/change/propose_backend.h"
 #include "controller/change/propose_config.h"
+#include "controller/change/propose_deny.h"
 #include "controller/change/propose_migration.h"
 #include "controller/controller.h"
 
@@ -21,7 +22,8 @@ static proposer *const proposers[REQUEST_KINDS] = {
 	[REQUEST_ENABLE] = propose_drain,      [REQUEST_MIGRATE] = propose_migrate,
 	[REQUEST_ROLLBACK] = propose_rollback, [REQUEST_IN_OUT] = propose_in_out,
 	[REQUEST_START] = propose_start,       [REQUEST_RELOAD] = propose_reload,
-	[REQUEST_STEP] = propose_step,
+	[REQUEST_STEP] = propose_step,	       [REQUEST_DENY] = propose_deny,
+	[REQUEST_UNDENY] = propose_deny,
 };
 
 struct change {

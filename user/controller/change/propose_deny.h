@@ -1,0 +1,5 @@
+#pragma once
+
+#include "controller/change/proposal.h"
+
+proposer propose_deny;
