@@ -14,7 +14,7 @@ bool fail(GError **error, const char *format, ...)
 	return false;
 }
 
-bool set_failure(GError **error, enum failure failure)
+bool set_error_as(GError **error, enum failure failure)
 {
 	if (error)
 		(*error)->code = failure;

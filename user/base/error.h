@@ -17,8 +17,8 @@ enum failure {
 	FAILURE_NEEDS_FORCE = -4, /* the same, and --force would override that */
 	FAILURE_ROLLED_BACK = -5,
 };
-#define fail_as(error, failure, ...) (fail(error, __VA_ARGS__), set_failure(error, failure))
-bool set_failure(GError **error, enum failure failure);
+#define fail_as(error, failure, ...) (fail(error, __VA_ARGS__), set_error_as(error, failure))
+bool set_error_as(GError **error, enum failure failure);
 
 /* Like fail(), in a function that returns a pointer. */
 #define fail_null(...) (fail(__VA_ARGS__), nullptr)

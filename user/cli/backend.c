@@ -72,7 +72,7 @@ static bool enable(char **arguments, GError **error)
 		if (result || !timeout || (*error)->code != FAILURE_NEEDS_FORCE)
 			return report_change(result, nullptr, error);
 		if (g_get_monotonic_time() > deadline)
-			return set_failure(error, FAILURE_TIMEOUT);
+			return set_error_as(error, FAILURE_TIMEOUT);
 		g_clear_error(error);
 	}
 }
