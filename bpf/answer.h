@@ -124,6 +124,9 @@ GLOBAL_FUNC int answer(struct xdp_md *context, struct cpu *cpu, __u32 protocol, 
 /* RFC 1191 and RFC 8201 for DROP_TOO_BIG, and RFC 2003, 3.1 for DROP_TTL_EXPIRED. */
 INLINE struct icmp error_for(enum drop_reason reason, bool ipv6, __u32 mtu)
 {
+	if (reason == DROP_NO_BACKEND)
+		return ipv6 ? (struct icmp){ ICMP6_UNREACHABLE, ICMP6_PORT_UNREACHABLE }
+			    : (struct icmp){ ICMP4_UNREACHABLE, ICMP4_PORT_UNREACHABLE };
 	if (reason == DROP_TTL_EXPIRED)
 		return (struct icmp){ ipv6 ? ICMP6_TIME_EXCEEDED : ICMP4_TIME_EXCEEDED };
 	if (!ipv6)
@@ -169,7 +172,8 @@ GLOBAL_FUNC int answer_error(struct xdp_md *context, struct cpu *cpu, __u32 reas
 	return answer(context, cpu, icmp_protocol(ipv6), sizeof(*icmp) + quote, reason);
 }
 
-/* RFC 9293, 3.10.7.1. Only segments that acknowledge something are answered. */
+/* RFC 9293, 3.10.7.1. Of the segments that acknowledge nothing, only the SYN of a connection
+ * that has no backend is answered. */
 GLOBAL_FUNC int answer_reset(struct xdp_md *context, struct cpu *cpu, __u32 reason)
 {
 	if (!cpu)
@@ -177,16 +181,29 @@ GLOBAL_FUNC int answer_reset(struct xdp_md *context, struct cpu *cpu, __u32 reas
 
 	const struct packet *packet = &cpu->packet;
 	const struct tcp *tcp = header_at(struct tcp, frame_of(context), packet->l4);
+	bool refuses = reason == DROP_NO_BACKEND && is_syn(packet);
 
-	if (!tcp || (packet->tcp_flags & (TCP_ACK | TCP_RST)) != TCP_ACK)
+	if (!tcp || packet->tcp_flags & TCP_RST || !(refuses || packet->tcp_flags & TCP_ACK))
 		return drop(reason);
 	*(struct tcp *)cpu->scratch = (struct tcp){
 		.ports = port_pair(packet->flow.destination_port, packet->flow.source_port),
-		.sequence = tcp->ack,
+		.sequence = refuses ? 0 : tcp->ack,
+		.ack = refuses ? bpf_htonl(bpf_ntohl(tcp->sequence) + 1) : 0,
 		.words = 5 << 4,
-		.flags = TCP_RST,
+		.flags = TCP_RST | (refuses ? TCP_ACK : 0),
 	};
 	return answer(context, cpu, IPPROTO_TCP, sizeof(struct tcp), reason);
+}
+
+/* As a closed port would: a reset for TCP (RFC 9293, 3.10.7.1), and an ICMP error for UDP. */
+INLINE int answer_refusal(struct xdp_md *context, struct cpu *cpu)
+{
+	const struct packet *packet = &cpu->packet;
+
+	if (packet->flow.protocol == IPPROTO_UDP)
+		return answer_error(context, cpu, DROP_NO_BACKEND, 0);
+	return has_transport_header(packet) ? answer_reset(context, cpu, DROP_NO_BACKEND)
+					    : drop(DROP_NO_BACKEND);
 }
 
 /* Any options or extension headers are left out of the reply. */

@@ -298,7 +298,7 @@ GLOBAL_FUNC int serve_dsr(struct xdp_md *context, const struct root *root, struc
 		return XDP_PASS;
 	}
 	if (!tunnel->backend.path)
-		return drop(DROP_NO_NEXT_HOP);
+		return packet->backend ? drop(DROP_NO_NEXT_HOP) : answer_refusal(context, cpu);
 	outcome = send_dsr(context, root, cpu);
 	if (is_sent(outcome))
 		count_request(cpu, rule, packet->backend, packet->length);

@@ -200,6 +200,10 @@ INLINE int serve_nat(struct xdp_md *context, const struct root *root, struct cpu
 
 		int reason = open_flow(context, root, cpu);
 
+		/* A cluster's slot will have an owner again in a moment, so its client had better
+		 * retry. */
+		if (reason == DROP_NO_BACKEND && rule->steer != STEER_SLOT)
+			return answer_refusal(context, cpu);
 		outcome = reason ? drop(reason) : forward_request(context, root, cpu);
 	}
 	return outcome == NEEDS_ENTRY ? drop(DROP_NAT_FULL) : outcome;

@@ -11,7 +11,7 @@
 	X(TTL_EXPIRED, "ttl_expired", "the TTL ran out; is there a loop?")                         \
 	X(TOO_BIG, "too_big", "the packet does not fit the next link or its tunnel")               \
 	X(MERGED, "merged", "an offload merged packets, and they cannot be cut up; turn off LRO")  \
-	X(NO_BACKEND, "no_backend", "no backend owns that slot")                                   \
+	X(NO_BACKEND, "no_backend", "all backends are down, or none owns that slot")               \
 	X(NO_NEXT_HOP, "no_next_hop", "there is no route or neighbour to send it to")              \
 	X(EARLY_FRAGMENT, "early_fragment",                                                        \
 	  "the fragment overtook the first one, which has the ports")                              \

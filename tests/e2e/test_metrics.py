@@ -48,7 +48,7 @@ def backend_metrics(group):
     return {f"pools.{group}.{key}": f"backend_{name}" for key, name in {
         "drained": "drained", "share": "share_ratio", "packets": "packets_total",
         "bytes": "bytes_total", "flows": "flows", "weight": "weight", "slots": "slots",
-        "weight_share": "weight_ratio", "warming": "warming"}.items()}
+        "weight_share": "weight_ratio", "warming": "warming", "backup": "backup"}.items()}
 
 
 METRIC_OF = backend_metrics("backends") | backend_metrics("leaving") | {

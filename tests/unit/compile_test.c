@@ -129,6 +129,37 @@ static void health_and_drains_are_just_other_rings(void **state)
 	assert_true(share_of(none_left, 1) > 0 && share_of(none_left, 2) == 0);
 }
 
+static void backups_wait_on_a_ring_of_their_own(void **state)
+{
+	g_autoptr(Intent) intent =
+		intent_of(CONFIG(TWO ", {address: 192.0.2.3, backup: true}, {address: 192.0.2.4, "
+				     "backup: true, weight: 3}",
+				 SERVICE("www", "80")));
+	g_autoptr(Snapshot) without = compile_text(nullptr, CONFIG(TWO, SERVICE("www", "80")));
+	g_autoptr(Snapshot) live = compile_after(without, intent);
+
+	assert_same_ring(listener_at(live, 0)->transition->packed->ring,
+			 listener_at(without, 0)->transition->packed->ring);
+	set_down(live, 1);
+
+	g_autoptr(Snapshot) one_left = compile_after(live, intent);
+
+	assert_true(share_of(one_left, 2) == 1);
+	set_down(one_left, 2);
+
+	g_autoptr(Snapshot) backups = compile_after(one_left, intent);
+
+	assert_float_equal(share_of(backups, 4), 0.75, 0.001);
+	assert_false(listener_at(backups, 0)->all_down);
+	set_down(backups, 3);
+	set_down(backups, 4);
+
+	g_autoptr(Snapshot) none_left = compile_after(backups, intent);
+
+	assert_true(listener_at(none_left, 0)->all_down);
+	assert_float_equal(share_of(none_left, 1) + share_of(none_left, 2), 1, 0.000001);
+}
+
 static void a_migration_moves_its_fraction(void **state)
 {
 	g_autoptr(Intent) before = intent_of(CONFIG(TWO, SERVICE("www", "80")));
@@ -149,6 +180,7 @@ int main(void)
 		cmocka_unit_test(backends_keep_their_numbers_and_new_ones_fill_gaps),
 		cmocka_unit_test(a_renamed_service_keeps_its_transition),
 		cmocka_unit_test(health_and_drains_are_just_other_rings),
+		cmocka_unit_test(backups_wait_on_a_ring_of_their_own),
 		cmocka_unit_test(a_migration_moves_its_fraction),
 	};
 

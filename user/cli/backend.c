@@ -5,7 +5,7 @@
 enum { POLL_MICROSECONDS = 100000, RETRY_MICROSECONDS = 250000 };
 
 static char *name, **labels, *timeout;
-static gboolean wait, force;
+static gboolean wait, force, backup;
 static const char *drained_pool;
 static int64_t deadline = INT64_MAX; /* of --timeout, by g_get_monotonic_time() */
 
@@ -30,6 +30,7 @@ static bool change(const char *action, char **arguments, GError **error)
 
 	json_t *request = request_for(action, arguments);
 
+	json_object_set_new(request, "backup", json_boolean(backup));
 	/* The last release's controller has no default. */
 	json_object_set_new(request, "weight", json_integer(arguments[2] ? (json_int_t)weight : 1));
 	json_object_set_new(request, "any_weight", json_boolean(!arguments[2]));
@@ -163,6 +164,8 @@ static const GOptionEntry add_options[] = {
 	  "Keeps its place on the ring if its address changes", "NAME" },
 	{ "label", 0, 0, G_OPTION_ARG_STRING_ARRAY, &labels, "For `require`; may be repeated",
 	  "LABEL" },
+	{ "backup", 0, 0, G_OPTION_ARG_NONE, &backup,
+	  "Takes traffic only while no other backend can" },
 	{ 0 },
 };
 

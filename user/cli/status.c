@@ -83,6 +83,7 @@ static void add_backend(struct grid *grid, const json_t *backend, bool leaving)
 		   *name = json_get_text(backend, "name");
 	g_autofree char *state = g_strconcat(
 		json_get_text(backend, "health"),
+		json_get_flag(backend, "backup") ? ", backup" : "",
 		json_get_flag(backend, "drained") ? ", drained" : "",
 		json_get_flag(backend, "warming") ? ", warming" : "", leaving ? ", leaving" : "",
 		role ? ", " : "", role ? role : "", name ? " (" : nullptr, name, ")", nullptr);
@@ -120,9 +121,11 @@ static void print_pool(const json_t *pool)
 	struct grid *grid = grid_new(columns);
 	json_t *backend;
 
-	say("Pool %s: %s, %s%s", json_get_text(pool, "name"),
+	say("Pool %s: %s, %s%s%s", json_get_text(pool, "name"),
 	    json_object_get(pool, "cluster") ? "Redis Cluster" : json_get_text(pool, "ring"),
-	    strcmp(health, "unchecked") ? "checked by " : "", health);
+	    strcmp(health, "unchecked") ? "checked by " : "", health,
+	    g_strcmp0(json_get_text(pool, "all_down"), "refuse") ? ""
+								 : ", refusing if all are down");
 	if (json_is_object(json_object_get(pool, "migration")))
 		print_migration(json_object_get(pool, "migration"));
 	if (json_get_text(pool, "rolled_back_because"))

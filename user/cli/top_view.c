@@ -187,6 +187,8 @@ static const char *state_of(const json_t *backend, bool leaving)
 		return "leaving";
 	if (json_get_flag(backend, "drained"))
 		return "drained";
+	if (json_get_flag(backend, "backup") && !strcmp(json_get_text(backend, "health"), "up"))
+		return "backup";
 	return json_get_flag(backend, "warming") ? "warming" : json_get_text(backend, "health");
 }
 

@@ -29,9 +29,9 @@ static bool read_flow(char **arguments, struct flow *flow, GError **error)
 	return true;
 }
 
-/* The backend's address as the config writes it, or in standard form if it has been removed. */
-static json_t *backend_json(const struct names *names, const struct service *service,
-			    uint32_t number)
+/* nullptr if it has been removed. */
+static const struct backend *configured_backend(const struct names *names,
+						const struct service *service, uint32_t number)
 {
 	const struct pool *pool =
 		service ? config_pool(names->config, service->pool, nullptr) : nullptr;
@@ -39,8 +39,20 @@ static json_t *backend_json(const struct names *names, const struct service *ser
 
 	for (uint32_t i = 0; pool && i < pool->backend_count; i++)
 		if (endpoint_same(&pool->backends[i].at, &at))
-			return json_string(pool->backends[i].address);
-	return json_string(show_endpoint(&at).text);
+			return &pool->backends[i];
+	return nullptr;
+}
+
+/* The backend's address as the config writes it, or in standard form if it has been removed. */
+static json_t *backend_json(const struct names *names, const struct service *service,
+			    uint32_t number)
+{
+	const struct backend *backend = configured_backend(names, service, number);
+	struct endpoint at = backend_numbered(names, number);
+
+	if (number == NO_BACKEND)
+		return json_string("no backend");
+	return json_string(backend ? backend->address : show_endpoint(&at).text);
 }
 
 static json_t *answer_json(const struct names *names, const struct packet *packet)
@@ -48,6 +60,7 @@ static json_t *answer_json(const struct names *names, const struct packet *packe
 	const struct rule *rule = &names->dataplane->root->rules[packet->rule];
 	const struct service *service = service_numbered(names, rule->service);
 	uint32_t old = packet->motion & ~MOTION_CONSULT;
+	const struct backend *chosen = configured_backend(names, service, packet->backend);
 	json_t *json = json_pack(
 		"{so ss? ss? ss sI}", "backend", backend_json(names, service, packet->backend),
 		"service", service ? service->name : nullptr, "pool",
@@ -55,6 +68,8 @@ static json_t *answer_json(const struct names *names, const struct packet *packe
 		steer_modes[rule->steer].layout == LAYOUT_SLOTS ? "slot" : "position",
 		(json_int_t)packet->position);
 
+	if (chosen && chosen->backup)
+		json_object_set_new(json, "backup", json_true());
 	if (packet->choice == CHOICE_NEW_OWNER && packet->flow.protocol == IPPROTO_TCP)
 		json_object_set_new(json, "older_connections", backend_json(names, service, old));
 	if (packet->backend != packet->owner)
@@ -68,6 +83,8 @@ static void print_answer(const json_t *answer)
 
 	say("%s for service \"%s\", because %s", json_get_text(answer, "backend"),
 	    service ? service : "?", json_get_text(answer, "reason"));
+	if (json_get_flag(answer, "backup"))
+		say("It is a backup, which takes new connections only while no other backend can.");
 	if (json_get_text(answer, "older_connections"))
 		say("A connection from before the change would still go to %s.",
 		    json_get_text(answer, "older_connections"));
@@ -90,6 +107,8 @@ static bool is_steered(const struct names *names, const struct packet *packet, c
 		return fail(
 			error,
 			"that service steers each request by its key; see `ringlb ring lookup`");
+	if (!packet->backend && names->dataplane->root->rules[packet->rule].steer != STEER_SLOT)
+		return fail(error, "it is refused: the service has no backend that is up");
 	return packet->backend ||
 	       fail(error, "it is dropped: no backend owns slot %u", packet->position);
 }

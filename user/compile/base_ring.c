@@ -37,6 +37,7 @@ static void clear_base_ring(void *pointer)
 	pool_unref(base_ring->pool);
 	g_free(base_ring->ids);
 	g_free(base_ring->ring);
+	g_free(base_ring->backup_ring);
 }
 
 struct base_ring *base_ring_ref(struct base_ring *base_ring)
@@ -65,13 +66,11 @@ static bool add_member(struct base_ring *base_ring, struct numbering *numbering,
 	return id;
 }
 
-static struct ring *ring_of_nobody(const struct base_ring *base_ring, GError **error)
+static struct ring *place_members(const struct members *members, enum ring_layout layout,
+				  GError **error)
 {
-	struct ring *ring = ring_new(1, error);
-
-	if (ring)
-		ring_append(ring, 0, base_ring->count);
-	return ring;
+	return layout == LAYOUT_SLOTS ? ring_place_slots(members->ring, members->count, error)
+				      : members_place(members, error);
 }
 
 static bool place_backends(struct base_ring *base_ring, struct numbering *numbering,
@@ -81,23 +80,23 @@ static bool place_backends(struct base_ring *base_ring, struct numbering *number
 
 	base_ring->members = members;
 	base_ring->ids = g_new0(uint32_t, members->count + 1);
-	members->weight = 0;
 	for (uint32_t i = 0; i < members->count; i++) {
 		if (!is_of_family(&members->backends[i]->at.address, spec->family))
 			continue;
 		members->ring[base_ring->count] = members->ring[i];
 		members->backends[base_ring->count] = members->backends[i];
-		members->weight += members->ring[i].weight;
 		if (!add_member(base_ring, numbering, &members->backends[i]->at, error))
 			return false;
 	}
 	members->count = base_ring->count;
-	if (!members->weight)
-		base_ring->ring = ring_of_nobody(base_ring, error);
-	else if (spec->layout == LAYOUT_SLOTS)
-		base_ring->ring = ring_place_slots(members->ring, members->count, error);
-	else
-		base_ring->ring = members_place(members, error);
+	members_weigh(members);
+
+	g_autoptr(Members) backups = members_backups(members);
+
+	if (backups && !(base_ring->backup_ring = place_members(backups, spec->layout, error)))
+		return false;
+	base_ring->ring = members->weight ? place_members(members, spec->layout, error)
+					  : ring_of_one(base_ring->count, error);
 	return base_ring->ring;
 }
 
@@ -135,7 +134,7 @@ static bool place_nodes(struct base_ring *base_ring, struct numbering *numbering
 			return false;
 	}
 	if (!base_ring->count)
-		base_ring->ring = ring_of_nobody(base_ring, error);
+		base_ring->ring = ring_of_one(base_ring->count, error);
 	else if (base_ring->fixed)
 		base_ring->ring =
 			place_slots_as(spec->cluster.topology, indexes, base_ring->count, error);

@@ -28,10 +28,11 @@ struct base_ring {
 	bool fixed; /* the cluster decides who owns a slot, whatever we think of their health */
 	bool has_ipv6;
 	uint32_t count;
-	uint32_t *ids;		 /* of its backends */
-	struct members *members; /* nullptr for a cluster */
-	struct ring *ring;	 /* owners are indexes into `ids`, and `count` is nobody */
-	uint64_t fingerprint;	 /* 0 until lineup_fingerprint() */
+	uint32_t *ids;		  /* of its backends */
+	struct members *members;  /* nullptr for a cluster */
+	struct ring *ring;	  /* owners are indexes into `ids`, and `count` is nobody */
+	struct ring *backup_ring; /* likewise; nullptr if it has no backups */
+	uint64_t fingerprint;	  /* 0 until lineup_fingerprint() */
 };
 
 struct base_ring_spec base_ring_spec_of(const struct config *config, const struct service *service,

@@ -100,13 +100,31 @@ static bool any_present(const struct ring *ring, const uint8_t *effective_weight
 	return false;
 }
 
-/* If every backend is down, all are used but the drained ones. */
-static struct ring *fail_over(struct compiler *compiler, const struct ring *ring)
+/* If every backend is down, the backups take over. If they are down too, nobody owns the ring under
+ * `all_down: refuse`, and otherwise all are used but the drained ones. */
+static struct ring *fail_over(struct compiler *compiler, const struct ring *ring,
+			      const struct base_ring *base_ring, const struct base_ring *from)
 {
+	const struct base_ring *sides[] = { base_ring, from };
 	uint32_t limit = compiler->new->backends->len;
 
 	if (any_present(ring, compiler->effective_weights))
 		return ring_fail_over(ring, compiler->effective_weights, compiler->error);
+	for (size_t i = 0; i < G_N_ELEMENTS(sides); i++) {
+		if (!sides[i] || !sides[i]->backup_ring)
+			continue;
+
+		g_autofree struct ring *backups =
+			ring_rename(sides[i]->backup_ring, sides[i]->ids, compiler->error);
+
+		if (!backups)
+			return nullptr;
+		if (any_present(backups, compiler->effective_weights))
+			return ring_fail_over(backups, compiler->effective_weights,
+					      compiler->error);
+	}
+	if (base_ring->pool->all_down == ALL_DOWN_REFUSE)
+		return ring_of_one(NO_BACKEND, compiler->error);
 
 	g_autofree uint8_t *undrained = g_new(uint8_t, limit);
 
@@ -154,7 +172,9 @@ static struct packed_ring *make_packed_ring(struct compiler *compiler,
 	if (!ring)
 		return nullptr;
 	return (base_ring->layout == LAYOUT_SLOTS ? packed_ring_of_slots : packed_ring_new)(
-		base_ring->fixed ? g_steal_pointer(&ring) : fail_over(compiler, ring), error);
+		base_ring->fixed ? g_steal_pointer(&ring)
+				 : fail_over(compiler, ring, base_ring, from),
+		error);
 }
 
 /* One that this snapshot, or the last one, has under that key. */

@@ -82,11 +82,7 @@ struct packed_ring *packed_ring_of_slots(struct ring *ring, GError **error)
 
 struct packed_ring *packed_ring_of_one(uint32_t owner, GError **error)
 {
-	struct ring *ring = ring_new(1, error);
-
-	if (ring)
-		ring_append(ring, 0, owner);
-	return packed_ring_new(ring, error);
+	return packed_ring_new(ring_of_one(owner, error), error);
 }
 
 struct packed_ring *packed_ring_ref(struct packed_ring *packed)

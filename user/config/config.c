@@ -8,6 +8,7 @@
 enum { TCP_FLOW_TIMEOUT = 15 * 60 * 1000, UDP_FLOW_TIMEOUT = 30 * 1000 };
 
 const char *const xdp_names[] = { "auto", "native", "generic", nullptr };
+const char *const all_down_names[] = { "use", "refuse", nullptr };
 const char *const ring_names[] = { "balanced", "ketama", nullptr };
 
 void backend_clear(struct backend *backend)
@@ -161,6 +162,11 @@ int64_t service_flow_timeout(const struct service *service, uint8_t protocol)
 	if (service->flow_timeout != TIMEOUT_DEFAULT)
 		return service->flow_timeout;
 	return protocol == IPPROTO_TCP ? TCP_FLOW_TIMEOUT : UDP_FLOW_TIMEOUT;
+}
+
+const char *explain_all_down(const struct pool *pool)
+{
+	return pool->all_down == ALL_DOWN_REFUSE ? "new connections are refused" : "all are used";
 }
 
 bool services_select_alike(const struct service *a, const struct service *b)

@@ -21,13 +21,17 @@ struct backend {
 	uint32_t weight;
 	char **labels;	 /* sorted */
 	char *canonical; /* `at` as text, or nullptr if `address` is just that */
+	bool backup;
 };
+
+enum all_down { ALL_DOWN_USE, ALL_DOWN_REFUSE };
 
 struct pool {
 	char *name;
 	enum ring_kind ring;
 	uint32_t points;
 	struct health health;
+	enum all_down all_down;
 	int64_t slow_start;
 	struct backend *backends; /* in the order written; none if the pool follows a cluster */
 	uint32_t backend_count;
@@ -66,8 +70,8 @@ struct service {
 
 enum xdp_choice { XDP_CHOICE_AUTO, XDP_CHOICE_NATIVE, XDP_CHOICE_GENERIC };
 
-/* As a config spells an xdp_choice and a ring_kind, and then nullptr. */
-extern const char *const xdp_names[], *const ring_names[];
+/* As a config spells an xdp_choice, a ring_kind and an all_down, and then nullptr. */
+extern const char *const xdp_names[], *const ring_names[], *const all_down_names[];
 
 /* Everything but the pools and services. */
 struct settings {
@@ -121,6 +125,8 @@ bool check_unicast(const struct address *address, const char *text, GError **err
 /* "203.0.113.1:80" or "[2001:db8::1]:8000-8099". */
 struct shown show_listener(const struct listener *listener);
 int64_t service_flow_timeout(const struct service *service, uint8_t protocol);
+/* What becomes of new flows while all of its backends are down: "all are used", or the like. */
+const char *explain_all_down(const struct pool *pool);
 /* Whether they name the same pool and `require` the same labels. */
 bool services_select_alike(const struct service *a, const struct service *b);
 bool services_differ_beyond_deny(const struct service *a, const struct service *b);
@@ -131,7 +137,8 @@ bool backend_has_labels(const struct backend *backend, char **labels);
 const struct backend *pool_backend(const struct pool *pool, const char *text, GError **error);
 
 /* Edits return a new config, checked like a file, that shares what they leave alone.
- * Of a new backend they read `address`, `weight`, and `name` and `labels` unless nullptr. */
+ * Of a new backend they read `address`, `weight`, `backup`, and `name` and `labels` unless nullptr.
+ */
 struct config *config_add_backend(const struct config *config, const char *pool,
 				  const struct backend *backend, GError **error);
 struct config *config_remove_backend(const struct config *config, const char *pool,

@@ -8,6 +8,7 @@ static struct backend backend_copy(const struct backend *backend)
 				 .at = backend->at,
 				 .name = g_strdup(backend->name),
 				 .weight = backend->weight,
+				 .backup = backend->backup,
 				 .labels = g_strdupv(backend->labels),
 				 .canonical = g_strdup(backend->canonical) };
 }
@@ -79,6 +80,7 @@ static bool set_weight(struct backend *backend, uint32_t weight, GError **error)
 static bool fill_backend(struct backend *backend, const struct backend *given, GError **error)
 {
 	backend->name = g_strdup(given->name);
+	backend->backup = given->backup;
 	backend->labels = given->labels ? g_strdupv(given->labels) : g_new0(char *, 1);
 	sort_labels(backend->labels);
 	if (g_strv_length(backend->labels) > MAX_LABELS)

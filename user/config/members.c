@@ -21,11 +21,38 @@ struct members *members_select(const struct pool *pool, char **require)
 	for (uint32_t i = 0; i < members->count; i++) {
 		const struct backend *backend = members->backends[i];
 
-		members->ring[i] =
-			(struct ring_member){ backend_key(pool, backend), backend->weight };
-		members->weight += backend->weight;
+		members->ring[i].key = backend_key(pool, backend);
 	}
+	members_weigh(members);
 	return members;
+}
+
+void members_weigh(struct members *members)
+{
+	bool only_backups = true;
+
+	for (uint32_t i = 0; i < members->count; i++)
+		only_backups &= members->backends[i]->backup || !members->backends[i]->weight;
+	members->weight = 0;
+	for (uint32_t i = 0; i < members->count; i++) {
+		const struct backend *backend = members->backends[i];
+
+		members->ring[i].weight = backend->backup && !only_backups ? 0 : backend->weight;
+		members->weight += members->ring[i].weight;
+	}
+}
+
+struct members *members_backups(const struct members *members)
+{
+	g_autoptr(Members) backups =
+		NEW(struct members, .pool = members->pool, .count = members->count,
+		    .ring = g_memdup2(members->ring, members->count * sizeof(*members->ring)));
+
+	for (uint32_t i = 0; i < members->count; i++) {
+		backups->ring[i].weight = members->backends[i]->weight - members->ring[i].weight;
+		backups->weight += backups->ring[i].weight;
+	}
+	return backups->weight ? g_steal_pointer(&backups) : nullptr;
 }
 
 void members_free(struct members *members)

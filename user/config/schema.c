@@ -38,6 +38,7 @@ static const struct key backend_keys[] = {
 	{ "name", &name_type, AT(name) },
 	{ "weight", &number_type, AT(weight), 0, MAX_WEIGHT, 1, .always = true },
 	{ "labels", &labels_type, AT(labels), .most = MAX_LABELS },
+	{ "backup", &flag_type, AT(backup) },
 	{ 0 },
 };
 const struct shape backend_shape = { "a backend", backend_keys };
@@ -49,6 +50,7 @@ static const struct key pool_keys[] = {
 	{ "ring", &choice_type, AT(ring), .words = ring_names },
 	{ "points", &points_type, AT(points), 1, UINT16_MAX },
 	{ "health", &health_type, AT(health), .shape = &health_shape },
+	{ "all_down", &choice_type, AT(all_down), .words = all_down_names },
 	{ "slow_start", &duration_type, AT(slow_start), 0, DAY },
 	{ "redis_cluster", &seeds_type, AT(redis_cluster), .most = MAX_SEEDS },
 	{ "user", &name_type, AT(user) },

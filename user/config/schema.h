@@ -76,8 +76,8 @@ void service_seal(struct service *service);
 size_t config_print_size(const struct config *config);
 
 /* values.c: types that any key might have. */
-extern const struct type number_type, duration_type, choice_type, name_type, labels_type, path_type,
-	map_type;
+extern const struct type number_type, flag_type, duration_type, choice_type, name_type, labels_type,
+	path_type, map_type;
 bool parse_integer(const char *text, const struct key *key, void *object, GError **error);
 bool check_name(const char *text, GError **error);
 bool check_label(const char *text, GError **error);

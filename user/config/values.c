@@ -38,6 +38,20 @@ static void preset_number(const struct key *key, void *object)
 
 const struct type number_type = { nullptr, print_number, preset_number, parse_integer };
 
+static bool parse_flag(const char *text, const struct key *key, void *object, GError **error)
+{
+	FIELD(bool, key, object) = truth_of(text) > 0;
+	return truth_of(text) >= 0 ||
+	       fail(error, "\"%.80s\" is not known; give true or false", text);
+}
+
+static bool print_flag(GString *out, const struct key *key, const void *object)
+{
+	return FIELD(bool, key, object) && g_string_append(out, "true");
+}
+
+const struct type flag_type = { .print = print_flag, .parse = parse_flag };
+
 static bool parse_time(const char *text, const struct key *key, void *object, GError **error)
 {
 	int64_t *duration = &FIELD(int64_t, key, object);

@@ -75,6 +75,7 @@ static struct control_request *read_members(enum request_kind kind, const json_t
 	request->backend =
 		(struct backend){ copy_text(json, "address"), .name = copy_text(json, "name"),
 				  .weight = (uint32_t)json_get_number(json, "weight"),
+				  .backup = json_get_flag(json, "backup"),
 				  .labels = copy_texts(json_object_get(json, "labels")) };
 	request->any_weight = json_get_flag(json, "any_weight");
 	request->has_fraction = json_object_get(json, "fraction");

@@ -80,8 +80,8 @@ static void log_all_down(const struct snapshot *old, const struct snapshot *new)
 			continue;
 		told = listener->service;
 		if (listener->all_down)
-			log_error("service \"%s\": all backends are down, so all are used",
-				  told->name);
+			log_error("service \"%s\": all backends are down, so %s", told->name,
+				  explain_all_down(listener->base_ring->pool));
 		else
 			log_info("service \"%s\" has a healthy backend again", told->name);
 	}

@@ -77,7 +77,7 @@ static bool *find_idle(const struct dry_run *run)
 
 	EACH_BASE_RING(base_ring, run->monitor->backends.staged)
 		for (uint32_t i = 0; base_ring->members && i < base_ring->count; i++)
-			idle[base_ring->ids[i]] = !base_ring->members->ring[i].weight;
+			idle[base_ring->ids[i]] = !base_ring->members->backends[i]->weight;
 	EACH_BACKEND(backend, &run->monitor->backends)
 		idle[backend->id] |= g_hash_table_contains(drained, backend);
 	return idle;

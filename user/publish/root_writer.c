@@ -80,6 +80,8 @@ static void write_backends(struct writer *writer)
 	memset(root->backends, 0,
 	       MAX(root->backend_count, backends->limit) * sizeof(*root->backends));
 	root->backend_count = backends->limit;
+	/* So that a flow which was refused finds a backend once there is one. */
+	root->backends[NO_BACKEND].flags = BACKEND_DOWN;
 	EACH_BACKEND(backend, backends) {
 		struct backend_slot *slot = &root->backends[backend->id];
 		enum verdict verdict = backend->plan ? backend_verdict(backend) : VERDICT_UP;

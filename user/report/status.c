@@ -138,8 +138,9 @@ static void report_rings(struct reporter *reporter, const struct service *servic
 	set(json, "all_down", json_boolean(all_down));
 	if (all_down)
 		json_add_line(reporter->report, "problems",
-			      "service \"%s\": all backends are down, so all are used",
-			      service->name);
+			      "service \"%s\": all backends are down, so %s", service->name,
+			      explain_all_down(
+				      config_pool(source->intent->config, service->pool, nullptr)));
 }
 
 static json_t *service_report(struct reporter *reporter, const struct service *service)
@@ -203,7 +204,7 @@ static void report_backends(struct reporter *reporter, const struct pool *pool, 
 	uint64_t weight = 0;
 
 	for (uint32_t i = 0; i < pool->backend_count; i++)
-		weight += pool->backends[i].weight;
+		weight += pool->backends[i].backup ? 0 : pool->backends[i].weight;
 	EACH_OF(backend, pool->backends, pool->backend_count) {
 		json_t *json = backend_report(
 			reporter,
@@ -213,7 +214,11 @@ static void report_backends(struct reporter *reporter, const struct pool *pool, 
 		if (backend->name)
 			set(json, "name", json_string(backend->name));
 		set(json, "weight", count(backend->weight));
-		set(json, "weight_share", json_real((double)backend->weight / (double)weight));
+		set(json, "weight_share",
+		    json_real(backend->backup || !weight
+				      ? 0
+				      : (double)backend->weight / (double)weight));
+		set(json, "backup", json_boolean(backend->backup));
 		json_array_append_new(list, json);
 	}
 }
@@ -274,6 +279,7 @@ static json_t *pool_report(struct reporter *reporter, const struct pool *pool)
 		kind == HEALTH_NONE ? "unchecked" : health_names[kind], "migration",
 		migration ? migration_report(migration) : json_null(), "backends", backends);
 
+	set(json, "all_down", json_string(all_down_names[pool->all_down]));
 	if (verdict && !migration)
 		set(json, "rolled_back_because", json_text(verdict));
 	report_backends(reporter, pool, kind != HEALTH_NONE, packed, backends);

@@ -26,6 +26,15 @@ struct ring *ring_place(enum ring_kind kind, uint32_t points, const struct ring_
 	return ring_build(kind, points, members, count) ?: fail_placing(error);
 }
 
+struct ring *ring_of_one(uint32_t owner, GError **error)
+{
+	struct ring *ring = ring_new(1, error);
+
+	if (ring)
+		ring_append(ring, 0, owner);
+	return ring;
+}
+
 /* An empty ring with the `points` and `collisions` of another. */
 static struct ring *ring_derive(const struct ring *ring, size_t arcs, GError **error)
 {

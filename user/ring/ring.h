@@ -8,6 +8,7 @@
 
 /* Room for `arcs` arcs, with none in it yet. */
 struct ring *ring_new(size_t arcs, GError **error);
+struct ring *ring_of_one(uint32_t owner, GError **error);
 
 /* Says why a function of place.h or pack.h has just failed, and returns nullptr. */
 void *fail_placing(GError **error);

@@ -13,17 +13,21 @@ static void add_backend_line(struct backend_lines *lines, const struct backend *
 {
 	const char *address = (new ? new : old)->address;
 
-	if (old && new && old->weight == new->weight && !g_strcmp0(old->name, new->name) &&
+	if (old && new && old->weight == new->weight && old->backup == new->backup &&
+	    !g_strcmp0(old->name, new->name) &&
 	    g_strv_equal((const char **)old->labels, (const char **)new->labels))
 		return;
 	if (lines->count++ >= LINES_PER_POOL)
 		return;
 	if (!old)
-		outcome_add(lines->outcome, LIST_CHANGES, "pool \"%s\": add %s with weight %u",
-			    lines->pool, address, new->weight);
+		outcome_add(lines->outcome, LIST_CHANGES, "pool \"%s\": add %s%s with weight %u",
+			    lines->pool, new->backup ? "the backup " : "", address, new->weight);
 	else if (!new)
 		outcome_add(lines->outcome, LIST_CHANGES, "pool \"%s\": remove %s", lines->pool,
 			    address);
+	else if (old->backup != new->backup)
+		outcome_add(lines->outcome, LIST_CHANGES, "pool \"%s\": %s is %s a backup",
+			    lines->pool, address, new->backup ? "now" : "no longer");
 	else if (old->weight != new->weight)
 		outcome_add(lines->outcome, LIST_CHANGES,
 			    "pool \"%s\": change the weight of %s from %u to %u", lines->pool,

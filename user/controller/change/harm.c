@@ -8,6 +8,11 @@ static char *trouble_of(const struct monitor *monitor, const struct listener_sta
 	size_t count;
 	const uint32_t *owners = packed_ring_owners(listener->transition->packed, &count);
 
+	/* Under `all_down: refuse` the ring names nobody. */
+	if (count && !owners[0] && listener->base_ring->members) {
+		owners = listener->base_ring->ids;
+		count = listener->base_ring->count;
+	}
 	if (unreadable)
 		return g_strdup(unreadable);
 	for (size_t i = 0; i < count; i++) {

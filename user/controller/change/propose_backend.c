@@ -39,7 +39,7 @@ static bool leaves_a_backend(const struct proposal *proposal, const struct inten
 		uint32_t i = 0;
 
 		while (members && i < members->count &&
-		       (!members->ring[i].weight ||
+		       (!members->backends[i]->weight ||
 			g_hash_table_contains(drained, &members->backends[i]->at)))
 			i++;
 		if (members && i == members->count)
@@ -116,6 +116,11 @@ static bool add_again(struct proposal *proposal, const struct backend *present, 
 			    "pool \"%s\" already has %s, with weight %u and not %u; change that "
 			    "with `ringlb backend weight`",
 			    request->pool, present->address, present->weight, asked->weight);
+	if (asked->backup && !present->backup)
+		return fail(error,
+			    "pool \"%s\" already has %s, and not as a backup; change that with "
+			    "`ringlb apply`",
+			    request->pool, present->address);
 	if ((asked->name && g_strcmp0(asked->name, present->name)) ||
 	    !backend_has_labels(present, asked->labels))
 		return fail(error,
