@@ -8,6 +8,25 @@
 #include "fragments.h"
 #include "nat.h"
 
+INLINE void ask_unremembered(const struct root *root, struct packet *packet)
+{
+	const struct rule *rule = rule_at(root, packet->rule);
+	__u32 owner = packet->owner;
+	struct flow key;
+
+	if (!packet->motion)
+		return;
+	if (rule->remembers & REMEMBERS_CLIENTS)
+		packet->owner = ask_client(root, packet, &key);
+	if (packet->owner != owner)
+		packet->choice = CHOICE_CLIENT;
+	if (rule->forward == FORWARD_NAT)
+		packet->backend = packet->owner;
+	else
+		choose_unremembered(root, packet, read_clock());
+	packet->owner = owner;
+}
+
 /* For `which`. Its data is a struct packet with a flow, and it fills in the rest. It changes
  * nothing. */
 SEC("xdp")
@@ -38,7 +57,7 @@ int ringlb_ask(struct xdp_md *context)
 			packet.choice = CHOICE_REMEMBERED;
 			packet.backend = state.backend;
 		} else {
-			choose_unremembered(root, &packet);
+			ask_unremembered(root, &packet);
 		}
 	}
 	return bpf_xdp_store_bytes(context, 0, &packet, sizeof(packet)) ? XDP_ABORTED : XDP_PASS;

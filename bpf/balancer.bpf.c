@@ -56,8 +56,8 @@ INLINE int send_fast(struct xdp_md *context, const struct root *root, struct cpu
 
 /* Picks the backend while arcs move. Whether this arc moves is a branch that the CPU cannot
  * predict, so the hash and both searches are started before it. */
-INLINE int follow_motion(const struct root *root, struct cpu *cpu, struct packet *packet,
-			 const struct rule *rule)
+INLINE int follow_motion(struct frame frame, const struct root *root, struct cpu *cpu,
+			 struct packet *packet, const struct rule *rule)
 {
 	__u64 hash = table_hash(&root->tracked, &packet->flow);
 
@@ -69,7 +69,7 @@ INLINE int follow_motion(const struct root *root, struct cpu *cpu, struct packet
 		return START_OVER;
 	compute_here(packet->backend);
 	packet->owner = packet->backend;
-	if (!packet->motion)
+	if (!packet->motion || is_one_shot(frame, rule, packet))
 		return 0;
 	cpu->packet.flow = packet->flow;
 	cpu->packet.rule = packet->rule;
@@ -77,8 +77,9 @@ INLINE int follow_motion(const struct root *root, struct cpu *cpu, struct packet
 	cpu->packet.tcp_flags = packet->tcp_flags;
 	cpu->packet.owner = cpu->packet.backend = packet->owner;
 	cpu->packet.motion = packet->motion;
+	cpu->packet.position = packet->position;
 
-	enum drop_reason reason = track(root, cpu, hash);
+	enum drop_reason reason = track(frame, packet->l4, root, cpu, hash);
 
 	packet->backend = cpu->packet.backend;
 	return reason ? drop(reason) : 0;
@@ -122,13 +123,18 @@ INLINE int serve_fast(struct xdp_md *context, const struct root *root, struct cp
 	int outcome = 0;
 
 	if (unlikely(has_ring(&rule->motion)))
-		outcome = follow_motion(root, cpu, &packet, rule);
+		outcome = follow_motion(frame, root, cpu, &packet, rule);
 	else if (likely(search_ring(root, &rule->ring, packet.position, true, &packet.backend)))
 		packet.owner = packet.backend;
 	else
 		return START_OVER;
 	if (unlikely(outcome))
 		return outcome;
+	if (rule->remembers && !packet.motion) {
+		note_flow(frame_of(context), cpu, rule, &packet);
+		if (rule->remembers & REMEMBERS_CLIENTS)
+			note_activity(client_cell(packet.position), tick_now(cpu));
+	}
 	if (likely(rule->forward != FORWARD_GUE))
 		return send_fast(context, root, cpu, &packet, rule, ipv6,
 				 rule->forward == FORWARD_L2 ? FORWARD_L2 : FORWARD_IPIP,

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "answer.h"
+#include "clients.h"
 #include "gue.h"
 #include "sources.h"
 #include "track.h"
@@ -273,13 +274,19 @@ GLOBAL_FUNC int serve_dsr(struct xdp_md *context, const struct root *root, struc
 		return drop(refusal);
 	if (!packet->choice)
 		pick(root, packet);
-	if (packet->motion) {
+	if (rule->remembers & REMEMBERS_CLIENTS)
+		keep_client(root, cpu);
+	if (!packet->motion) {
+		note_flow(frame_of(context), cpu, rule, packet);
+	} else if (is_one_shot(frame_of(context), rule, packet)) {
+		packet->backend = packet->owner;
+	} else {
 		/* Without its ports there is no telling whether the fragment's flow is remembered.
 		 */
-		enum drop_reason reason =
-			packet->flow.destination_port
-				? track(root, cpu, table_hash(&root->tracked, &packet->flow))
-				: DROP_EARLY_FRAGMENT;
+		enum drop_reason reason = packet->flow.destination_port
+						  ? track(frame_of(context), packet->l4, root, cpu,
+							  table_hash(&root->tracked, &packet->flow))
+						  : DROP_EARLY_FRAGMENT;
 
 		if (reason)
 			return drop(reason);

@@ -9,6 +9,7 @@
 #include <bpf/bpf_endian.h>
 #include <bpf/bpf_helpers.h>
 
+#include "activity.h"
 #include "shared.h"
 #include "table.h"
 
@@ -71,6 +72,10 @@ struct {
 struct {
 	MAPS_OF(struct counter_page, COUNTER_PAGES, 0); /* each has an entry for every CPU */
 } counter_pages SEC(".maps");
+
+struct {
+	MAPS_OF(struct activity, 1, 0); /* empty unless a rule remembers something */
+} activity SEC(".maps");
 
 /* Wakes the controller to see whether a flow table has to grow. */
 struct {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "answer.h"
+#include "clients.h"
 #include "memcached.h"
 #include "nat_flows.h"
 #include "resp.h"
@@ -183,6 +184,8 @@ INLINE int serve_nat(struct xdp_md *context, const struct root *root, struct cpu
 
 	if (refusal)
 		return drop(refusal);
+	if (unlikely(rule->remembers & REMEMBERS_CLIENTS))
+		keep_nat_client(root, cpu);
 
 	int outcome = rule->steer == STEER_KEY ? steer_by_key(context, root, cpu) : 0;
 

@@ -1,147 +1,252 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
-/* Keeps connections on their backends while arcs change owner. docs/architecture.md gives the
- * rules. */
+/* Keeps flows on their backends while arcs change owner. docs/architecture.md gives the rules. */
 #pragma once
 
-#include "entries.h"
+#include "members.h"
+#include "tracked_table.h"
 
-/* After a FIN the client may still be waiting for an answer. */
-#define HALF_CLOSED_GRACE TICKS(60)
+/* How far past its SYN's number a client's next packet can be, if some were lost. */
+#define FIRST_FLIGHT 0x10000
 
-INLINE __u32 old_owner(const struct packet *packet)
+/* A DNS query is a whole exchange, so it needs no backend in particular. It has one question and no
+ * answer, and asks for recursion unless it is for port 53 (RFC 1035, 4.1.1). */
+INLINE bool is_dns_query(struct frame frame, const struct packet *packet)
 {
-	return packet->motion & ~MOTION_CONSULT;
+	enum { RECURSION = 0x0100, DNSSEC_BITS = 0x0030 };
+	const struct {
+		struct udp udp;
+		__be16 id, flags, questions, answers, authorities, additionals;
+		__u8 shortest_question[5];
+	} __attribute__((packed)) *query = bytes_at(frame, packet->l4, sizeof(*query));
+
+	return query && packet->kind == PACKET_WHOLE &&
+	       packet->l4 + sizeof(*query) <= packet_end(packet) &&
+	       query->questions == bpf_htons(1) && !query->answers && !query->authorities &&
+	       !(query->additionals & ~bpf_htons(1)) &&
+	       !(query->flags & ~bpf_htons(RECURSION | DNSSEC_BITS)) &&
+	       (query->flags & bpf_htons(RECURSION) ||
+		packet->flow.destination_port == bpf_htons(53));
 }
 
-/* Whether the packet leaves `backend`, where its flow has lived, for the arc's current owner. A TCP
- * connection stays with a backend that fails its check: servers do that on purpose, to drain. */
-INLINE bool starts_afresh(const struct root *root, const struct packet *packet, __u32 backend,
-			  bool finished)
+INLINE bool is_one_shot(struct frame frame, const struct rule *rule, const struct packet *packet)
 {
-	if (packet->flow.protocol == IPPROTO_UDP)
-		return is_down(root, backend);
-	return is_syn(packet) && (finished || is_down(root, backend));
+	return rule->remembers & REMEMBERS_UDP_FLOWS && is_dns_query(frame, packet);
 }
 
-/* Only the client's half of a connection passes here. */
-INLINE __u32 tracked_flags(const struct packet *packet, __u32 flags)
+/* For a packet on an arc that does not consult the table. */
+INLINE void note_flow(struct frame frame, struct cpu *cpu, const struct rule *rule,
+		      const struct packet *packet)
+{
+	if (rule->remembers & REMEMBERS_UDP_FLOWS && has_transport_header(packet) &&
+	    !is_dns_query(frame, packet))
+		note_activity(flow_cell(packet->position, &packet->flow), tick_now(cpu));
+}
+
+/* Where the arc's flows live if they have no entry. */
+INLINE __u32 home_of(const struct packet *packet)
+{
+	return old_owner(packet) ?: packet->backend;
+}
+
+/* Whether a packet with no entry starts a flow, or has to start it again elsewhere. */
+INLINE bool is_new_flow(const struct root *root, const struct packet *packet, __u32 now)
+{
+	const struct rule *rule = rule_at(root, packet->rule);
+
+	if (packet->flow.protocol == IPPROTO_TCP)
+		return is_syn(packet);
+	return udp_must_leave(root, rule, home_of(packet)) ||
+	       (rule->remembers & REMEMBERS_UDP_FLOWS &&
+		!was_active(flow_cell(packet->position, &packet->flow), now, rule->timeout));
+}
+
+/* Chooses the backend of a packet whose flow has no entry. Returns whether the flow is new. */
+GLOBAL_FUNC int choose_unremembered(const struct root *root, struct packet *packet, __u32 now)
+{
+	if (!root || !packet)
+		return false;
+
+	bool is_new = is_new_flow(root, packet, now);
+
+	packet->backend = is_new ? packet->owner : home_of(packet);
+	if (old_owner(packet) && !(is_new && packet->choice == CHOICE_CLIENT))
+		packet->choice = is_new ? CHOICE_NEW_OWNER : CHOICE_OLD_OWNER;
+	return is_new;
+}
+
+/* A UDP flow on a removed backend is neither entered nor renewed, so it ends within a timeout. */
+INLINE bool is_running_out(const struct root *root, const struct packet *packet, __u32 backend)
+{
+	return packet->flow.protocol == IPPROTO_UDP && backend != packet->owner &&
+	       is_removed(root, rule_at(root, packet->rule), backend);
+}
+
+/* Only the client's half of a connection passes here. If it has sent its FIN and then acknowledges
+ * just one number, that was the backend's FIN. */
+INLINE __u32 tcp_flags_after(const struct packet *packet, __u32 flags, __u32 newly_acknowledged)
 {
 	if (packet->tcp_flags & TCP_RST)
 		return flags | ENTRY_WEAK | ENTRY_CLIENT_RST;
+	if (flags & ENTRY_CLIENT_FIN &&
+	    (newly_acknowledged ? newly_acknowledged == 1 : flags & ENTRY_BACKEND_FIN))
+		return ENTRY_WEAK | ENTRY_CLIENT_FIN | ENTRY_BACKEND_FIN;
 	if (packet->tcp_flags & TCP_FIN || flags & ENTRY_CLIENT_FIN)
 		return ENTRY_WEAK | ENTRY_CLIENT_FIN;
 	return packet->tcp_flags & TCP_SYN ? flags : 0;
 }
 
-INLINE void set_grace(struct entry *entry, __u32 flags, __u32 now)
+/* How long a weak TCP entry is safe from eviction. */
+INLINE __u32 tcp_grace(__u32 flags)
 {
-	bool half_closed = (flags & (ENTRY_CLIENT_FIN | ENTRY_CLIENT_RST)) == ENTRY_CLIENT_FIN;
-
-	if (flags & ENTRY_WEAK)
-		entry->yields_at = now + (half_closed ? HALF_CLOSED_GRACE : HANDSHAKE_GRACE);
+	if (flags & ENTRY_BACKEND_FIN)
+		return 0;
+	return flags == (ENTRY_WEAK | ENTRY_CLIENT_FIN) ? HALF_CLOSED_GRACE : HANDSHAKE_GRACE;
 }
 
-/* Returns why the packet must be dropped, if it must. */
-INLINE enum drop_reason could_not_track(const struct root *root, struct cpu *cpu, __u32 now)
+/* Sends a flow that found no room to `home`, where it needs no entry, and restarts the clocks.
+ * Returns why the packet must be dropped, if it must. */
+GLOBAL_FUNC int could_not_track(const struct root *root, struct cpu *cpu, __u32 home)
 {
-	struct packet *packet = &cpu->packet;
 	struct shared *state = element(&shared, 0);
 
-	cpu->events[EVENT_UNTRACKED]++;
-	if (!state)
+	if (!root || !cpu || !state)
 		return DROP_TRACKING_FULL;
+
+	struct packet *packet = &cpu->packet;
+	bool udp = packet->flow.protocol == IPPROTO_UDP;
+	__u32 now = tracking_of(cpu)->now;
+
+	cpu->events[EVENT_UNTRACKED]++;
+	if (udp && (udp_must_leave(root, rule_at(root, packet->rule), home) ||
+		    is_running_out(root, packet, home)))
+		return DROP_NONE;
 
 	/* The controller sets settling_until and then reads last_untracked, so one of us sees the
 	 * other. */
 	if (READ_ONCE(state->last_untracked) != now)
 		__sync_lock_test_and_set(&state->last_untracked, now);
 	read_barrier();
-	if (!is_syn(packet))
-		return DROP_NONE;
-	if (is_down(root, old_owner(packet)) || READ_ONCE(state->settling_until) > now)
+	if (udp)
+		note_activity(flow_cell(packet->position, &packet->flow), now);
+	if (is_syn(packet) && (is_down(root, home) || READ_ONCE(state->settling_until) > now))
 		return DROP_TRACKING_FULL;
-	packet->backend = old_owner(packet);
-	packet->choice = CHOICE_OLD_OWNER;
+	packet->backend = home;
+	packet->choice = old_owner(packet) ? CHOICE_OLD_OWNER : CHOICE_RING;
 	return DROP_NONE;
 }
 
-GLOBAL_FUNC int remember(const struct root *root, struct cpu *cpu, __u64 hash, __u32 now)
+/* Chooses for a packet whose flow has no entry, and makes one if the flow needs it. */
+GLOBAL_FUNC int start_tracking(const struct root *root, struct cpu *cpu)
 {
-	union bucket *bucket = root ? bucket_for(newest(&root->tracked), hash) : nullptr;
-
-	if (!cpu || !bucket)
+	if (!root || !cpu)
 		return DROP_TRACKING_FULL;
 
 	struct packet *packet = &cpu->packet;
-	struct vacancy *vacancy = (void *)cpu->scratch; /* the stack has no room left here */
+	struct tracking *work = tracking_of(cpu);
+	__u32 home = home_of(packet);
+	bool is_new = choose_unremembered(root, packet, work->now);
+	bool udp = packet->flow.protocol == IPPROTO_UDP;
 
-	*vacancy = (struct vacancy){ .hash = hash, .now = now, .yields_at = now + 1 };
+	if (!has_transport_header(packet) || is_running_out(root, packet, packet->backend))
+		return DROP_NONE;
+	if (!old_owner(packet) && packet->backend == home) {
+		if (udp)
+			note_activity(flow_cell(packet->position, &packet->flow), work->now);
+		return DROP_NONE;
+	}
+	work->key = packet->flow;
+	work->backend = packet->backend;
+	work->deadline = work->now + rule_at(root, packet->rule)->timeout;
+	work->flags = udp ? is_new * ENTRY_WEAK : tcp_flags_after(packet, ENTRY_WEAK, 0);
+	work->yields_at = work->now + (udp ? 0 : tcp_grace(work->flags));
 
 	/* With nowhere else to go, a SYN takes the place of even a recent one. */
-	if (is_syn(packet) && is_down(root, old_owner(packet)))
-		vacancy->yields_at += HANDSHAKE_GRACE;
-	if (!lock_bucket(bucket))
-		return could_not_track(root, cpu, now);
-
-	int way = scan_bucket(bucket, &packet->flow, hash, now);
-
-	if (way != NO_WAY) {
-		packet->backend = state_of(entry_at(bucket, way)).backend;
-	} else if ((way = claim_way(bucket, &packet->flow, vacancy)) != NO_WAY) {
-		struct entry *entry = entry_at(bucket, way);
-		union entry_state state = vacancy->state;
-
-		state.deadline = now + rule_at(root, packet->rule)->timeout;
-		state.flags = tracked_flags(packet, ENTRY_WEAK);
-		state.backend = packet->backend;
-		set_grace(entry, state.flags, now);
-		swap_state(entry, vacancy->state, state);
-		count_new_flow(&root->tracked, &cpu->events[EVENT_TRACKED]);
-		cpu->events[EVENT_EVICTED] += vacancy->yields_at != 0;
-	}
-	unlock_bucket(bucket);
-	return way == NO_WAY ? could_not_track(root, cpu, now) : DROP_NONE;
+	work->evicts_until = work->now + (is_syn(packet) && is_down(root, home)) * HANDSHAKE_GRACE;
+	if (!remember(root, cpu))
+		return could_not_track(root, cpu, home);
+	packet->backend = work->backend;
+	return DROP_NONE;
 }
 
-/* Where the packet goes if its flow has no entry. Returns whether it needs one. */
-INLINE bool choose_unremembered(const struct root *root, struct packet *packet)
+/* A SYN on an open entry is a stray one, or else the backend has reset the connection and the
+ * client reuses its port. It goes where a new connection would, and the client's next packet shows
+ * which it was. A repeat of the connection's own SYN must not be taken for either. */
+INLINE __u32 backend_for_syn(const struct root *root, struct tcp_seen *seen, __u32 sequence,
+			     __u32 backend, __u32 owner)
 {
-	if (!old_owner(packet))
-		return false;
-	packet->choice = CHOICE_NEW_OWNER;
-	if (!starts_afresh(root, packet, old_owner(packet), true)) {
-		packet->choice = CHOICE_OLD_OWNER;
-		packet->backend = old_owner(packet);
+	if (seen->sequence - sequence <= 2 * FIRST_FLIGHT)
+		return backend;
+	if (!seen->syn_backend || seen->syn_sequence != sequence ||
+	    is_down(root, seen->syn_backend)) {
+		seen->syn_sequence = sequence;
+		seen->syn_backend = owner;
 	}
-	return has_transport_header(packet);
+	return seen->syn_backend;
 }
 
-enum { ENTRY_MOVED = -1 };
-
-/* Sends the packet where its flow's entry says, and updates or makes that entry. */
-INLINE int follow_entry(const struct root *root, struct cpu *cpu, __u64 hash)
+/* Sets the packet's backend, and returns the entry's next state. A connection stays with a backend
+ * that fails its check: servers do that on purpose, to drain. */
+INLINE union entry_state see_segment(const struct root *root, struct cpu *cpu, struct entry *entry,
+				     union entry_state state)
 {
 	struct packet *packet = &cpu->packet;
-	__u32 now = tick_now(cpu);
+	const struct tracking *work = tracking_of(cpu);
+	struct tcp_seen *seen = &entry->seen;
+
+	if (unlikely(is_syn(packet))) {
+		if (!(state.flags & (ENTRY_CLIENT_FIN | ENTRY_CLIENT_RST)) &&
+		    !is_down(root, state.backend)) {
+			packet->backend = backend_for_syn(root, seen, work->sequence, state.backend,
+							  packet->owner);
+			entry->yields_at = work->now + HANDSHAKE_GRACE;
+			return state;
+		}
+		state.backend = packet->owner;
+		state.flags = ENTRY_WEAK;
+	} else if (unlikely(seen->syn_backend)) {
+		if (work->sequence - seen->syn_sequence - 1 < FIRST_FLIGHT)
+			state.backend = seen->syn_backend;
+		else if (packet->tcp_flags & TCP_RST)
+			return state; /* it clears away the earlier connection */
+	}
+	state.flags = tcp_flags_after(packet, state.flags, work->ack - seen->last_ack);
+	*seen = (struct tcp_seen){ work->sequence, .last_ack = work->ack };
+	if (unlikely(state.flags))
+		entry->yields_at = work->now + tcp_grace(state.flags);
+	packet->backend = state.backend;
+	return state;
+}
+
+enum { ENTRY_MISSING = -1, ENTRY_MOVED = -2 };
+
+/* Sends the packet where its flow's entry says, and updates that entry. */
+GLOBAL_FUNC int follow_entry(const struct root *root, struct cpu *cpu)
+{
+	if (!root || !cpu)
+		return DROP_TRACKING_FULL;
+
+	struct packet *packet = &cpu->packet;
+	const struct tracking *work = tracking_of(cpu);
+	const struct rule *rule = rule_at(root, packet->rule);
 	union entry_state state, next;
-	struct entry *entry = find_entry(&root->tracked, &packet->flow, hash, now, &state);
+	struct entry *entry =
+		find_entry(&root->tracked, &packet->flow, work->hash, work->now, &state);
 
 	if (!entry || !is_same_entry(entry, state))
-		return choose_unremembered(root, packet) ? remember(root, cpu, hash, now)
-							 : DROP_NONE;
+		return ENTRY_MISSING;
 	next = state;
-	if (starts_afresh(root, packet, state.backend,
-			  state.flags & (ENTRY_CLIENT_FIN | ENTRY_CLIENT_RST))) {
-		next.backend = packet->owner;
-		next.flags = ENTRY_WEAK;
+	if (packet->flow.protocol == IPPROTO_UDP) {
+		next.flags = 0;
+		if (state.backend != packet->owner && udp_must_leave(root, rule, state.backend))
+			next.backend = packet->owner;
 	}
 	packet->choice = CHOICE_REMEMBERED;
 	packet->backend = next.backend;
-	if (!has_transport_header(packet))
+	if (!has_transport_header(packet) || is_running_out(root, packet, next.backend))
 		return DROP_NONE;
-	next.deadline = now + rule_at(root, packet->rule)->timeout;
-	next.flags = tracked_flags(packet, next.flags);
-	set_grace(entry, next.flags, now);
+	if (packet->flow.protocol == IPPROTO_TCP)
+		next = see_segment(root, cpu, entry, state);
+	next.deadline = work->now + rule->timeout;
 	if (likely(next.word == state.word || swap_state(entry, state, next)))
 		return DROP_NONE;
 	state = state_of(entry);
@@ -153,15 +258,26 @@ INLINE int follow_entry(const struct root *root, struct cpu *cpu, __u64 hash)
 	return is_syn(packet) && state.backend != next.backend ? DROP_TRACKING_FULL : DROP_NONE;
 }
 
-/* For a packet on an arc that consults the table. Returns why it must be dropped, if it must. */
-GLOBAL_FUNC int track(const struct root *root, struct cpu *cpu, __u64 hash)
+/* For a packet on an arc that consults the table. cpu->packet must have its flow, kind, flags and
+ * all that pick() sets. Returns why it must be dropped, if it must. */
+INLINE enum drop_reason track(struct frame frame, __u32 l4, const struct root *root,
+			      struct cpu *cpu, __u64 hash)
 {
-	if (!root || !cpu)
-		return DROP_TRACKING_FULL;
+	const struct tcp *tcp = header_at(struct tcp, frame, l4);
+	struct tracking *work = tracking_of(cpu);
 
-	int reason = follow_entry(root, cpu, hash);
+	work->hash = hash;
+	if (tcp) {
+		work->sequence = bpf_ntohl(tcp->sequence);
+		work->ack = bpf_ntohl(tcp->ack);
+	}
+	work->now = tick_now(cpu);
 
-	if (unlikely(reason == ENTRY_MOVED))
-		reason = follow_entry(root, cpu, hash);
-	return reason == ENTRY_MOVED ? DROP_NONE : reason;
+	int result = follow_entry(root, cpu);
+
+	if (unlikely(result == ENTRY_MOVED))
+		result = follow_entry(root, cpu);
+	if (result == ENTRY_MISSING)
+		return start_tracking(root, cpu);
+	return result == ENTRY_MOVED ? DROP_NONE : result;
 }

@@ -23,6 +23,7 @@ enum choice {
 	CHOICE_NEW_OWNER, /* of a moving arc */
 	CHOICE_OLD_OWNER,
 	CHOICE_NAT_REPLY,
+	CHOICE_CLIENT, /* the client is kept there */
 };
 
 struct packet {

@@ -68,18 +68,33 @@ union last_hop {
 	__u64 word;
 };
 
+/* What the client of a tracked TCP connection has sent. */
+struct tcp_seen {
+	__u32 sequence; /* of its last packet */
+	union {
+		__u32 last_ack;
+		__u32 syn_sequence; /* while there is a `syn_backend` */
+	};
+	__u32 syn_backend; /* where a SYN went that may have begun another connection, or 0 */
+};
+
 struct entry {
 	struct flow flow;
 	union entry_state state;
 	union {
-		__u32 yields_at; /* the tick from which a weak entry gives way */
-		__u32 ack;	 /* NAT of TCP: what the client acknowledges, or has to */
+		struct {
+			__u32 yields_at; /* the tick from which a weak entry gives way */
+			struct tcp_seen seen;
+		};
+		/* For NAT. */
+		struct {
+			__u32 ack; /* of TCP: what the client acknowledges, or has to */
+			__be16 port;
+			__u8 source;
+			__u8 interface;
+			union last_hop last_hop;
+		};
 	};
-	/* The rest is for NAT. */
-	__be16 port;
-	__u8 source;
-	__u8 interface;
-	union last_hop last_hop;
 };
 static_assert(sizeof(struct entry) == 64, "one cache line");
 

@@ -35,9 +35,12 @@ def test_nothing_is_tracked_at_rest(rig):
 @pytest.mark.parametrize("forward, family", itertools.product(["l2", "ipip"], FAMILIES))
 def test_only_flows_on_moving_arcs_are_tracked(rig, forward, family):
     old, new = rig.serve(forward, family, NEAR[4][:4]), Ketama(NEAR[4][1:6])
-    move_to(rig, *NEAR[4][1:6], family=family, forward=forward)
-    cases = [(request(family, protocol), first, ring) for _ in range(200)
-             for protocol, first, ring in [(TCP, SYN, new), (TCP, ACK, old), (UDP, 0, old)]]
+    cases = [(request(family, protocol), first, ring) for _ in range(200) for protocol, first, ring
+             in [(TCP, SYN, new), (TCP, ACK, old), (UDP, 0, old)]]
+    for packet, _, _ in cases[2::3]:
+        rig.send(packet)
+    rig.change([pool([{"address": NEAR[4][0], "weight": 0}, *NEAR[4][1:6]])],
+               [service(family, forward)])
     positions = [packet.position() for packet, _, _ in cases]
     with rig.counting(flows_tracked=sum(old.owner(at) != new.owner(at) for at in positions)):
         for (packet, first, ring), position in zip(cases, positions):
@@ -66,6 +69,31 @@ def test_a_syn_chooses_afresh_only_after_the_end(rig, closing):
     assert [(flags, goes(rig, packet, flags)) for flags, _ in steps] == steps
 
 
+@pytest.mark.parametrize("first", [[ACK], [SYN], [SYN, ACK]])
+def test_the_port_of_a_connection_that_its_backend_reset_is_free_to_move(rig, first):
+    rig.serve("ipip", 4, [THIRD])
+    packet = request(4)
+    move_to(rig, OLD)
+    owner = {goes(rig, packet, flags) for flags in first}.pop()
+    move_to(rig, NEW)
+    again = packet.but(sequence=packet.sequence + 15_000)
+    assert goes(rig, again, SYN) == NEW
+    move_to(rig, owner)
+    assert goes(rig, again, SYN) == NEW
+    assert [goes(rig, again.but(sequence=again.sequence + n)) for n in (1, 1 << 20)] == [NEW] * 2
+
+
+@pytest.mark.parametrize("distance", [-1, -60_000, -200_000, 1, 5_000, 1 << 31])
+def test_a_stray_syn_moves_no_open_connection(rig, distance):
+    rig.serve("ipip", 4, [OLD])
+    move_to(rig, NEW)
+    packet = request(4, sequence=1 << 20)
+    assert goes(rig, packet) == OLD
+    goes(rig, packet.but(sequence=packet.sequence + distance), SYN)
+    assert {goes(rig, packet.but(sequence=packet.sequence + sent))
+            for sent in range(0, 70_000, 1_000)} == {OLD}
+
+
 def test_errors_and_fragments_follow_their_flow_and_make_no_entry(rig):
     def error_goes(packet):
         error = too_big(ROUTER[4], VIPS[4], 1300, bytes(packet.reversed()))
@@ -84,8 +112,9 @@ def test_errors_and_fragments_follow_their_flow_and_make_no_entry(rig):
 def test_arcs_settle_and_talking_flows_stay(rig):
     rig.serve("ipip", 4, [OLD], flow_timeout="3s")
     talking, silent = [request(4), request(4, UDP)], request(4)
+    assert goes(rig, talking[1]) == OLD
     start = time.monotonic()
-    move_to(rig, NEW, flow_timeout="3s")
+    move_to(rig, {"address": OLD, "weight": 0}, NEW, flow_timeout="3s")
     assert goes(rig, silent) == OLD
 
     def keep_talking():
@@ -120,6 +149,33 @@ def test_a_full_table_evicts_nothing_and_sends_newcomers_to_the_old_owner(lab):
     assert rig.counters()["flows_untracked"] >= list(owners.values()).count(OLD)
 
 
+@pytest.mark.parametrize("ending", [[(FIN | ACK, 0)], [(FIN | ACK, 0), (ACK, 1)], [(RST, 0)]],
+                         ids=["backend closes", "client closes", "reset"])
+def test_closed_connections_do_not_fill_the_table(lab, ending):
+    rig = Rig(lab, tracked_flows=1024)
+    rig.serve("ipip", 4, [OLD])
+    move_to(rig, NEW)
+    kept = [request(4) for _ in range(200)]
+    assert {goes(rig, packet, flags) for packet in kept for flags in (SYN, ACK)} == {NEW}
+    if len(ending) == 2:
+        assert {goes(rig, packet, FIN | ACK) for packet in kept} == {NEW}
+    with rig.counting(flows_untracked=0):
+        assert {goes(rig, packet.but(ack=packet.ack + more), flags)
+                for packet in (request(4) for _ in range(4000))
+                for flags, more in [(SYN, 0), *ending]} == {NEW}
+    assert {goes(rig, packet.but(ack=9000)) for packet in kept} == {NEW}
+
+
+def test_a_syn_flood_pushes_out_no_connection_that_waits_for_its_answer(lab):
+    rig = Rig(lab, tracked_flows=1024)
+    rig.serve("ipip", 4, [OLD])
+    move_to(rig, NEW)
+    waiting = [request(4) for _ in range(50)]
+    assert {goes(rig, packet, flags) for packet in waiting for flags in (SYN, FIN | ACK)} == {NEW}
+    assert {goes(rig, request(4), SYN) for _ in range(4000)} == {OLD, NEW}
+    assert {goes(rig, packet.but(ack=9000)) for packet in waiting} == {NEW}
+
+
 def test_entries_and_moving_arcs_outlast_the_controller(rig):
     rig.serve("ipip", 4, [OLD])
     move_to(rig, NEW)
@@ -150,6 +206,8 @@ def test_gue_names_the_other_owner(rig, family, outer):
 
     old, new = NEAR[outer][0], NEAR[4][1]
     rig.serve("gue", family, [old])
+    datagram = request(family, UDP)
+    check(datagram, old, None)
     move_to(rig, new, family=family, forward="gue", options=["--percent", "0"])
     check(request(family), old, new)
     rig.host.ringlb("migrate", 100)
@@ -157,7 +215,7 @@ def test_gue_names_the_other_owner(rig, family, outer):
     check(opened.but(flags=SYN), new, None)
     check(opened, new, old)
     check(request(family), old, new)
-    check(request(family, UDP), old, None)
+    check(datagram, old, None)
 
 
 class Checked:

@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 #include <net/ethernet.h>
 
+#include "backends/tracked_gc.h"
 #include "dataplane/sender.h"
 #include "health/packet.h"
 #include "nat_entry.h"
@@ -17,6 +18,7 @@ struct flow_gc {
 	bool running, again, awaited;
 
 	/* Of the pass under way. */
+	struct tracked_gc tracked;
 	struct flow_table table;
 	enum table_kind kind;
 	uint32_t bucket;
@@ -43,7 +45,9 @@ static void begin(struct flow_gc *gc)
 		transition_begin_gc(transitions->pdata[i]);
 	EACH_BACKEND(backend, backends)
 		backend->flows_counted = 0;
-	*gc = (struct flow_gc){ gc->dataplane, backends, gc->timer, gc->counts, .running = true };
+	*gc = (struct flow_gc){ gc->dataplane,	 backends,
+				gc->timer,	 gc->counts,
+				.running = true, .tracked = { gc->dataplane, backends } };
 }
 
 /* The client gets a reset with the number that it last acknowledged. The backend gets a stray
@@ -102,15 +106,6 @@ static void reset_if_moved(struct backends *backends, const struct table_walk *w
 		reset_silent(backends, &walk->entry, backend);
 }
 
-static bool is_needed(const struct listener_state *listener, const struct entry *entry)
-{
-	return listener && !forward_modes[listener->forward].translates &&
-	       transition_keeps_entry(listener->transition,
-				      flow_position(&entry->flow, entry->flow.ipv6,
-						    !steer_modes[listener->steer].hashes_ports),
-				      entry->state.backend);
-}
-
 static const struct listener_state *listener_of(const struct backends *backends,
 						const struct entry *entry)
 {
@@ -125,16 +120,8 @@ static void visit(struct flow_gc *gc, const struct table_walk *walk)
 	struct backend_state *backend = backends->by_id[entry->state.backend];
 	const struct listener_state *listener = listener_of(backends, entry);
 
-	if (gc->kind == TABLE_TRACKED && !is_needed(listener, entry)) {
-		union entry_state ended = entry->state;
-
-		ended.deadline = 0;
-		if (table_set_state(walk, ended))
-			return;
-		if (listener)
-			listener->transition->in_gc =
-				false; /* a packet got there first, so the arc still holds it */
-	}
+	if (gc->kind == TABLE_TRACKED && !tracked_gc_keeps(&gc->tracked, walk, listener))
+		return;
 	if (gc->kind == TABLE_NAT && listener && steer_modes[listener->steer].port_per_slot)
 		reset_if_moved(backends, walk, listener);
 	gc->counted[gc->kind]++;
@@ -156,6 +143,7 @@ static void end(struct flow_gc *gc)
 	if (backends_reap(backends))
 		backends->changed(backends->user);
 	memcpy(gc->counts.entries, gc->counted, sizeof(gc->counted));
+	gc->counts.tracked_in_use = gc->tracked.in_use;
 	gc->counts.passes++;
 	gc->running = false;
 
@@ -185,6 +173,7 @@ static void slice(evutil_socket_t fd, short what, void *argument)
 					tick_now() };
 	     table_next(&walk);)
 		visit(gc, &walk);
+	tracked_gc_pause(&gc->tracked);
 	gc->bucket += SLICE_BUCKETS;
 	if (gc->bucket >= table_buckets(&gc->table)) {
 		gc->bucket = 0;

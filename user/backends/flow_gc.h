@@ -8,7 +8,8 @@
 
 struct flow_counts {
 	uint64_t entries[TABLE_KINDS]; /* that were live */
-	uint64_t passes;	       /* that have ended */
+	uint64_t tracked_in_use; /* those of that table that would not give way to a new flow */
+	uint64_t passes;	 /* that have ended */
 };
 
 /* It calls backends->changed after it has freed a backend. */

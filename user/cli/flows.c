@@ -5,6 +5,7 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "activity.h"
 #include "cli/command.h"
 #include "cli/names.h"
 #include "cli/sheet.h"
@@ -114,7 +115,7 @@ static void list_entry(struct listing *listing, enum table_kind kind, const stru
 	const struct backend_slot *backend = &listing->root->backends[entry->state.backend];
 
 	/* A backend that our copy of the root lacks was added after the listing began. */
-	if (!(backend->flags & BACKEND_USED) ||
+	if (is_client_key(flow) || !(backend->flags & BACKEND_USED) ||
 	    !matches(&listing->client, &flow->source, ntohs(flow->source_port)) ||
 	    !matches(&listing->backend, &backend->address, ntohs(backend_port(backend, flow))))
 		return;

@@ -57,6 +57,7 @@ const char *explain_choice(enum choice choice)
 		[CHOICE_NEW_OWNER] = "it is the new owner of a moving arc",
 		[CHOICE_OLD_OWNER] = "it is the old owner of a moving arc",
 		[CHOICE_NAT_REPLY] = "this is its reply",
+		[CHOICE_CLIENT] = "the client is active there",
 	};
 
 	return reasons[choice < G_N_ELEMENTS(reasons) ? choice : CHOICE_NONE];

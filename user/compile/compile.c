@@ -272,8 +272,9 @@ static bool add_part(struct compiler *compiler, struct listener_state listener, 
 		     uint32_t last, const struct listener_state *past)
 {
 	GArray *listeners = compiler->new->listeners;
-	bool continues = past && !forward_modes[past->forward].translates &&
-			 !forward_modes[listener.forward].translates &&
+	bool continues = past &&
+			 forward_modes[past->forward].translates ==
+				 forward_modes[listener.forward].translates &&
 			 past->steer == listener.steer;
 
 	listener.transition = transition_after(compiler, continues ? past->transition : nullptr);
@@ -331,10 +332,10 @@ static bool bind_listener(struct compiler *compiler, struct listener_state liste
 	compiler->step.packed = view->packed;
 	compiler->step.staged = target ? target->packed : nullptr;
 	compiler->step.names_other = names_other;
-	compiler->step.timeout = forward_modes[listener.forward].translates
-					 ? 0
-					 : ticks_from_milliseconds(service_flow_timeout(
-						   listener.service, listener.at.protocol));
+	compiler->step.timeout = tracks_motion(listener.forward, listener.steer)
+					 ? ticks_from_milliseconds(service_flow_timeout(
+						   listener.service, listener.at.protocol))
+					 : 0;
 	return add_listener(compiler, listener);
 }
 

@@ -97,6 +97,7 @@ static void clear_packed_ring(void *pointer)
 	g_free(packed->ring);
 	g_free(packed->points.memory);
 	g_free(packed->owners.memory);
+	g_free(packed->members.memory);
 	if (packed->shares)
 		g_hash_table_unref(packed->shares);
 }
@@ -111,6 +112,26 @@ const uint32_t *packed_ring_owners(const struct packed_ring *packed, size_t *cou
 {
 	*count = packed ? packed->owners.size : 0;
 	return packed ? packed->owners.words : nullptr;
+}
+
+static int by_number(const void *left, const void *right)
+{
+	return (int)(*(const uint32_t *)left - *(const uint32_t *)right);
+}
+
+const struct blob *packed_ring_members(struct packed_ring *packed)
+{
+	uint32_t count = packed->owners.size;
+
+	if (!packed->members.size) {
+		uint32_t *words = g_new(uint32_t, count + 1);
+
+		words[0] = count;
+		qsort(memcpy(words + 1, packed->owners.words, count * sizeof(*words)), count,
+		      sizeof(*words), by_number);
+		packed->members = blob_of(words, words, count + 1);
+	}
+	return &packed->members;
 }
 
 bool packed_ring_has_owner_up(const struct packed_ring *packed, const GArray *backends)

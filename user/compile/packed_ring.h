@@ -17,10 +17,11 @@ struct blob blob_of(void *memory, const uint32_t *words, uint32_t size);
 
 struct packed_ring {
 	struct ring *ring;
-	struct blob points; /* as include/search.h describes them; empty in a table of slots */
-	struct blob owners; /* what the points, or the slots, name */
-	uint32_t bits;	    /* of the points' index */
-	GHashTable *shares; /* see packed_ring_share() */
+	struct blob points;  /* as include/search.h describes them; empty in a table of slots */
+	struct blob owners;  /* what the points, or the slots, name */
+	uint32_t bits;	     /* of the points' index */
+	struct blob members; /* see packed_ring_members() */
+	GHashTable *shares;  /* see packed_ring_share() */
 };
 
 /* Each takes the ring, which may be nullptr after a failure. */
@@ -33,6 +34,8 @@ struct packed_ring *packed_ring_ref(struct packed_ring *packed);
 void packed_ring_unref(struct packed_ring *packed);
 /* Every owner, at least once. */
 const uint32_t *packed_ring_owners(const struct packed_ring *packed, size_t *count);
+/* The number of owners, and then each once, in rising order. Not for a table of slots. */
+const struct blob *packed_ring_members(struct packed_ring *packed);
 
 bool packed_ring_has_owner_up(const struct packed_ring *packed, const GArray *backends);
 /* From 0 to 1. */

@@ -175,6 +175,15 @@ bool services_select_alike(const struct service *a, const struct service *b)
 	       g_strv_equal((const char **)a->require, (const char **)b->require);
 }
 
+uint64_t service_selection(const struct service *service)
+{
+	uint64_t hash = name_hash(service->pool);
+
+	for (char **label = service->require; *label; label++)
+		hash = 31 * hash + name_hash(*label);
+	return hash;
+}
+
 const char *backend_key(const struct pool *pool, const struct backend *backend)
 {
 	if (backend->name)

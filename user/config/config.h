@@ -130,6 +130,8 @@ const char *explain_all_down(const struct pool *pool);
 /* Whether they name the same pool and `require` the same labels. */
 bool services_select_alike(const struct service *a, const struct service *b);
 bool services_differ_beyond_deny(const struct service *a, const struct service *b);
+/* A hash that is equal for services that select alike. */
+uint64_t service_selection(const struct service *service);
 /* The text that is hashed to place the backend on its pool's ring. */
 const char *backend_key(const struct pool *pool, const struct backend *backend);
 bool backend_has_labels(const struct backend *backend, char **labels);

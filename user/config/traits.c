@@ -18,7 +18,8 @@
 #define STEER_MODES(X) \
 	X(STEER_FLOW, "flow", LAYOUT_POINTS, SERVES_TCP | SERVES_UDP, .hashes_headers = true, \
 	  .hashes_ports = true) \
-	X(STEER_CLIENT, "client", LAYOUT_POINTS, SERVES_TCP | SERVES_UDP, .hashes_headers = true) \
+	X(STEER_CLIENT, "client", LAYOUT_POINTS, SERVES_TCP | SERVES_UDP, .hashes_headers = true, \
+	  .keeps_clients = true) \
 	X(STEER_SLOT, "slot", LAYOUT_SLOTS, SERVES_TCP, .for_caches = true, .for_redis = true, \
 	  .port_per_slot = true) \
 	X(STEER_NODE, "node", LAYOUT_NODES, SERVES_TCP, .for_caches = true, .for_redis = true) \

@@ -30,7 +30,8 @@ struct steer_mode {
 	uint32_t protocols; /* that it can serve; the default is TCP if that is among them */
 	/* The position is a hash of the packet's addresses, which XDP's fast path computes. */
 	bool hashes_headers;
-	bool hashes_ports; /* so one client's flows go to different backends */
+	bool hashes_ports;  /* so one client's flows go to different backends */
+	bool keeps_clients; /* an active client's new flows stay on its backend through changes */
 	/* It is for a cache's protocol, and needs `nat` and `allow`. */
 	bool for_caches;
 	bool for_redis;	    /* it can follow a Redis Cluster, and samples requests */
@@ -39,5 +40,13 @@ struct steer_mode {
 
 extern const struct forward_mode forward_modes[];
 extern const struct steer_mode steer_modes[];
+
+/* Whether changes make arcs move. NAT's entries keep its flows, so it needs that only for clients.
+ */
+static inline bool tracks_motion(enum forward forward, enum steer steer)
+{
+	return !forward_modes[forward].translates || steer_modes[steer].keeps_clients;
+}
+
 /* As a config spells them, by mode, and then nullptr. */
 extern const char *const forward_names[], *const steer_names[];

@@ -14,7 +14,7 @@ const char *const map_names[MAP_COUNT] = {
 	[MAP_STATE] = "shared",	       [MAP_HOT_SLOTS] = "hot_slots",
 	[MAP_TRACES] = "traces",       [MAP_DATAGRAMS] = "datagrams",
 	[MAP_OVERSIZED] = "oversized", [MAP_COUNTER_PAGES] = "counter_pages",
-	[MAP_NEW_FLOWS] = "new_flows",
+	[MAP_NEW_FLOWS] = "new_flows", [MAP_ACTIVITY] = "activity",
 };
 
 bool mapping_open(struct mapping *mapping, int fd, GError **error)
@@ -91,6 +91,7 @@ void dataplane_close(struct dataplane *dataplane)
 	mapping_close(&dataplane->shared_mapping);
 	mapping_close(&dataplane->live);
 	mapping_close(&dataplane->spare);
+	mapping_close(&dataplane->activity);
 	for (int i = 0; i < COUNTER_PAGES; i++)
 		mapping_close(&dataplane->counter_pages[i]);
 	for (int i = 0; i < TABLE_SLOTS; i++)
@@ -159,7 +160,8 @@ struct dataplane *dataplane_of_program(int program, GError **error)
 	for (int i = 0; i < MAP_COUNT; i++)
 		dataplane->maps[i] = attach_find_map(program, map_names[i]);
 	if (!map_memory(dataplane, error) ||
-	    !open_if_present(&dataplane->live, dataplane->maps[MAP_ROOTS], 0, error))
+	    !open_if_present(&dataplane->live, dataplane->maps[MAP_ROOTS], 0, error) ||
+	    !open_if_present(&dataplane->activity, dataplane->maps[MAP_ACTIVITY], 0, error))
 		return nullptr;
 	for (uint32_t page = 0; page < COUNTER_PAGES; page++)
 		if (!open_if_present(&dataplane->counter_pages[page],

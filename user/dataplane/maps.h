@@ -20,6 +20,7 @@ enum map_id {
 	MAP_OVERSIZED,
 	MAP_COUNTER_PAGES,
 	MAP_NEW_FLOWS,
+	MAP_ACTIVITY,
 	MAP_COUNT,
 };
 
@@ -54,7 +55,7 @@ struct dataplane {
 	struct shared *shared;
 	const struct root *root; /* the live one; nullptr before the first swap */
 	bool converted; /* from an earlier release's maps, which packets may still be using */
-	struct mapping cpus_mapping, shared_mapping, live, spare;
+	struct mapping cpus_mapping, shared_mapping, live, spare, activity;
 	struct mapping counter_pages[COUNTER_PAGES], table_arrays[TABLE_SLOTS];
 };
 

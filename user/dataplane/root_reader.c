@@ -89,8 +89,8 @@ static struct ring_transition *read_transition(struct root_reader *reader, const
 
 	if (!reader->error)
 		transition = transition_resume(
-			packed, forward_modes[rule->forward].translates ? 0 : rule->timeout, motion,
-			other, &reader->error);
+			packed, tracks_motion(rule->forward, rule->steer) ? rule->timeout : 0,
+			motion, other, &reader->error);
 	if (transition)
 		g_hash_table_insert(reader->snapshot->transitions, key, transition);
 	return transition;

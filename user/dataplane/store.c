@@ -90,7 +90,12 @@ void store_want_filter(struct store *store, const struct blob *filter)
 		want_blob(store, filter, true);
 }
 
-static struct place place_of(const struct store *store, const struct blob *blob)
+void store_want_blob(struct store *store, const struct blob *blob)
+{
+	want_blob(store, blob, true);
+}
+
+struct place store_blob_place(const struct store *store, const struct blob *blob)
 {
 	return blob->size ? ((struct stored *)g_hash_table_lookup(store->blobs, blob))->place
 			  : (struct place){ 0 };
@@ -101,8 +106,8 @@ struct ring_place store_place(const struct store *store, const struct packed_rin
 	if (!packed)
 		return (struct ring_place){ 0 };
 
-	struct ring_place place = { place_of(store, &packed->points),
-				    place_of(store, &packed->owners) };
+	struct ring_place place = { store_blob_place(store, &packed->points),
+				    store_blob_place(store, &packed->owners) };
 
 	place.points.bits = packed->bits;
 	return place;
@@ -110,7 +115,7 @@ struct ring_place store_place(const struct store *store, const struct packed_rin
 
 struct filter store_filter(const struct store *store, const struct blob *filter)
 {
-	struct filter stored = { place_of(store, filter) };
+	struct filter stored = { store_blob_place(store, filter) };
 
 	memcpy(&stored.top, filter->words, sizeof(stored.top));
 	return stored;

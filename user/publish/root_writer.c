@@ -6,6 +6,7 @@
 #include "dataplane/counters.h"
 #include "dataplane/draft.h"
 #include "dataplane/root_reader.h"
+#include "publish/remembering.h"
 
 struct writer {
 	struct dataplane *dataplane;
@@ -163,8 +164,9 @@ static bool is_in_root(const struct ring_place *ring)
 static bool suits_fast_path(const struct listener_state *listener, const struct rule *rule)
 {
 	return forward_modes[listener->forward].fast_path[listener->base_ring->has_ipv6] &&
-	       steer_modes[listener->steer].hashes_headers && is_in_root(&rule->ring) &&
-	       is_in_root(&rule->motion);
+	       steer_modes[listener->steer].hashes_headers &&
+	       !(rule->remembers & REMEMBERS_CLIENTS && listener->transition->motion) &&
+	       is_in_root(&rule->ring) && is_in_root(&rule->motion);
 }
 
 static struct rule rule_of(const struct store *store, const struct listener_state *listener,
@@ -194,6 +196,7 @@ static struct rule rule_of(const struct store *store, const struct listener_stat
 		rule.flags |= RULE_RESTRICTED;
 		rule.filter = store_filter(store, listener->filter);
 	}
+	remembering_fill(store, listener, &rule);
 	if (suits_fast_path(listener, &rule))
 		rule.flags |= RULE_FAST_PATH;
 	return rule;
@@ -273,6 +276,7 @@ static bool lay_out_rings(struct writer *writer, GError **error)
 		store_want(store, listener->transition->motion);
 		store_want(store, listener->transition->other);
 		store_want_filter(store, listener->filter);
+		remembering_want(store, listener);
 	}
 	writer->root->near_count = 0;
 	return store_lay_out(store, writer->root, error);
@@ -294,6 +298,7 @@ bool write_root(struct dataplane *dataplane, struct store *store, const struct r
 	write_interfaces(&writer);
 	write_macs(&writer);
 	write_backends(&writer);
+	remembering_mark_backends(snapshot, root);
 	write_listeners(&writer);
 	choose_sources(&writer);
 	return draft_end(&writer.draft, error) && counters_reserve(dataplane, root, error) &&

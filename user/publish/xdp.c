@@ -1,6 +1,7 @@
 #include "publish/xdp.h"
 
 #include "base/problems.h"
+#include "dataplane/activity_map.h"
 #include "dataplane/exits.h"
 #include "dataplane/fragmenter.h"
 #include "dataplane/resizer.h"
@@ -79,8 +80,7 @@ static uint32_t flows_needed(const struct snapshot *snapshot, enum table_kind ki
 
 		if (kind == TABLE_NAT && translates)
 			return settings->nat_flows;
-		if (kind == TABLE_TRACKED && !translates &&
-		    service_flow_timeout(listener->service, listener->at.protocol))
+		if (kind == TABLE_TRACKED && listener->transition->timeout)
 			return settings->tracked_flows;
 	}
 	return 0;
@@ -94,6 +94,13 @@ static bool has_local_backend(const struct backends *backends)
 	return false;
 }
 
+/* Whether the live root is still the one that was converted from the last release's. */
+static bool follows_release(const struct xdp_publisher *publisher)
+{
+	return publisher->dataplane->converted && publisher->dataplane->root &&
+	       !publisher->backends->live->config;
+}
+
 bool xdp_attach(struct xdp_publisher *publisher, const struct config *config, GError **error)
 {
 	struct dataplane *dataplane = publisher->dataplane;
@@ -101,7 +108,7 @@ bool xdp_attach(struct xdp_publisher *publisher, const struct config *config, GE
 	/* A root from the last release says nothing of the tc path, which the new program needs
 	 * from its first packet. No packet sees that root before then, so it is completed in place.
 	 */
-	if (dataplane->converted && dataplane->root && !publisher->backends->live->config &&
+	if (follows_release(publisher) &&
 	    !exits_prepare(publisher->exits, config, dataplane->live.memory, error))
 		return false;
 	return interfaces_attach(publisher->interfaces, config, error);
@@ -120,6 +127,7 @@ bool xdp_prepare(struct xdp_publisher *publisher, const struct snapshot *snapsho
 			     flows_needed(snapshot, TABLE_TRACKED), &root->tracked, error) &&
 	       resizer_place(publisher->resizer, TABLE_NAT, nat_flows, &root->nat.table, error) &&
 	       write_root(publisher->dataplane, publisher->store, &source, root, error) &&
+	       activity_reserve(publisher->dataplane, root, follows_release(publisher), error) &&
 	       exits_prepare(publisher->exits, snapshot->config, root, error) &&
 	       (!publisher->restores || interfaces_restore(publisher->interfaces, true, error));
 }
@@ -147,6 +155,7 @@ void xdp_tidy(struct xdp_publisher *publisher)
 {
 	store_collect(publisher->store);
 	tables_collect(publisher->dataplane);
+	activity_collect(publisher->dataplane);
 }
 
 void xdp_problems(const struct xdp_publisher *publisher, GPtrArray *problems)

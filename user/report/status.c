@@ -421,14 +421,22 @@ json_t *drain_report(const struct status_source *source, const char *pool,
 		     const struct endpoint *at)
 {
 	const struct backend_state *backend = backends_find(source->backends, pool, at);
-	g_autoptr(GPtrArray) transitions = snapshot_transitions(source->backends->live);
+	g_autoptr(GHashTable) seen = g_hash_table_new(nullptr, nullptr);
 	g_autoptr(GHashTable) drained = backends_drained(source->backends, source->intent);
 	double sure_in = 0;
 	bool in_use = false;
 
-	for (guint i = 0; backend && i < transitions->len; i++) {
-		struct ring_transition *transition = transitions->pdata[i];
-		uint32_t since = transition_leaving(transition, backend->id);
+	EACH_LISTENER(listener, source->backends->live) {
+		struct ring_transition *transition = listener->transition;
+
+		if (!backend)
+			break;
+
+		/* NAT knows all of its flows, whatever moves. */
+		uint32_t since = !forward_modes[listener->forward].translates &&
+						 g_hash_table_add(seen, transition)
+					 ? transition_leaving(transition, backend->id)
+					 : 0;
 
 		in_use |= packed_ring_share(transition->packed, backend->id) > 0;
 		if (since)

@@ -257,6 +257,7 @@ static void find_service_breaks(const struct snapshot *live, const struct servic
 					  forward_modes[service->forward].translates;
 
 			if (keeps_flows(old, service) && old->transition->arc_states &&
+			    !forward_modes[service->forward].translates &&
 			    !service_flow_timeout(service, listener->protocol)) {
 				outcome_add(
 					outcome, LIST_BREAKS,
