@@ -79,6 +79,14 @@ static struct backend_state *add_backend(struct backends *backends, uint32_t id,
 	return backend;
 }
 
+static void adopt_from_file(struct backend_state *backend, uint8_t effective_weight, int64_t now)
+{
+	backend->from_file = true;
+	backend->verdict = backend->down ? VERDICT_DOWN : VERDICT_UP;
+	start_warming(backend,
+		      howmany(effective_weight * WARMING_STEPS, WEIGHT_FULL) % WARMING_STEPS, now);
+}
+
 void backends_init(struct backends *backends, const struct interfaces *interfaces,
 		   const struct snapshot *live)
 {
@@ -97,10 +105,16 @@ void backends_init(struct backends *backends, const struct interfaces *interface
 			continue;
 
 		struct backend_state *backend = add_backend(backends, id, entry);
-		uint32_t flags = interfaces->dataplane->root->backends[id].flags;
 
 		backend->judged = backend->adopted = true;
 		backend->down = entry->down;
+		if (entry->from_file) {
+			adopt_from_file(backend, entry->effective_weight, now);
+			continue;
+		}
+
+		uint32_t flags = interfaces->dataplane->root->backends[id].flags;
+
 		backend->verdict = flags & BACKEND_PENDING	 ? VERDICT_PENDING
 				   : flags & BACKEND_FAILS_CHECK ? VERDICT_DOWN
 								 : VERDICT_UP;
@@ -212,7 +226,7 @@ enum verdict backend_verdict(const struct backend_state *backend)
 
 static bool is_reachable(const struct hop *hop)
 {
-	return hop->state == HOP_READY || hop->state == HOP_LOCAL;
+	return hop->state == HOP_READY || hop->state == HOP_LOCAL || hop->state == HOP_UNNEEDED;
 }
 
 bool backend_is_pending(const struct backend_state *backend)

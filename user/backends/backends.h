@@ -22,6 +22,7 @@ struct backend_state {
 	enum verdict verdict; /* while it has no check */
 	bool down;	      /* as last judged; see backends_judge() */
 	bool judged, adopted;
+	bool from_file;	 /* see struct backend_entry */
 	bool failed;	 /* in the eyes of its Redis Cluster */
 	bool configured; /* on a ring of the config in force, or of one that is being left */
 	int64_t slow_start;
@@ -99,6 +100,12 @@ void backend_start_check(struct backend_state *backend);
 void backend_check_afresh(struct backend_state *backend);
 
 enum verdict backend_verdict(const struct backend_state *backend);
+/* Only published rings have had it, so XDP knows nothing of it. */
+static inline bool backend_is_only_published(const struct backend_state *backend)
+{
+	return backend->hop ? backend->hop->state == HOP_UNNEEDED : backend->from_file;
+}
+
 /* Its first probe, or its next hop, is still out. */
 bool backend_is_pending(const struct backend_state *backend);
 /* Why it is down, or else its last probe error, or nullptr. */

@@ -86,7 +86,8 @@ static GHashTable *find_approaches(const struct backends *backends, const struct
 {
 	GHashTable *approaches = g_hash_table_new_full(nullptr, nullptr, nullptr, approach_free);
 
-	EACH_LISTENER(listener, draft) {
+	EACH_FRONTEND(listener, draft)
+	{
 		enum novelty novelty = novelty_of(backends, listener);
 
 		if (novelty != SAME_WAY)
@@ -94,7 +95,8 @@ static GHashTable *find_approaches(const struct backends *backends, const struct
 		if (novelty == OTHER_FORWARD)
 			note_novelty(approaches, listener->from, listener, novelty);
 	}
-	EACH_LISTENER(listener, draft) {
+	EACH_FRONTEND(listener, draft)
+	{
 		note_listener(backends, g_hash_table_lookup(approaches, listener->base_ring),
 			      listener);
 		note_listener(backends, g_hash_table_lookup(approaches, listener->from), listener);

@@ -24,6 +24,10 @@ static bool choose_source(const struct backend_state *backend, const struct prob
 	const struct origin *origin = network_origin(backend->hop);
 	const struct address *to = path->direct ? &backend->at.address : &path->to.address;
 
+	if (origin->kind == SOURCE_SOCKET) {
+		*source = address_is_ipv6(to) ? (struct address){} : address_from_ipv4(INADDR_ANY);
+		return true;
+	}
 	if (path->direct && origin->kind == SOURCE_FIXED &&
 	    network_is_local(backends->network, &origin->source)) {
 		*source = origin->source;
@@ -88,10 +92,11 @@ static GHashTable *plans_new(void)
 struct probes *probes_new(struct event_base *base, struct backends *backends, GError **error)
 {
 	static const struct prober_hooks hooks = { probe_source, probe_send, probe_changed };
+	const struct dataplane *dataplane = backends->interfaces->dataplane;
 	struct probes *probes = g_new(struct probes, 1);
 
 	*probes = (struct probes){ backends, plans_new() };
-	if ((backends->sender = sender_new(backends->interfaces->dataplane, error)) &&
+	if ((dataplane->blank || (backends->sender = sender_new(dataplane, error))) &&
 	    (backends->prober = prober_new(base, &hooks, error)))
 		return probes;
 	probes_free(probes);
@@ -287,7 +292,8 @@ void probes_assign(struct probes *probes, const struct snapshot *snapshot)
 	struct backends *backends = probes->backends;
 	bool live = snapshot == backends->live;
 
-	EACH_LISTENER(listener, snapshot) {
+	EACH_FRONTEND(listener, snapshot)
+	{
 		add_listener_path(backends, snapshot, asked, listener, listener->base_ring);
 		if (listener->from)
 			add_listener_path(backends, snapshot, asked, listener, listener->from);

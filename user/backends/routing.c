@@ -1,7 +1,7 @@
 #include "backends/routing.h"
 
 /* How services reach a backend. */
-enum { USED = 1 << 0, USED_BY_NAT = 1 << 1, USED_ON_LINK = 1 << 2 };
+enum { USED_BY_FILE = 1 << 3, USED = 1 << 0, USED_BY_NAT = 1 << 1, USED_ON_LINK = 1 << 2 };
 
 /* What the origins of a snapshot's backends are made from. */
 typedef struct {
@@ -41,6 +41,12 @@ static void note_use(survey *found, const struct base_ring *base_ring, enum forw
 				(forward_modes[forward].needs_link ? USED_ON_LINK : 0);
 }
 
+static void note_file_use(survey *found, const struct base_ring *base_ring)
+{
+	for (uint32_t i = 0; base_ring && i < base_ring->count; i++)
+		found->uses[base_ring->ids[i]] |= USED_BY_FILE;
+}
+
 static survey survey_of(const struct backends *backends, const struct config *config,
 			const struct snapshot *snapshot)
 {
@@ -49,7 +55,13 @@ static survey survey_of(const struct backends *backends, const struct config *co
 	survey found = { backends, settings, vrfs_of(backends, settings),
 			 g_new0(uint8_t, backends->limit) };
 
-	EACH_LISTENER(listener, snapshot) {
+	EACH_FRONTEND(listener, snapshot)
+	{
+		if (listener->is_file) {
+			note_file_use(&found, listener->base_ring);
+			note_file_use(&found, listener->from);
+			continue;
+		}
 		note_use(&found, listener->base_ring, listener->forward, seen);
 		note_use(&found, listener->from, listener->forward, seen);
 	}
@@ -66,9 +78,11 @@ static struct origin origin_of(const survey *found, const struct backend_state *
 {
 	struct origin origin = { .vrfs = found->vrfs, .vips = { is_vip, found->backends } };
 	const struct settings *settings = found->settings;
-	uint8_t uses = found->uses[backend->id];
+	uint8_t uses = found->uses[backend->id] & ~USED_BY_FILE;
 
-	if (!uses && backend->hop) {
+	if (!uses && !backend->hop && (found->uses[backend->id] || backend->from_file)) {
+		origin.kind = SOURCE_SOCKET;
+	} else if (!uses && backend->hop) {
 		origin.kind = network_origin(backend->hop)->kind;
 		origin.source = network_origin(backend->hop)->source;
 	} else if (uses & USED_ON_LINK) {

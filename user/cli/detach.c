@@ -5,6 +5,13 @@
 #include "dataplane/instance.h"
 #include "state/saved.h"
 
+static bool only_publishes(void)
+{
+	g_autoptr(Intent) intent = saved_load(common.state_dir, nullptr);
+
+	return intent && intent->config && !config_needs_xdp(intent->config);
+}
+
 static json_t *detach_alone(GError **error)
 {
 	struct dataplane *dataplane;
@@ -13,7 +20,7 @@ static json_t *detach_alone(GError **error)
 
 	/* Maps of another layout cannot be read, but their program can still be detached. */
 	if (!dataplane_find(instance_of(common.state_dir), false, &dataplane, &unreadable) &&
-	    unreadable->code == EPERM) {
+	    unreadable->code == EPERM && !only_publishes()) {
 		g_propagate_error(error, g_steal_pointer(&unreadable));
 		return nullptr;
 	}
@@ -24,13 +31,15 @@ static json_t *detach_alone(GError **error)
 	if (has_folder && lock < 0)
 		return fail_null(error, "a controller is starting in %s; try again in a moment",
 				 common.state_dir);
-	return detach_instance(common.state_dir, error);
+	return detach_instance(common.state_dir, nullptr, error);
 }
 
 static void print_detached(const json_t *result)
 {
 	say_each(json_object_get(result, "interfaces"), "Detached from ");
-	if (!json_array_size(json_object_get(result, "interfaces")))
+	say_each(json_object_get(result, "files"), "Deleted ");
+	if (!json_array_size(json_object_get(result, "interfaces")) &&
+	    !json_object_get(result, "files"))
 		say("Nothing was attached in this network namespace.");
 }
 

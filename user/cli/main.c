@@ -2,7 +2,10 @@
 #include <stdio_ext.h>
 #include <stdlib.h>
 
+#include <unistd.h>
+
 #include "cli/help.h"
+#include "state/saved.h"
 
 /* The common options may stand before and between the words that name a command. */
 static char **skip_common_options(char **words)
@@ -51,6 +54,21 @@ static bool takes(const struct command *command, guint count)
 	return count >= required && count <= g_strv_length(words);
 }
 
+/* An ordinary user can run a controller that only publishes. One who never has is more likely
+ * asking about the system's, and is told to be root. */
+static char *default_state_dir(const struct command *command)
+{
+	static char system_wide[] = "/var/lib/ringlb";
+
+	if (!geteuid() || !access(system_wide, W_OK))
+		return system_wide;
+
+	g_autofree char *own = g_build_filename(g_get_user_state_dir(), "ringlb", nullptr);
+
+	return !strcmp(command->name, "run") || saved_exists(own) ? g_steal_pointer(&own)
+								  : system_wide;
+}
+
 static bool run_command(const struct command *command, char **words, GError **error)
 {
 	g_autofree char *name = g_strconcat("ringlb ", command->name, nullptr);
@@ -88,7 +106,7 @@ static bool run_command(const struct command *command, char **words, GError **er
 	if (!common.state_dir)
 		common.state_dir = getenv("RINGLB_STATE_DIR");
 	if (!common.state_dir || !*common.state_dir)
-		common.state_dir = "/var/lib/ringlb";
+		common.state_dir = default_state_dir(command);
 	return command->run(arguments, error);
 }
 

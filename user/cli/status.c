@@ -18,10 +18,17 @@ static struct shown show_number(const json_t *object, const char *key)
 					    : show("-");
 }
 
+static bool has_interfaces(const json_t *report)
+{
+	return json_array_size(json_object_get(report, "interfaces"));
+}
+
 static void print_header(const json_t *report)
 {
 	say("%s%s, fingerprint %s",
-	    json_get_flag(report, "forwarding") ? "Forwarding" : "Not forwarding",
+	    !json_get_flag(report, "forwarding") ? "Not forwarding"
+	    : has_interfaces(report)		 ? "Forwarding"
+						 : "Publishing",
 	    json_get_flag(report, "out") ? ", but out of the fleet" : "",
 	    json_get_text(report, "fingerprint"));
 	EACH_JSON(interface, json_object_get(report, "interfaces")) {
@@ -48,6 +55,12 @@ static void print_service(const json_t *service)
 	g_autofree char *listen = joined(json_object_get(service, "listen"), ", ");
 	g_autofree char *protocol = joined(json_object_get(service, "protocol"), "+");
 
+	if (json_get_text(service, "publish"))
+		say("Service %s: the ring of pool %s is published at %s",
+		    json_get_text(service, "name"), json_get_text(service, "pool"),
+		    json_get_text(service, "publish"));
+	if (!*listen)
+		return;
 	say("Service %s: %s %s, %s by %s to pool %s", json_get_text(service, "name"), protocol,
 	    listen, json_get_text(service, "forward"), json_get_text(service, "steer"),
 	    json_get_text(service, "pool"));
@@ -175,7 +188,8 @@ static void print_report(const json_t *report)
 		print_pool(item);
 	}
 	putchar('\n');
-	print_counters(report);
+	if (has_interfaces(report))
+		print_counters(report);
 	say_each(json_object_get(report, "problems"), "WARNING: ");
 }
 

@@ -11,6 +11,7 @@ struct backend_entry {
 	uint8_t effective_weight; /* how much of its share it may take, up to WEIGHT_FULL */
 	bool used;		  /* else the number is free */
 	bool configured; /* on a ring of the config in force, or of one that is being left */
+	bool from_file;	 /* it was read from a published file, and the kernel does not have it */
 	bool down;
 	bool dead; /* down, and nothing at all answers at its address */
 };

@@ -172,10 +172,14 @@ uint64_t base_ring_fingerprint(struct base_ring *base_ring)
 	return base_ring->fingerprint;
 }
 
-static bool listen_alike(const struct service *a, const struct service *b)
+static bool share_a_frontend(const struct service *a, const struct service *b)
 {
 	const struct listener *left = a->listeners, *right = b->listeners;
 
+	if (a->publish && !g_strcmp0(a->publish, b->publish))
+		return true;
+	if (!a->listener_count || !b->listener_count)
+		return false;
 	return address_equal(&left->address, &right->address) &&
 	       left->protocol == right->protocol && left->first == right->first;
 }
@@ -187,7 +191,7 @@ const struct service *service_before(const struct config *earlier, const struct 
 		g_hash_table_lookup(earlier->services_by_name, service->name);
 
 	for (guint i = 0; !before && i < earlier->services->len; i++)
-		if (listen_alike(earlier->services->pdata[i], service))
+		if (share_a_frontend(earlier->services->pdata[i], service))
 			before = earlier->services->pdata[i];
 	if (!before ||
 	    forward_modes[before->forward].translates != forward_modes[service->forward].translates)

@@ -66,12 +66,12 @@ static bool find_base_rings(struct compiler *compiler, struct listener_state *li
 		g_hash_table_lookup(compiler->migrations, listener->service->pool);
 	const struct service *before =
 		migration ? service_before(migration->from, config, listener->service) : nullptr;
+	const struct address *vip = listener->is_file ? nullptr : &listener->at.address;
 
-	listener->base_ring =
-		base_ring_for(compiler, config, listener->service, &listener->at.address);
+	listener->base_ring = base_ring_for(compiler, config, listener->service, vip);
 	if (!listener->base_ring || !before)
 		return listener->base_ring;
-	listener->from = base_ring_for(compiler, migration->from, before, &listener->at.address);
+	listener->from = base_ring_for(compiler, migration->from, before, vip);
 	if (!listener->from)
 		return false;
 	if (listener->from == listener->base_ring || !listener->from->members->weight)
@@ -339,6 +339,70 @@ static bool bind_listener(struct compiler *compiler, struct listener_state liste
 	return add_listener(compiler, listener);
 }
 
+static struct keyed_ring keyed(const struct view *view, const struct base_ring *base_ring)
+{
+	return (struct keyed_ring){ view->packed, base_ring->pool->ring };
+}
+
+/* Between two kinds of ring, the spliced one that `step` has would hash half of the keys wrongly.
+ * Each ring then fails over by itself, and one that has nothing left leaves all to the other. */
+static bool add_migration(struct compiler *compiler, const struct listener_state *frontend,
+			  struct publication_step *step)
+{
+	const struct migration *migration =
+		g_hash_table_lookup(compiler->migrations, frontend->service->pool);
+	bool alike = frontend->from->pool->ring == frontend->base_ring->pool->ring;
+	const struct view *from = view_of(compiler, frontend->from, nullptr);
+	const struct view *to =
+		from && !alike ? view_of(compiler, frontend->base_ring, nullptr) : from;
+
+	if (!to)
+		return false;
+	step->progress = (uint64_t)(migration->fraction * RING_SIZE);
+	step->from_ring = keyed(from, frontend->from);
+	if (alike)
+		return true;
+
+	struct keyed_ring to_ring = keyed(to, frontend->base_ring);
+
+	if (from->all_down != to->all_down)
+		step->live = key_map_of(to->all_down ? step->from_ring : to_ring);
+	else if (step->progress)
+		step->live = (struct key_map){ { to_ring, step->from_ring }, step->progress };
+	else
+		step->live = key_map_of(step->from_ring);
+	return true;
+}
+
+static bool bind_file(struct compiler *compiler, struct listener_state frontend)
+{
+	const struct view *view = view_of(compiler, frontend.base_ring, frontend.from);
+	const struct listener_state *past =
+		snapshot_overlap(compiler->input->previous, &frontend.at, nullptr);
+
+	if (!view)
+		return false;
+
+	struct publication_step step = { key_map_of(keyed(view, frontend.base_ring)),
+					 frontend.base_ring,
+					 frontend.from,
+					 .progress = RING_SIZE,
+					 .backends = compiler->new->backends,
+					 .effective_weights = compiler->effective_weights,
+					 .drained = compiler->drained };
+
+	compiler->step = (struct transition_step){ view->packed };
+	if ((frontend.from && !add_migration(compiler, &frontend, &step)) ||
+	    !(frontend.transition = transition_after(compiler, nullptr)) ||
+	    !(frontend.publication = publication_advance(past ? past->publication : nullptr, &step,
+							 compiler->error)))
+		return false;
+	frontend.all_down = view->all_down;
+	g_ptr_array_add(compiler->new->publications, frontend.publication);
+	g_array_append_val(compiler->new->listeners, frontend);
+	return true;
+}
+
 static bool bind_node(struct compiler *compiler, struct listener_state listener, uint32_t id,
 		      GHashTable *taken)
 {
@@ -430,6 +494,14 @@ static bool run_compiler(struct compiler *compiler)
 				return false;
 			g_array_append_val(listeners, listener);
 		}
+		if (service->publish) {
+			struct listener_state frontend = file_frontend(service);
+
+			frontend.service = service;
+			if (!find_base_rings(compiler, &frontend))
+				return false;
+			g_array_append_val(listeners, frontend);
+		}
 	}
 	if (compiler->input->depth == COMPILE_DRAFT) {
 		g_array_append_vals(compiler->new->listeners, listeners->data, listeners->len);
@@ -437,8 +509,8 @@ static bool run_compiler(struct compiler *compiler)
 		return true;
 	}
 	weigh_backends(compiler);
-	for (guint i = 0; i < listeners->len; i++)
-		if (!bind_listener(compiler, g_array_index(listeners, struct listener_state, i)))
+	EACH_ELEMENT(struct listener_state, frontend, listeners)
+		if (!(frontend->is_file ? bind_file : bind_listener)(compiler, *frontend))
 			return false;
 	snapshot_sort(compiler->new);
 	return bind_nodes(compiler);

@@ -1,6 +1,7 @@
 #include "compile/snapshot.h"
 
 #include <endian.h>
+#include <netinet/in.h>
 
 #include "base/problems.h"
 #include "compile/source_filter.h"
@@ -23,6 +24,7 @@ struct snapshot *snapshot_new(const GArray *backends)
 	snapshot->transitions = table_of((GDestroyNotify)transition_unref);
 	snapshot->filters = table_of((GDestroyNotify)source_filter_unref);
 	snapshot->base_ring_list = g_ptr_array_new();
+	snapshot->publications = g_ptr_array_new_with_free_func((GDestroyNotify)publication_free);
 	snapshot->problems = problems_new();
 	return snapshot;
 }
@@ -38,6 +40,7 @@ void snapshot_free(struct snapshot *snapshot)
 	g_hash_table_unref(snapshot->transitions);
 	g_hash_table_unref(snapshot->filters);
 	g_ptr_array_unref(snapshot->base_ring_list);
+	g_ptr_array_unref(snapshot->publications);
 	g_ptr_array_unref(snapshot->problems);
 	config_unref(snapshot->config);
 	g_free(snapshot);
@@ -136,6 +139,31 @@ struct listener_state *snapshot_find(const struct snapshot *snapshot, const stru
 				nullptr);
 }
 
+struct listener_state file_frontend(const struct service *service)
+{
+	enum { HTTP_PORT = 80 };
+	XXH128_hash_t hash = XXH3_128bits(service->publish, strlen(service->publish));
+	struct listener at = { { .halves = { hash.low64, hash.high64 } },
+			       HTTP_PORT,
+			       HTTP_PORT,
+			       service->protocols & SERVES_TCP ? IPPROTO_TCP : IPPROTO_UDP };
+
+	at.address.bytes[0] = 0xff; /* multicast, so no VIP can be the same */
+	return (struct listener_state){ at, FORWARD_NAT, STEER_FLOW, .first_port = HTTP_PORT,
+					.is_file = true };
+}
+
+struct listener_state *snapshot_file_of(const struct snapshot *snapshot,
+					const struct service *service)
+{
+	if (!service->publish)
+		return nullptr;
+
+	struct listener at = file_frontend(service).at;
+
+	return snapshot_overlap(snapshot, &at, nullptr);
+}
+
 bool snapshot_has_vip(const struct snapshot *snapshot, const struct address *address)
 {
 	const struct listener_state *listener = seek(snapshot, address, 0, 0);
@@ -153,9 +181,9 @@ GPtrArray *snapshot_transitions(const struct snapshot *snapshot)
 	g_autoptr(GHashTable) seen = g_hash_table_new(nullptr, nullptr);
 	GPtrArray *transitions = g_ptr_array_new();
 
-	EACH_LISTENER(listener, snapshot)
-		if (listener->transition && g_hash_table_add(seen, listener->transition))
-			g_ptr_array_add(transitions, listener->transition);
+	EACH_FRONTEND(listener, snapshot)
+	if (listener->transition && g_hash_table_add(seen, listener->transition))
+		g_ptr_array_add(transitions, listener->transition);
 	return transitions;
 }
 
@@ -177,6 +205,11 @@ void snapshot_each_named(const struct snapshot *snapshot, void (*visit)(uint32_t
 	EACH_BASE_RING(base_ring, snapshot)
 		for (uint32_t i = 0; i < base_ring->count; i++)
 			visit(base_ring->ids[i], user);
+	EACH_POINTER(const struct publication, publication, snapshot->publications)
+		EACH_OF(map, publication->maps, publication->map_count)
+			EACH_OF(ring, map->rings, G_N_ELEMENTS(map->rings))
+				EACH_OF(id, ring->packed->owners.words, ring->packed->owners.size)
+					visit(*id, user);
 	EACH_POINTER(const struct ring_transition, transition, transitions) {
 		const struct packed_ring *rings[] = { transition->packed, transition->motion,
 						      transition->other };

@@ -3,21 +3,24 @@
  */
 #pragma once
 
-#include "compile/base_ring.h"
+#include "compile/publication.h"
 #include "compile/transition.h"
 
-/* A listener, or a part of its ports if they have had different rings. */
+/* A frontend is a way into a ring. It is a listener, or a part of its ports if they have had
+ * different rings; or else it is a published file. */
 struct listener_state {
 	struct listener at;
 	enum forward forward;
 	enum steer steer;
 	struct ring_transition *transition;
+	struct publication *publication; /* of a file, unless the snapshot is a draft */
 	/* These are nullptr in a snapshot that was read from the kernel. */
 	const struct service *service;
 	struct base_ring *base_ring;
 	struct base_ring *from; /* during a migration */
 	struct blob *filter;	/* of its sources, if it has `allow` or `deny` */
 	uint16_t first_port;	/* of the whole listener; under `steer: slot`, that of slot 0 */
+	bool is_file;
 	bool all_down;
 	bool to_one_node; /* under `steer: node`, it is one node's own port */
 };
@@ -28,12 +31,14 @@ struct snapshot {
 	GArray *listeners;				     /* by address, protocol and port */
 	GHashTable *base_rings, *packed_rings, *transitions; /* by key; these hold the references */
 	GHashTable *filters;				     /* likewise */
-	GPtrArray *base_ring_list;
+	GPtrArray *base_ring_list, *publications;
 	GPtrArray *problems; /* see base/problems.h */
 };
 
-#define EACH_LISTENER(listener, snapshot)                                                          \
-	EACH_ELEMENT(struct listener_state, listener, (snapshot)->listeners)
+#define EACH_FRONTEND(name, snapshot)                                                              \
+	EACH_ELEMENT(struct listener_state, name, (snapshot)->listeners)
+/* Only those that packets reach. */
+#define EACH_LISTENER(name, snapshot) EACH_FRONTEND(name, snapshot) if (!name->is_file)
 #define EACH_BASE_RING(name, snapshot)                                                             \
 	EACH_POINTER(struct base_ring, name, (snapshot)->base_ring_list)
 
@@ -45,6 +50,13 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Snapshot, snapshot_free)
 
 /* Gives each listener its filter, and makes only those that `previous` lacks. */
 void snapshot_add_filters(struct snapshot *snapshot, const struct snapshot *previous);
+
+/* The frontend of a service's `publish`. Its address is a hash of the path, so that it is found
+ * again as a listener is. Backends without a port are probed on port 80, where nginx uses them. */
+struct listener_state file_frontend(const struct service *service);
+/* nullptr if the service publishes nothing, or the snapshot lacks its file. */
+struct listener_state *snapshot_file_of(const struct snapshot *snapshot,
+					const struct service *service);
 
 void snapshot_sort(struct snapshot *snapshot);
 /* The first that shares a port with the listener, and the next after it; nullptr when there is

@@ -217,8 +217,10 @@ static bool is_canonical(const char *text)
 
 bool backend_set_address(struct backend *backend, const char *text, GError **error)
 {
+	/* A published ring may have loopback backends, so those are left to validate_uses(). */
 	if (!endpoint_parse(text, &backend->at, error) ||
-	    !check_unicast(&backend->at.address, text, error))
+	    (!address_is_loopback(&backend->at.address) &&
+	     !check_unicast(&backend->at.address, text, error)))
 		return false;
 	backend->address = g_strdup(text);
 	backend->canonical =
@@ -262,8 +264,8 @@ static bool read_listen(struct reader *reader, const struct key *key, const stru
 	struct service *service = object;
 
 	if (!items.left)
-		return fail(reader->error, "the list is empty; give an address, as in %s",
-			    key->example);
+		return fail(reader->error,
+			    "the list is empty; give an address, as in 203.0.113.1:80");
 	service->listeners = g_new0(struct listener, items.left);
 	for (const struct node *item; (item = cursor_next(&items));) {
 		const char *text = read_text(reader, item);
@@ -294,7 +296,7 @@ static bool print_listen(GString *out, const struct key *key, const void *object
 		else
 			print_item(out, printed++, show_listener(&listener).text);
 	}
-	return true;
+	return service->listener_count;
 }
 
 const struct type listen_type = { read_listen, print_listen, .list = true };

@@ -51,6 +51,7 @@ static void service_clear(void *memory)
 
 	g_free(service->name);
 	g_free(service->listeners);
+	g_free(service->publish);
 	g_free(service->pool);
 	g_strfreev(service->require);
 	prefix_list_clear(&service->allow);
@@ -146,6 +147,11 @@ struct service *config_service(const struct config *config, const char *name, GE
 		suggest(name, names, names[0] ? "the services are" : "add it under `services`");
 
 	return fail_null(error, "there is no service \"%.255s\"; %s", name, advice);
+}
+
+bool config_needs_xdp(const struct config *config)
+{
+	return config->claims->len || (!config->services->len && config->settings->interfaces[0]);
 }
 
 struct shown show_listener(const struct listener *listener)

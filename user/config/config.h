@@ -54,6 +54,7 @@ struct service {
 	char *name;
 	struct listener *listeners; /* each `listen` with each `protocol`, sorted */
 	uint32_t listener_count;
+	char *publish;	    /* the file that holds its ring, or nullptr */
 	uint32_t protocols; /* SERVES_TCP, SERVES_UDP or both */
 	char *pool;
 	char **require; /* sorted */
@@ -120,6 +121,8 @@ void service_unref(struct service *service);
 /* nullptr if there is none by that name; the error lists the names that there are. */
 struct pool *config_pool(const struct config *config, const char *name, GError **error);
 struct service *config_service(const struct config *config, const char *name, GError **error);
+/* False if its services only publish, and so need no root, BPF or interface. */
+bool config_needs_xdp(const struct config *config);
 /* Refuses addresses that no forwarded packet can carry. `text` is how the user wrote it. */
 bool check_unicast(const struct address *address, const char *text, GError **error);
 /* "203.0.113.1:80" or "[2001:db8::1]:8000-8099". */

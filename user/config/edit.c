@@ -137,6 +137,7 @@ static struct service *service_copy(const struct service *service, const struct 
 
 	*copy = *service;
 	copy->name = g_strdup(service->name);
+	copy->publish = g_strdup(service->publish);
 	copy->listeners =
 		g_memdup2(service->listeners, service->listener_count * sizeof(struct listener));
 	copy->allow = prefix_list_copy(&service->allow);

@@ -64,7 +64,8 @@ const struct shape pool_shape = { "a pool", pool_keys };
 #define AT(field) offsetof(struct service, field)
 static const struct key service_keys[] = {
 	{ "name", &name_type, AT(name), .example = "www" },
-	{ "listen", &listen_type, .example = "203.0.113.1:80" },
+	{ "listen", &listen_type },
+	{ "publish", &path_type, AT(publish) },
 	{ "protocol", &protocol_type, .words = (const char *const[]){ "tcp", "udp", nullptr } },
 	{ "pool", &name_type, AT(pool), .example = "web" },
 	{ "require", &labels_type, AT(require), .most = MAX_LABELS },
@@ -96,8 +97,7 @@ static const struct key announce_keys[] = {
 static const struct shape announce_shape = { "`announce`", announce_keys };
 
 static const struct key config_keys[] = {
-	{ "interfaces", &interfaces_type, AT(interfaces), .most = MAX_INTERFACES,
-	  .example = "[eth0]" },
+	{ "interfaces", &interfaces_type, AT(interfaces), .most = MAX_INTERFACES },
 	{ "xdp", &choice_type, AT(xdp), .words = xdp_names },
 	{ "metrics", &metrics_type, AT(metrics) },
 	{ "tracked_flows", &number_type, AT(tracked_flows), 1, MAX_FLOWS, 1 << 18 },
@@ -185,6 +185,8 @@ static bool finish_listeners(struct reader *reader, struct service *service)
 
 	uint32_t each = service->protocols == (SERVES_TCP | SERVES_UDP) ? 2 : 1;
 
+	if (!service->listener_count)
+		return true;
 	reader->listeners += service->listener_count * each;
 	if (reader->listeners > MAX_LISTENERS)
 		return fail(reader->error,

@@ -12,8 +12,9 @@ struct selection {
 	uint64_t points;
 	const struct backend *any[2], *weighted[2];
 	const struct backend *ported[2]; /* with different ports */
-	GPtrArray *on_vips;		 /* whose address is a VIP, or nullptr */
-	unsigned counted;		 /* layouts whose points are in the total */
+	const struct backend *loopback;
+	GPtrArray *on_vips; /* whose address is a VIP, or nullptr */
+	unsigned counted;   /* layouts whose points are in the total */
 };
 
 struct pool_uses {
@@ -32,6 +33,8 @@ static void select_backend(const struct pool_uses *uses, struct selection *selec
 	selection->points +=
 		ring_member_points(uses->pool->ring, uses->pool->points, backend->weight);
 	selection->any[ipv6] = backend;
+	if (address_is_loopback(&backend->at.address))
+		selection->loopback = backend;
 	if (backend->weight)
 		selection->weighted[ipv6] = backend;
 	if (backend->at.port && !selection->ported[0])
@@ -162,6 +165,13 @@ static bool check_loop(const struct config *config, const struct service *servic
 
 static bool check_cluster(const struct service *service, struct location *where, GError **error)
 {
+	where->key = "publish";
+	if (service->publish)
+		return fail(
+			error,
+			"pool \"%s\" follows a Redis cluster, which has no ring to publish; use "
+			"a pool with `backends`",
+			service->pool);
 	where->key = "steer";
 	if (!steer_modes[service->steer].for_redis)
 		return fail(
@@ -201,9 +211,22 @@ static bool check_members(const struct service *service, const struct selection 
 			    service->pool, selection->count, steer_names[service->steer],
 			    MAX_SLOT_BACKENDS);
 	where->key = "listen";
+	if (!service->listener_count)
+		return true;
 	return forward_modes[service->forward].translates
 		       ? check_families(service, selection, error)
 		       : check_ports(service, selection, error);
+}
+
+static bool refuse_loopback(const struct pool_uses *uses, const struct backend *backend,
+			    struct location *where, GError **error)
+{
+	*where = (struct location){ "pools", 0, "backends", backend - uses->pool->backends };
+	g_ptr_array_find(uses->config->pools, uses->pool, &where->index);
+	return fail(error,
+		    "backend %s is a loopback address, which XDP never sees; use the host's own "
+		    "address, or `publish` in place of `listen`",
+		    backend->address);
 }
 
 static bool check_use(struct pool_uses *uses, const struct service *service, uint64_t *points,
@@ -215,16 +238,20 @@ static bool check_use(struct pool_uses *uses, const struct service *service, uin
 	struct selection *selection = select_backends(uses, service->require);
 	bool split = forward_modes[service->forward].translates && selection->any[0] &&
 		     selection->any[1];
-	enum layout layout = split ? RING_PER_FAMILY : ONE_RING;
+	unsigned layouts = (service->publish ? ONE_RING : 0) | (!service->listener_count ? 0
+								: split ? RING_PER_FAMILY
+									: ONE_RING);
 
+	if (service->listener_count && selection->loopback)
+		return refuse_loopback(uses, selection->loopback, where, error);
 	if (!check_members(service, selection, where, error))
 		return false;
 	for (guint i = 0; selection->on_vips && i < selection->on_vips->len; i++)
 		if (!check_loop(uses->config, service, selection->on_vips->pdata[i], error))
 			return false;
-	if (steer_modes[service->steer].layout == LAYOUT_POINTS && !(selection->counted & layout)) {
-		selection->counted |= layout;
-		*points += selection->points;
+	if (steer_modes[service->steer].layout == LAYOUT_POINTS && layouts & ~selection->counted) {
+		*points += selection->points * __builtin_popcount(layouts & ~selection->counted);
+		selection->counted |= layouts;
 	}
 	where->key = "pool";
 	return *points <= MAX_TOTAL_POINTS ||

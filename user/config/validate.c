@@ -2,6 +2,7 @@
 
 #include <linux/rtnetlink.h>
 
+#include "config/publish.h"
 #include "config/schema.h"
 #include "xxh.h"
 
@@ -115,6 +116,8 @@ static bool check_nat_sources(const struct settings *settings, const struct serv
 static bool check_service(const struct config *config, const struct service *service,
 			  struct location *where, GError **error)
 {
+	if (!check_publish(service, &where->key, error))
+		return false;
 	where->key = "udp_replies";
 	if (service->udp_replies &&
 	    (!forward_modes[service->forward].translates || !(service->protocols & SERVES_UDP)))
@@ -210,6 +213,12 @@ static bool check_settings(const struct config *config, struct location *where, 
 							    metrics->port, IPPROTO_TCP });
 	uint32_t table = config->settings->announce_table;
 
+	*where = (struct location){ "services", .key = "listen" };
+	if (config->claims->len && !config->settings->interfaces[0]) {
+		where->index = g_array_index(config->claims, struct claim, 0).service;
+		return fail(error, "the config needs `interfaces` for its listeners; add it, as in "
+				   "`interfaces: [eth0]`");
+	}
 	*where = (struct location){ "metrics" };
 	if (service)
 		return fail(error, "metrics: service \"%s\" already takes %s; choose another port",
@@ -238,10 +247,18 @@ static bool check_pools(struct config *config, struct location *where, GError **
 
 static bool check_services(struct config *config, struct location *where, GError **error)
 {
+	g_autoptr(GHashTable) paths =
+		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, nullptr);
+
 	for (guint i = 0; i < config->services->len; i++) {
 		struct service *service = config->services->pdata[i];
 
-		*where = (struct location){ "services", i, "name" };
+		*where = (struct location){ "services", i, "publish" };
+		if (service->publish &&
+		    !g_hash_table_add(paths, g_canonicalize_filename(service->publish, "/")))
+			return fail(error, "duplicate path %s; give each service its own file",
+				    service->publish);
+		where->key = "name";
 		if (!g_hash_table_insert(config->services_by_name, service->name, service))
 			return fail(error, "duplicate service name \"%s\"; rename one",
 				    service->name);

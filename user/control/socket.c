@@ -205,15 +205,24 @@ static void limit_request(struct bufferevent *stream, void *call)
 		hang_up(stream, call);
 }
 
+/* The user at the other end, or -1. */
+static uid_t peer_of(int fd)
+{
+	struct ucred peer;
+
+	return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof(peer) })
+		       ? (uid_t)-1
+		       : peer.uid;
+}
+
 static void accept_call(struct evconnlistener *listener, evutil_socket_t fd,
 			struct sockaddr *address, int length, void *pointer)
 {
 	static const struct timeval patience = { TRANSFER_SECONDS };
 	struct control *control = pointer;
-	struct ucred peer;
-	socklen_t size = sizeof(peer);
+	uid_t caller = peer_of(fd);
 
-	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) || peer.uid != 0) {
+	if (caller != 0 && caller != geteuid()) {
 		close(fd);
 		return;
 	}
@@ -388,8 +397,8 @@ json_t *control_call(const char *state_dir, json_t *request, GBytes *body, int s
 			"%s", json_get_text(reply, "error"));
 	else if (silent)
 		fail_silent(state_dir, text->len ? TRANSFER_SECONDS : seconds, error);
-	else if (geteuid())
-		fail(error, "the controller answers only root");
+	else if (geteuid() && geteuid() != peer_of(fd))
+		fail(error, "the controller answers only root, and the user that runs it");
 	else
 		fail(error, "the controller ended without an answer; see `ringlb status` for "
 			    "whether the change was made");

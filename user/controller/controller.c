@@ -6,6 +6,8 @@
 #include "dataplane/counters.h"
 #include "dataplane/instance.h"
 #include "dataplane/root_reader.h"
+#include "dataplane/sender.h"
+#include "publish/file_reader.h"
 #include "report/metrics_page.h"
 #include "state/saved.h"
 
@@ -30,13 +32,18 @@ struct snapshot *controller_compile(struct controller *controller, const struct 
 	return compile(&input, error);
 }
 
-/* A controller that starts with the saved config has only a line of history to add, and a full disk
- * must not keep it from forwarding. */
+/* A controller that starts with the saved config changes nothing, and a full disk must not keep it
+ * from forwarding. */
+static bool may_be_refused(const struct controller *controller, const struct intent *next)
+{
+	return next && (controller->swaps || next->config != controller->intent->config);
+}
+
 static bool save(const struct controller *controller, const struct intent *next, GError **error)
 {
 	g_autoptr(GError) problem = nullptr;
 
-	if (controller->swaps || next->config != controller->intent->config)
+	if (may_be_refused(controller, next))
 		return saved_store(controller->state_dir, next, error);
 	if (!saved_store(controller->state_dir, next, &problem))
 		log_warning("%s", problem->message);
@@ -49,6 +56,7 @@ static bool save_and_commit(struct controller *controller, const struct snapshot
 			    const struct intent *next, GError **error)
 {
 	if (!xdp_prepare(controller->xdp, snapshot, controller->ports, error) ||
+	    !files_prepare(controller->files, snapshot, may_be_refused(controller, next), error) ||
 	    (next && !save(controller, next, error)))
 		return false;
 	if (xdp_commit(controller->xdp, error))
@@ -72,7 +80,8 @@ static void log_all_down(const struct snapshot *old, const struct snapshot *new)
 {
 	const struct service *told = nullptr;
 
-	EACH_LISTENER(listener, new) {
+	EACH_FRONTEND(listener, new)
+	{
 		const struct listener_state *past = snapshot_overlap(old, &listener->at, nullptr);
 
 		if (listener->service == told || listener->all_down == (past && past->all_down) ||
@@ -111,9 +120,11 @@ bool controller_publish(struct controller *controller, struct snapshot *snapshot
 	xdp_end(controller->xdp);
 	controller->untidy = true;
 	if (!done) {
+		files_abort(controller->files);
 		snapshot_free(snapshot);
 		return false;
 	}
+	files_commit(controller->files);
 	if (next) {
 		intent_free(controller->intent);
 		controller->intent = g_steal_pointer(next);
@@ -228,6 +239,7 @@ static GPtrArray *controller_problems(const struct controller *controller)
 			    "health and next hops are not taking effect: %s",
 			    controller->refresh_error);
 	xdp_problems(controller->xdp, problems);
+	files_problems(controller->files, problems);
 	drop_history_problems(&controller->drops, problems);
 	return problems;
 }
@@ -246,13 +258,16 @@ void controller_watch(struct controller *controller)
 	clusters_watch(controller->monitor->clusters, controller->intent->config);
 	if (xdp_watch(controller->xdp))
 		refresh_soon(controller);
+	if (files_watch(controller->files))
+		refresh_soon(controller);
 	drop_history_sample(&controller->drops, controller->dataplane);
 	log_problems(controller);
 }
 
 void controller_review(struct controller *controller)
 {
-	hot_slots_decay(controller->dataplane);
+	if (controller->xdp)
+		hot_slots_decay(controller->dataplane);
 	announce_vips(controller);
 }
 
@@ -295,15 +310,38 @@ static bool make_loop(struct controller *controller, GError **error)
 	return controller->base || fail(error, "cannot make an event loop: %m");
 }
 
-static bool open_dataplane(struct controller *controller, GError **error)
+static struct dataplane *find_or_create(uint64_t instance, GError **error)
 {
+	struct dataplane *found;
+
+	if (!dataplane_find(instance, false, &found, error))
+		return nullptr;
+	return found ? found : dataplane_create(instance, error);
+}
+
+/* A program that is attached is adopted even if no config needs it, so that it can be detached. */
+static bool adopt(struct controller *controller, const struct config *config, GError **error)
+{
+	const struct config *saved = controller->intent->config;
 	uint64_t instance = instance_of(controller->state_dir);
 
-	if (dataplane_find(instance, false, &controller->dataplane, error) &&
-	    !controller->dataplane)
-		controller->dataplane = dataplane_create(instance, error);
-	return controller->dataplane &&
-	       (controller->live = root_read(controller->dataplane, error));
+	if (config_needs_xdp(config) || (saved && config_needs_xdp(saved)))
+		controller->dataplane = find_or_create(instance, error);
+	else if (!dataplane_find(instance, false, &controller->dataplane, nullptr) ||
+		 !controller->dataplane)
+		controller->dataplane = dataplane_blank(instance);
+	if (!controller->dataplane || !(controller->live = root_read(controller->dataplane, error)))
+		return false;
+	files_read(controller->live, controller->intent);
+	return true;
+}
+
+static bool start_xdp(struct controller *controller, GError **error)
+{
+	controller->xdp =
+		xdp_publisher_new(controller->base, controller->dataplane, &controller->interfaces,
+				  &controller->monitor->backends, error);
+	return controller->xdp;
 }
 
 static bool start_parts(struct controller *controller, GError **error)
@@ -332,19 +370,51 @@ static bool start_parts(struct controller *controller, GError **error)
 
 	routing_adopt(backends, saved);
 	controller->flow_gc = flow_gc_new(base, dataplane, backends);
-	controller->xdp =
-		xdp_publisher_new(base, dataplane, &controller->interfaces, backends, error);
-	return controller->xdp;
+	controller->files = file_publisher_new(saved);
+	return dataplane->blank || start_xdp(controller, error);
 }
 
-struct controller *controller_new(const char *state_dir, const char *config_path, GError **error)
+/* The other parts point at the controller's dataplane, so it changes in place. */
+static void exchange_dataplanes(struct dataplane *a, struct dataplane *b)
+{
+	struct dataplane held = *a;
+
+	*a = *b;
+	*b = held;
+}
+
+bool controller_load_xdp(struct controller *controller, const struct config *config, GError **error)
+{
+	if (controller->xdp || !config_needs_xdp(config))
+		return true;
+
+	struct backends *backends = &controller->monitor->backends;
+	g_autoptr(Dataplane) other = find_or_create(controller->dataplane->instance, error);
+
+	if (!other)
+		return false;
+	exchange_dataplanes(controller->dataplane, other);
+	/* Reports read the live root, so there must be one before the change has been made. */
+	if ((backends->sender = sender_new(controller->dataplane, error)) &&
+	    start_xdp(controller, error) &&
+	    xdp_prepare(controller->xdp, controller->live, controller->ports, error) &&
+	    xdp_commit(controller->xdp, error))
+		return true;
+	g_clear_pointer(&controller->xdp, xdp_publisher_free);
+	g_clear_pointer(&backends->sender, sender_free);
+	exchange_dataplanes(controller->dataplane, other);
+	return false;
+}
+
+struct controller *controller_new(const char *state_dir, const char *config_path,
+				  const struct config *config, GError **error)
 {
 	struct controller *controller = g_new0(struct controller, 1);
 
 	controller->state_dir = g_canonicalize_filename(state_dir, nullptr);
 	controller->config_path = g_canonicalize_filename(config_path, nullptr);
 	if ((controller->intent = saved_load(state_dir, error)) &&
-	    open_dataplane(controller, error) && make_loop(controller, error) &&
+	    adopt(controller, config, error) && make_loop(controller, error) &&
 	    start_parts(controller, error))
 		return controller;
 	controller_free(controller);
@@ -355,6 +425,7 @@ void controller_stop(struct controller *controller)
 {
 	metrics_prune(&controller->metrics, nullptr);
 	g_clear_pointer(&controller->xdp, xdp_publisher_free);
+	g_clear_pointer(&controller->files, file_publisher_free);
 	g_clear_pointer(&controller->flow_gc, flow_gc_free);
 	g_clear_pointer(&controller->monitor, monitor_free);
 	g_clear_pointer(&controller->network, network_free);

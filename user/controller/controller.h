@@ -5,6 +5,7 @@
 
 #include "backends/monitor.h"
 #include "publish/announcer.h"
+#include "publish/files.h"
 #include "publish/xdp.h"
 #include "report/lasting_drops.h"
 #include "report/metrics.h"
@@ -24,7 +25,8 @@ struct controller {
 	struct interfaces interfaces;
 	struct monitor *monitor;
 	struct flow_gc *flow_gc;
-	struct xdp_publisher *xdp;
+	struct xdp_publisher *xdp; /* nullptr until a config needs XDP */
+	struct file_publisher *files;
 	struct announcer announcer;
 	struct metrics_ports metrics;
 	struct drop_history drops;
@@ -43,9 +45,13 @@ struct controller {
 	bool detached;
 };
 
-/* Loads the saved state, and adopts what is forwarding or else makes new maps. The caller holds the
- * state folder's lock. */
-struct controller *controller_new(const char *state_dir, const char *config_path, GError **error);
+/* Loads the saved state, and adopts what is forwarding and what is published. `config` is
+ * what `config_path` holds. The caller holds the state folder's lock. */
+struct controller *controller_new(const char *state_dir, const char *config_path,
+				  const struct config *config, GError **error);
+/* Makes the maps, if that config is the first to need them. */
+bool controller_load_xdp(struct controller *controller, const struct config *config,
+			 GError **error);
 /* Lets go of all that the next controller needs. Forwarding goes on. */
 void controller_stop(struct controller *controller);
 void controller_free(struct controller *controller);

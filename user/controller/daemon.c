@@ -106,8 +106,8 @@ static void started(const struct outcome *outcome, const GError *error, void *ar
 	}
 	flow_gc_now(controller->flow_gc);
 	clusters_watch(controller->monitor->clusters, controller->intent->config);
-	log_info("ringlb " RINGLB_VERSION " is forwarding, with fingerprint %016" G_GINT64_MODIFIER
-		 "x",
+	log_info("ringlb " RINGLB_VERSION " is %s, with fingerprint %016" G_GINT64_MODIFIER "x",
+		 config_needs_xdp(controller->intent->config) ? "forwarding" : "publishing",
 		 outcome->fingerprint);
 	sd_notify(0, "READY=1");
 }
@@ -178,7 +178,8 @@ bool daemon_run(const char *state_dir, const char *config_path, bool force, GErr
 	if (!start->config || !instance_lock_take(&lock, state_dir, error))
 		return false;
 
-	struct controller *controller = controller_new(state_dir, config_path, error);
+	struct controller *controller =
+		controller_new(state_dir, config_path, start->config, error);
 
 	if (!controller) {
 		instance_lock_release(&lock);

@@ -4,7 +4,20 @@
 #include "net/announce.h"
 #include "state/saved.h"
 
-json_t *detach_instance(const char *state_dir, GError **error)
+static void delete_files(struct file_publisher *files, const struct config *saved, json_t *result)
+{
+	struct file_publisher *own = files ? nullptr : file_publisher_new(saved);
+	g_autoptr(GPtrArray) paths = g_ptr_array_new_with_free_func(g_free);
+
+	files_delete(files ? files : own, paths);
+	file_publisher_free(own);
+	if (paths->len)
+		json_object_set_new(result, "files", json_array());
+	EACH_POINTER(const char, path, paths)
+		json_add_line(result, "files", "%s", path);
+}
+
+json_t *detach_instance(const char *state_dir, struct file_publisher *files, GError **error)
 {
 	g_autoptr(Intent) intent = saved_load(state_dir, nullptr);
 	g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
@@ -16,7 +29,8 @@ json_t *detach_instance(const char *state_dir, GError **error)
 		return nullptr;
 	for (guint i = 0; i < names->len; i++)
 		json_add_line(result, "interfaces", "%s", (const char *)names->pdata[i]);
-	if (intent && intent->config && names->len) {
+	delete_files(files, intent ? intent->config : nullptr, result);
+	if (intent && intent->config && (names->len || json_object_get(result, "files"))) {
 		intent->file_digest = 0;
 		g_array_set_size(intent->rolled_back, 0);
 		g_array_set_size(intent->migrations, 0);

@@ -32,7 +32,7 @@ static json_t *report_drain(struct controller *controller, const struct control_
 
 static json_t *detach(struct controller *controller, GError **error)
 {
-	json_t *result = detach_instance(controller->state_dir, error);
+	json_t *result = detach_instance(controller->state_dir, controller->files, error);
 
 	if (result) {
 		controller->detached = true;

@@ -83,6 +83,21 @@ bool counter_page_create(struct mapping *page, GError **error)
 			      libbpf_num_possible_cpus(), 0, error);
 }
 
+struct dataplane *dataplane_blank(uint64_t instance)
+{
+	static struct shared shared;
+	static struct root root;
+	struct dataplane *dataplane = g_new0(struct dataplane, 1);
+
+	for (int i = 0; i < MAP_COUNT; i++)
+		dataplane->maps[i] = -1;
+	dataplane->instance = instance;
+	dataplane->shared = &shared;
+	dataplane->root = &root;
+	dataplane->blank = true;
+	return dataplane;
+}
+
 void dataplane_close(struct dataplane *dataplane)
 {
 	if (!dataplane)

@@ -54,12 +54,15 @@ struct dataplane {
 	uint32_t cpu_count; /* not counting the controller's own entry */
 	struct shared *shared;
 	const struct root *root; /* the live one; nullptr before the first swap */
+	bool blank;		 /* see dataplane_blank() */
 	bool converted; /* from an earlier release's maps, which packets may still be using */
 	struct mapping cpus_mapping, shared_mapping, live, spare, activity;
 	struct mapping counter_pages[COUNTER_PAGES], table_arrays[TABLE_SLOTS];
 };
 
 struct dataplane *dataplane_create(uint64_t instance, GError **error);
+/* Stands in where nothing listens. It has no maps, and reads as an empty root with no traffic. */
+struct dataplane *dataplane_blank(uint64_t instance);
 /* The maps of an attached program, which must have this binary's layout. */
 struct dataplane *dataplane_of_program(int program, GError **error);
 void dataplane_close(struct dataplane *dataplane);

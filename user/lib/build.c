@@ -110,9 +110,9 @@ static int compare_names(const void *a, const void *b)
 static bool check_servers(const struct ringlb_server *servers, size_t count,
 			  struct ringlb_error *error)
 {
-	if (!count || count > FILE_BACKENDS)
+	if (!count || count > MAX_BACKENDS)
 		return set_failure(error, EINVAL, "a ring takes 1 to %d servers, not %zu",
-				   FILE_BACKENDS, count);
+				   MAX_BACKENDS, count);
 	for (size_t i = 0; i < count; i++)
 		if (!servers[i].address || servers[i].weight > MAX_WEIGHT)
 			return set_failure(

@@ -11,6 +11,7 @@
 enum hop_state {
 	HOP_READY,
 	HOP_LOCAL,	/* the address is this host's own */
+	HOP_UNNEEDED,	/* only sockets send there, and the kernel finds their way */
 	HOP_RESOLVING,	/* the neighbour has been asked for the first time */
 	HOP_NO_ANSWER,	/* the neighbour does not answer */
 	HOP_NO_ROUTE,	/* or the link is down */

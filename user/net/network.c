@@ -114,6 +114,10 @@ static bool look_up(struct network *self, struct hold *hold)
 	const struct route *route = &hold->route;
 	const struct neighbour *before = hold->neighbour;
 
+	if (hold->origin.kind == SOURCE_SOCKET) {
+		hold->hop.state = HOP_UNNEEDED;
+		return false;
+	}
 	hold->route = origin_route(self->requests, &self->host, &hold->origin, &hold->address);
 	bool usable = judge_route(route, host_link(&self->host, route->link)) == HOP_READY;
 
@@ -327,7 +331,6 @@ static void follow(struct network *self, struct event_base *base)
 				 on_events, self);
 	self->worker = evtimer_new(base, on_work, self);
 	self->rechecker = event_new(base, -1, EV_PERSIST, on_recheck, self);
-	self->too_big = too_big_new(base, on_too_big, self);
 	event_add(self->reader, nullptr);
 	event_add(self->rechecker, &(struct timeval){ RECHECK_SECONDS });
 }
@@ -398,6 +401,9 @@ const struct hop *network_hold(struct network *self, const struct address *addre
 	struct hold key = { .address = *address, .origin = *origin };
 	struct hold *hold = g_tree_lookup(self->holds, &key);
 
+	/* Its raw sockets need a privilege that a controller without XDP lacks. */
+	if (self->worker && !self->too_big && origin->kind != SOURCE_SOCKET)
+		self->too_big = too_big_new(event_get_base(self->worker), on_too_big, self);
 	if (!hold) {
 		hold = g_memdup2(&key, sizeof(key));
 		hold->use.data = hold;
@@ -436,7 +442,7 @@ char *network_explain(const struct network *self, const struct hop *hop)
 	const struct hold *hold = (const struct hold *)hop;
 	const struct link *link = host_link(&self->host, hop->link);
 
-	if (hop->state == HOP_READY || hop->state == HOP_LOCAL)
+	if (hop->state == HOP_READY || hop->state == HOP_LOCAL || hop->state == HOP_UNNEEDED)
 		return nullptr;
 	if (!hold->neighbour || !link)
 		return route_explain(&hold->route, &self->host);

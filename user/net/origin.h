@@ -8,6 +8,7 @@
 enum source_kind {
 	SOURCE_CHOSEN, /* the host's address that the route prefers */
 	SOURCE_FIXED,
+	SOURCE_SOCKET, /* ringlb sends no packets of its own, so it looks no route up */
 	SOURCE_CLIENT, /* the packet keeps a client's address, which we assume that no rule matches
 			*/
 };

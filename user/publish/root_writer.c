@@ -87,6 +87,8 @@ static void write_backends(struct writer *writer)
 		struct backend_slot *slot = &root->backends[backend->id];
 		enum verdict verdict = backend->plan ? backend_verdict(backend) : VERDICT_UP;
 
+		if (backend_is_only_published(backend))
+			continue;
 		if (nexthop_fill(writer->snapshot, backend, slot, &path)) {
 			if (memcmp(&path, &last, sizeof(path)) != 0) {
 				last = path;

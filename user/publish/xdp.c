@@ -59,6 +59,8 @@ static void set_settling_until(struct xdp_publisher *publisher, uint32_t tick)
  * we look whether there have been any. */
 void xdp_begin(struct xdp_publisher *publisher, struct conditions *conditions)
 {
+	if (!publisher)
+		return;
 	conditions->last_untracked = xdp_last_untracked(publisher->dataplane);
 	if (snapshot_is_due(publisher->backends->live, conditions))
 		set_settling_until(publisher, conditions->now + TICKS(30));
@@ -67,6 +69,8 @@ void xdp_begin(struct xdp_publisher *publisher, struct conditions *conditions)
 
 void xdp_end(struct xdp_publisher *publisher)
 {
+	if (!publisher)
+		return;
 	set_settling_until(publisher, 0);
 }
 
@@ -103,6 +107,9 @@ static bool follows_release(const struct xdp_publisher *publisher)
 
 bool xdp_attach(struct xdp_publisher *publisher, const struct config *config, GError **error)
 {
+	if (!publisher)
+		return true;
+
 	struct dataplane *dataplane = publisher->dataplane;
 
 	/* A root from the last release says nothing of the tc path, which the new program needs
@@ -117,6 +124,9 @@ bool xdp_attach(struct xdp_publisher *publisher, const struct config *config, GE
 bool xdp_prepare(struct xdp_publisher *publisher, const struct snapshot *snapshot,
 		 const struct host_ports *ports, GError **error)
 {
+	if (!publisher)
+		return true;
+
 	uint32_t nat_flows = flows_needed(snapshot, TABLE_NAT);
 	struct root *root = dataplane_spare(publisher->dataplane, error);
 	struct root_source source = { snapshot, publisher->backends, ports };
@@ -134,6 +144,8 @@ bool xdp_prepare(struct xdp_publisher *publisher, const struct snapshot *snapsho
 
 bool xdp_commit(struct xdp_publisher *publisher, GError **error)
 {
+	if (!publisher)
+		return true;
 	if (!dataplane_swap(publisher->dataplane, error))
 		return false;
 	if (!publisher->restores)
@@ -143,16 +155,22 @@ bool xdp_commit(struct xdp_publisher *publisher, GError **error)
 
 bool xdp_find_lost(struct xdp_publisher *publisher)
 {
+	if (!publisher)
+		return false;
 	return interfaces_find_lost(publisher->interfaces) || exits_find_lost(publisher->exits);
 }
 
 bool xdp_watch(struct xdp_publisher *publisher)
 {
+	if (!publisher)
+		return false;
 	return exits_watch(publisher->exits) || xdp_find_lost(publisher);
 }
 
 void xdp_tidy(struct xdp_publisher *publisher)
 {
+	if (!publisher)
+		return;
 	store_collect(publisher->store);
 	tables_collect(publisher->dataplane);
 	activity_collect(publisher->dataplane);
@@ -160,6 +178,9 @@ void xdp_tidy(struct xdp_publisher *publisher)
 
 void xdp_problems(const struct xdp_publisher *publisher, GPtrArray *problems)
 {
+	if (!publisher)
+		return;
+
 	uint32_t last_untracked = xdp_last_untracked(publisher->dataplane);
 
 	if (resizer_error(publisher->resizer))

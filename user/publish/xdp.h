@@ -1,5 +1,6 @@
 /* Publishes snapshots to the BPF maps. All that can fail happens in xdp_prepare(), where no packet
- * looks; xdp_commit() is one atomic swap. */
+ * looks; xdp_commit() is one atomic swap. A controller that only publishes files has nullptr for
+ * its publisher, with which these functions do nothing. */
 #pragma once
 
 #include "backends/backends.h"

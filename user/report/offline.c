@@ -2,6 +2,7 @@
 
 #include "dataplane/instance.h"
 #include "dataplane/root_reader.h"
+#include "publish/file_reader.h"
 #include "report/status.h"
 #include "state/saved.h"
 
@@ -32,7 +33,8 @@ static void find_all_down(Remains *remains)
 {
 	g_autoptr(GHashTable) drained = backends_drained(&remains->backends, remains->intent);
 
-	EACH_LISTENER(listener, remains->snapshot) {
+	EACH_FRONTEND(listener, remains->snapshot)
+	{
 		size_t count;
 		const uint32_t *owners = packed_ring_owners(listener->transition->packed, &count);
 
@@ -48,16 +50,26 @@ static void find_all_down(Remains *remains)
 
 static bool remains_read(Remains *remains, const char *state_dir, GError **error)
 {
-	if (!(remains->intent = saved_load(state_dir, error)) ||
-	    !(remains->dataplane = dataplane_open(state_dir, error)) ||
+	if (!(remains->intent = saved_load(state_dir, error)))
+		return false;
+
+	bool only_files = remains->intent->config && !config_needs_xdp(remains->intent->config);
+
+	remains->dataplane = only_files ? dataplane_blank(0) : dataplane_open(state_dir, error);
+	if (!remains->dataplane ||
 	    !(remains->network = network_new(nullptr, nullptr, nullptr, error)) ||
 	    !(remains->snapshot = root_read(remains->dataplane, error)))
 		return false;
+
+	uint32_t files = files_read(remains->snapshot, remains->intent);
+
 	interfaces_init(&remains->interfaces, remains->dataplane, remains->network,
 			remains->intent->config);
 	backends_init(&remains->backends, &remains->interfaces, remains->snapshot);
 	find_all_down(remains);
-	return true;
+	return files || !only_files ||
+	       fail(error, "nothing is published for %s; start it with `ringlb run CONFIG`",
+		    state_dir);
 }
 
 json_t *offline_status(const char *state_dir, GError **error)

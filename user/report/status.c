@@ -55,6 +55,8 @@ static json_t *interfaces_report(const struct reporter *reporter)
 	const struct attached_interface *slots = source->backends->interfaces->slots;
 	json_t *interfaces = json_array();
 
+	if (source->dataplane->blank)
+		return interfaces;
 	for (char **name = source->intent->config->settings->interfaces; *name; name++) {
 		const struct attached_interface *port = slots;
 
@@ -82,10 +84,9 @@ static json_t *interfaces_report(const struct reporter *reporter)
 static json_t *listen_report(const struct service *service)
 {
 	json_t *listen = json_array();
-	uint8_t protocol = service->listeners[0].protocol;
 
 	for (uint32_t i = 0; i < service->listener_count; i++)
-		if (service->listeners[i].protocol == protocol)
+		if (service->listeners[i].protocol == service->listeners[0].protocol)
 			json_array_append_new(
 				listen, json_string(show_listener(&service->listeners[i]).text));
 	return listen;
@@ -110,10 +111,13 @@ static void note_use(struct reporter *reporter, const struct service *service,
 static void report_rings(struct reporter *reporter, const struct service *service, json_t *json)
 {
 	const struct status_source *source = reporter->source;
+	const struct listener_state *file = snapshot_file_of(source->backends->live, service);
 	const struct listener_state *first =
-		snapshot_overlap(source->backends->live, service->listeners, nullptr);
+		service->listener_count
+			? snapshot_overlap(source->backends->live, service->listeners, nullptr)
+			: file;
 	double moving = 0, settles_in = 0;
-	bool all_down = false;
+	bool all_down = file && file->all_down;
 
 	for (uint32_t i = 0; i < service->listener_count; i++) {
 		for (const struct listener_state *listener = nullptr;
@@ -157,6 +161,8 @@ static json_t *service_report(struct reporter *reporter, const struct service *s
 
 	set(json, "allow_prefixes", count(service->allow.count));
 	set(json, "deny_prefixes", count(service->deny.count));
+	if (service->publish)
+		set(json, "publish", json_string(service->publish));
 	set(json, "packets", count(traffic.requests.packets));
 	set(json, "bytes", count(traffic.requests.bytes));
 	set(json, "reply_packets", count(traffic.replies.packets));
@@ -300,7 +306,8 @@ static void report_unlisted(struct reporter *reporter)
 			g_hash_table_lookup(reporter->pools, GUINT_TO_POINTER(backend->pool));
 
 		if (!pool || g_hash_table_contains(reporter->listed, backend) ||
-		    !(root->backends[backend->id].flags & BACKEND_USED) ||
+		    !(root->backends[backend->id].flags & BACKEND_USED ||
+		      backend_is_only_published(backend)) ||
 		    (is_running(source) && !backend->hop))
 			continue;
 
@@ -361,7 +368,7 @@ static void report_controller(const struct status_source *source, json_t *report
 	g_autoptr(GArray) vips = snapshot_vips(
 		source->backends->live, !source->intent->out && interfaces_any_up(interfaces));
 	json_t *list = json_array();
-	bool attached = false;
+	bool attached = !config_needs_xdp(source->intent->config);
 
 	EACH_ELEMENT(struct vip, vip, vips)
 		json_append(list, "{ss sb}", "address", show_address(&vip->address).text, "served",

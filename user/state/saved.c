@@ -48,6 +48,13 @@ int saved_lock(const char *state_dir, GError **error)
 	return fd;
 }
 
+bool saved_exists(const char *state_dir)
+{
+	g_autofree char *path = g_build_filename(state_dir, STATE_FILE, nullptr);
+
+	return g_file_test(path, G_FILE_TEST_EXISTS);
+}
+
 static bool damaged(GError **error, const char *path, const char *why)
 {
 	return fail(error,

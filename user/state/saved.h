@@ -4,6 +4,8 @@
 #include "redis/topology.h"
 #include "state/intent.h"
 
+bool saved_exists(const char *state_dir);
+
 /* Makes the folder if need be and locks it. Returns the lock's descriptor, or -1. */
 int saved_lock(const char *state_dir, GError **error);
 

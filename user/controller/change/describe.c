@@ -99,7 +99,9 @@ static void describe_services(const struct config *old, const struct config *new
 
 		if (!before)
 			outcome_add(outcome, LIST_CHANGES, "add service \"%s\" on %s",
-				    service->name, show_listener(service->listeners).text);
+				    service->name,
+				    service->listener_count ? show_listener(service->listeners).text
+							    : service->publish);
 		else if (strcmp(before->pool, service->pool) != 0)
 			outcome_add(outcome, LIST_CHANGES,
 				    "service \"%s\": move from pool \"%s\" to \"%s\"",
@@ -214,7 +216,8 @@ void describe_moves(const struct snapshot *live, const struct snapshot *new,
 
 	outcome->moves = g_array_new(false, false, sizeof(struct service_move));
 	g_array_set_clear_func(outcome->moves, clear_move);
-	EACH_LISTENER(listener, new) {
+	EACH_FRONTEND(listener, new)
+	{
 		const struct listener_state *old = snapshot_overlap(live, &listener->at, nullptr);
 
 		if (!old || old->transition->packed == listener->transition->packed ||

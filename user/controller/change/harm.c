@@ -54,7 +54,8 @@ static bool takes_last_backend(const struct monitor *monitor, const struct snaps
 bool keeps_services_up(const struct monitor *monitor, const struct snapshot *snapshot,
 		       GError **error)
 {
-	EACH_LISTENER(listener, snapshot) {
+	EACH_FRONTEND(listener, snapshot)
+	{
 		if (!takes_last_backend(monitor, snapshot, listener))
 			continue;
 

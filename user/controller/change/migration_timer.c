@@ -104,7 +104,8 @@ static GHashTable *judge_targets(const struct backends *backends, GHashTable *ti
 	g_autofree int64_t *gains = g_new0(int64_t, backends->limit);
 	g_autoptr(GHashTable) judged = g_hash_table_new(nullptr, nullptr);
 
-	EACH_LISTENER(listener, backends->live) {
+	EACH_FRONTEND(listener, backends->live)
+	{
 		const struct migration *migration =
 			listener->from ? g_hash_table_lookup(timed, listener->service->pool)
 				       : nullptr;

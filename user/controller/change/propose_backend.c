@@ -32,7 +32,8 @@ static bool leaves_a_backend(const struct proposal *proposal, const struct inten
 	EACH_DRAIN(drain, next)
 		if (!strcmp(drain->pool, pool))
 			g_hash_table_add(drained, &drain->at);
-	EACH_LISTENER(listener, proposal->live) {
+	EACH_FRONTEND(listener, proposal->live)
+	{
 		const struct members *members = strcmp(listener->service->pool, pool)
 							? nullptr
 							: listener->base_ring->members;

@@ -71,7 +71,10 @@ static bool suits_host(const struct controller *controller, struct change *chang
 
 	if (config == in_force)
 		return true;
-	for (char **name = config->settings->interfaces; *name; name++)
+	if (!files_check(controller->files, config, error))
+		return false;
+	for (char **name = config->settings->interfaces;
+	     (controller->xdp || config_needs_xdp(config)) && *name; name++)
 		if (!interface_check(&controller->interfaces, in_force, config, name, error))
 			return false;
 	return preflight(controller->network, controller->live, config, &change->ports, error);
@@ -143,6 +146,7 @@ static bool begin(struct queue *queue, GError **error)
 
 	queue->began_at = g_get_monotonic_time();
 	if (!propose(controller, queue->active, error) || !proposal->outcome.summary ||
+	    !controller_load_xdp(controller, proposal->next->config, error) ||
 	    !clusters_follow(controller->monitor->clusters, proposal->next->config, error) ||
 	    !stage(queue, error))
 		return false;
