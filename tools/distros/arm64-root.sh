@@ -1,14 +1,14 @@
 #!/bin/sh
 # Usage: arm64-root.sh MIRROR ROOT
 # Unpacks this Debian's arm64 packages, running none of them. The folder serves as the cross
-# compiler's sysroot, and as the guest's root.
+# compiler's sysroot, and as the guest's root. gcc is there for its start files and libgcc.
 set -eu
 
 mirror=$1 root=$2
 lists=$(dirname "$0")/../packages
 packages="$(grep '^[^#].*-dev$' "$lists/build.txt") $(grep -v '^#' "$lists/demo.txt")
 	$(grep '^python3-' "$lists/test.txt")
-	linux-image-arm64 busybox-static base-passwd dash coreutils sed grep"
+	gcc linux-image-arm64 busybox-static base-passwd dash coreutils sed grep"
 
 rm -rf "$root.new"
 mkdir -p "$root.new"
