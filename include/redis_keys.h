@@ -12,7 +12,6 @@ struct key_positions {
 	int stores;	       /* the first argument that may be STORE, with a key after it */
 	__u8 pairs;	       /* a value follows each counted key */
 	__u8 streams;	       /* the keys follow the word STREAMS */
-	__u8 splits;	       /* the gateway splits it between slots */
 };
 
 /* Each POSITIONS() initialises a struct key_positions, for the commands X() that follow it. Any
@@ -20,9 +19,9 @@ struct key_positions {
  * traffic and may carry a password. The sampler compares only the first eight letters of a name. */
 /* clang-format off */
 #define REDIS_KEY_POSITIONS(POSITIONS, X) \
-	POSITIONS(1, -1, 1, .splits = 1) \
+	POSITIONS(1, -1, 1) \
 		X("mget") X("del") X("unlink") X("exists") X("touch") \
-	POSITIONS(1, -1, 2, .splits = 1) \
+	POSITIONS(1, -1, 2) \
 		X("mset") \
 	POSITIONS(1, -1, 2) \
 		X("msetnx") \

@@ -120,6 +120,7 @@ def test_three_designs_get_three_verdicts(tool, judge, nodes):
     spread = re.sub(r"\S+", lambda key: f"{{{draw.choice(tags)}}}{key[0]}", DRIVE_TIMES)
     assert topics(judge(DRIVE_TIMES, nodes))[0] == "scattered"
     assert topics(judge(BY_ORIGIN, nodes)) == ["hot-tag"]
+    assert "--read-from any" in judge(BY_ORIGIN, nodes)["advice"][0]["text"]
     assert topics(judge(spread, nodes)) == ["fine"]
 
 
@@ -192,7 +193,8 @@ def test_key_positions_agree_with_redis(judge, cluster):
 def test_commands_that_cannot_be_split_are_named(judge):
     report = judge(monitor("MGET", "a", "b") + monitor("RENAME", "a", "b") +
                    monitor("MSETNX", "a", 1, "b", 2) + monitor("RENAME", "{a}1", "{a}2") +
-                   monitor("MSETEX", 2, "a", 1, "b", 2) + monitor("MSETEX", 2, "a", 1, "{a}b", 2))
+                   monitor("MSETEX", 2, "a", 1, "b", 2, "NX") + monitor("SINTER", "a", "b") +
+                   monitor("MSETEX", 2, "a", 1, "b", "nx", "EX", 9))
     assert (report["crossslot"], topics(report)[0]) == (3, "crossslot")
 
 

@@ -32,6 +32,10 @@ def is_error(reply, start=""):
     return isinstance(reply, Error) and reply.startswith(start)
 
 
+def has_command(connection, name):
+    return connection("COMMAND", "INFO", name) != [None]
+
+
 def info_number(node, section, name):
     found = re.search(rf"^{name}[:=](?:calls=)?(\d+)", node.call("INFO", section).decode(), re.M)
     return int(found[1]) if found else 0

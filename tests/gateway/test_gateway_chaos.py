@@ -10,10 +10,11 @@ import socket
 import threading
 import time
 
+import pytest
 from gateway_support import other_than, slot_of
 
-from lab.gateway import Gateway, encode
-from lab.redis_cluster import RedisCluster, wait_until
+from lab.gateway import encode
+from lab.redis_cluster import wait_until
 
 COMMANDS = [
     "GET K", "SET K V", "MGET K K K K", "MSET K V K V", "DEL K K", "RENAME {a}1 {a}2", "MULTI",
@@ -23,7 +24,8 @@ COMMANDS = [
     "AUTH default K", "AUTH nobody K", "HELLO 3 AUTH default K SETNAME K", "INFO", "SCAN 1",
     "KEYS *", "RANDOMKEY", "TIME", "nonsense V", "CLIENT INFO", "ECHO V", "EVAL return(1) 1 K",
     "EVALSHA 930269f31393d0be681588b6ab08dccee7d6bb67 1 K", "SCRIPT LOAD return(1)", "SCRIPT FLUSH",
-    "SUBSCRIBE __keyevent@0__:set", "SCRIPT KILL"]
+    "SUBSCRIBE __keyevent@0__:set", "SCRIPT KILL", "SUNION K K K", "SDIFF K K", "CLIENT LIST",
+    "MSETEX 2 K V K V EX 9", "RINGLB HOT"]
 VALUES = [b"v"] * 100 + [b"v" * 200] * 20 + [b"v" * 40000] * 4 + [b"v" * 1100000]
 
 
@@ -56,10 +58,12 @@ def make_trouble(cluster, rng):
     node.thaw()
 
 
-def test_the_gateway_survives_and_frees_everything(ringlb, cleanup):
-    cluster = cleanup.enter_context(RedisCluster.on_loopback(
-        3, node_timeout_ms=60000, config=["notify-keyspace-events KEA"]))
-    gateway = cleanup.enter_context(Gateway(cluster.seeds, "--threads", "2", "--timeout", "300ms"))
+@pytest.mark.parametrize("replicas, options", [
+    (0, ""),
+    pytest.param(1, "--split-transactions --miss-on-error --read-from any", marks=pytest.mark.long)])
+def test_the_gateway_survives_and_frees_everything(make_cluster, serve, replicas, options):
+    cluster = make_cluster(3, replicas, config=["notify-keyspace-events KEA"])
+    gateway = serve(cluster, "--threads", "2", "--timeout", "300ms", *options.split())
     stop, rng = threading.Event(), random.Random(1)
     threads = [threading.Thread(target=misbehave, args=(gateway.port, n, stop)) for n in range(12)]
     for thread in threads:
@@ -72,7 +76,9 @@ def test_the_gateway_survives_and_frees_everything(ringlb, cleanup):
         for thread in threads:
             thread.join()
     wait_until(lambda: gateway.metrics()["clients"] == 0, "the clients to go")
-    wait_until(lambda: gateway.metrics()["buffer_bytes"] == 0, "the memory to return")
+    # Asking the nodes about replication takes a read buffer, and a block for each question.
+    kept = 70000 * 2 * replicas
+    wait_until(lambda: gateway.metrics()["buffer_bytes"] <= kept, "the memory to return")
     assert gateway.metrics()["commands_total"] > 100 and gateway.metrics()["node_failures_total"]
     with contextlib.closing(gateway.connect()) as client:
         batch = [("MSET", "x", 1, "y", 2), ("MGET", "y", "x")]

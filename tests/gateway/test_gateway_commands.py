@@ -4,7 +4,7 @@ import socket
 
 import pytest
 import redis
-from gateway_support import blocked_clients, info_number, is_error, key_on, slot_of
+from gateway_support import blocked_clients, info_number, is_error, key_on, other_than, slot_of
 
 from lab.gateway import Push, encode
 from lab.redis_cluster import wait_until
@@ -58,7 +58,7 @@ def test_an_mset_that_partly_fails_is_an_error(cluster, client, cleanup):
 
 
 @pytest.mark.parametrize("command", [
-    "MSETNX a 1 b 2", "SUNION a b", "RENAME a b", "EVAL return(1) 2 a b", "BLPOP a b 1",
+    "MSETNX a 1 b 2", "SUNIONSTORE a b", "RENAME a b", "EVAL return(1) 2 a b", "BLPOP a b 1",
     "ZUNIONSTORE a 1 b", "XREAD STREAMS a b 0 0", "SORT a STORE b", "WATCH a b", "SSUBSCRIBE a b"])
 def test_what_cannot_be_split_is_refused(client, command):
     assert is_error(client(*command.split()), "CROSSSLOT")
@@ -75,7 +75,7 @@ def test_counted_keys_are_checked_before_a_node_sees_them(cluster, client):
     assert client("EVAL", "return 1", 2, "{a}1", "{a}2", "b") == 1
     assert is_error(client("EVAL", "return 1", 2 ** 64 - 1, "a"), "ERR")
     # Redis 7 has no MSETEX. Valkey 9.1 would take this one, and lose a key.
-    assert is_error(client("MSETEX", 2, "a", 1, "b", 2)) and client("DBSIZE") == 0
+    assert is_error(client("MSETEX", 2, "a", 1, "b", 2, "NX")) and client("DBSIZE") == 0
 
 
 def test_keys_are_found_wherever_the_command_has_them(gateway, client):
@@ -110,6 +110,21 @@ def test_a_scripts_own_error_is_not_a_redirect(client, error):
     script = "redis.call('incr', KEYS[1]) return redis.error_reply(ARGV[1])"
     assert is_error(client("EVAL", script, 1, "runs", error), error)
     assert client("GET", "runs") == b"1"
+
+
+def test_a_scripts_moved_error_reroutes_nobody_else(cluster, start_gateway, connect):
+    gateway = start_gateway()
+    client, slot = connect(gateway), slot_of("k")
+    elsewhere = other_than(cluster, cluster.owner(slot))
+    script = "if redis.call('incr', KEYS[1]) == 1 then return redis.error_reply(ARGV[1]) end"
+    elsewhere.freeze()
+    try:
+        client.send("EVAL", script, 1, "k", f"MOVED {slot} {elsewhere.address}")
+        wait_until(lambda: gateway.metrics()["redirects_total"], "the script to return")
+        assert connect(gateway)("GET", "k") == b"1"
+    finally:
+        elsewhere.thaw()
+    assert client.read() is None
 
 
 def test_a_write_waits_while_its_slot_is_trimmed(client):

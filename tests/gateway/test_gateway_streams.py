@@ -10,7 +10,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from gateway_support import PATIENT, is_error, slot_of
+from gateway_support import PATIENT, has_command, is_error, slot_of
 
 from lab.gateway import Connection, encode
 from lab.redis_cluster import Place, RedisServer, free_port, wait_until
@@ -18,12 +18,20 @@ from lab.redis_cluster import Place, RedisServer, free_port, wait_until
 TAGS = ["{red}", "{green}", "{blue}"]
 KEYS = [f"{tag}{n}".encode() for tag in TAGS for n in range(4)] + [
     b"", b"\0", b"a\r\nb", b"{}", b"}{x", b"\xff" * 70, *[b"key%d" % n for n in range(8)]]
-# K is any key, T a key under this command's tag, V a value and N a number. [Words] repeat.
+SETS = [*(f"{tag}set".encode() for tag in TAGS), b"{red}other", b"set1", b"set2"]
+# K is any key, T a key under this command's tag, U the key of a set, V a value and N a number.
+# [Words] repeat, and # is how often.
 ONE_KEY = ["GET K", "SET K V", "set K V GET", "APPEND K V", "INCRBY K N", "GETDEL K", "TYPE K",
            "RPUSH K [V]", "LPOP K", "LRANGE K 0 N", "HSET K N V", "HGETALL K", "ZADD K N V",
            "ZRANGE K 0 -1 WITHSCORES", "SADD K N", "SCARD K", "STRLEN K", "PING", "ECHO V"]
 BATCHES = ["MGET [K]", "MSET [K,V]", "DEL [K]", "UNLINK [K]", "EXISTS [K]", "TOUCH [K]",
            "MGET [T]", "MSET [T,V]", "MSET K", "GET K K"]
+OF_SETS = ["SADD U [N]", "SADD U [N] V", "SREM U [N]", "SUNION [U]", "SINTER [U]", "SDIFF U U",
+           "SDIFF [U]", "SINTER U K", "SDIFF U K", "SINTERCARD # [U]", "SINTERCARD 2 U U LIMIT N",
+           "ZINTERCARD # [U]", "ZINTERCARD 2 K U LIMIT N"]
+# Only newer servers have MSETEX. A time in the past deletes the keys.
+EXPIRING = ["MSETEX # [K,V]", "MSETEX # [K,V] EXAT 9999999999", "MSETEX # [K,V] KEEPTTL",
+            "MSETEX # [K,V] PXAT 1", "MSETEX # [K,V] EX 0", "MSETEX # [T,V] NX", "EXPIRETIME K"]
 IN_ONE_SLOT = ["MSETNX [T,V]", "RENAME T T", "LMOVE T T LEFT RIGHT", "SUNIONSTORE T [T]", "GET T",
                "INCR T", "MGET [T]", "EVAL return{KEYS[1],redis.call('exists',KEYS[2])} 2 T T"]
 BLOCKING = ["BLPOP K 0", "BLMOVE T T LEFT RIGHT 0"]
@@ -48,13 +56,14 @@ class Broken(str):
 def expand(template, rng, tag):
     choices = {"K": lambda: rng.choice(KEYS), "T": lambda: f"{tag}{rng.randrange(4)}",
                "V": lambda: rng.randbytes(rng.choice([0, 3, 9, 60])), "N": lambda: rng.randrange(9),
+               "U": lambda: rng.choice(SETS), "#": lambda: repeats,
                "S": lambda: rng.choice(SCRIPTS),
                "D": lambda: hashlib.sha1(rng.choice(SCRIPTS).encode()).hexdigest(),
                "L": lambda: Broken(f"oops\r\n{rng.choice(FALSE_REPLIES)}", "\r\n"),
                "B": lambda: Broken(f'#!lua "x\\r\\n{rng.choice(FALSE_REPLIES[:4])}"\n', r"\r\n")}
-    words = []
+    words, repeats = [], rng.randint(1, 9)
     for word in template.split():
-        group = word[1:-1].split(",") * rng.randint(1, 9) if word[0] == "[" else [word]
+        group = word[1:-1].split(",") * repeats if word[0] == "[" else [word]
         words += [choices[item]() if item in choices else item for item in group]
     return words
 
@@ -73,6 +82,19 @@ def stream(rng, count, templates, transactions):
             yield expand(rng.choice(templates), rng, tag)
 
 
+def split_transactions(rng, count, templates):
+    for _ in range(count):
+        yield ["MULTI"]
+        yield from stream(rng, rng.randrange(12), templates, False)
+        yield [rng.choice(["EXEC"] * 9 + ["DISCARD"])]
+        yield from stream(rng, rng.randrange(3), templates, False)
+
+
+def over_slots(server):
+    """Commands whose keys may be in any slots."""
+    return BATCHES[:8] + OF_SETS + (EXPIRING if has_command(server, "MSETEX") else [])
+
+
 @pytest.fixture
 def standalone_server(cleanup):
     server = cleanup.enter_context(contextlib.closing(RedisServer(Place("127.0.0.1", free_port()))))
@@ -89,6 +111,15 @@ def contents(connection):
     return connection.pipeline([("DUMP", key) for key in KEYS])
 
 
+def comparable(command, reply, queued):
+    """A set's members come in any order. `queued` is the latest transaction's commands."""
+    if isinstance(reply, list) and command[0] == "EXEC":
+        return [comparable(*pair, None) for pair in zip(queued, reply, strict=True)]
+    if isinstance(reply, list) and command[0] in ("SUNION", "SINTER", "SDIFF"):
+        return sorted(reply)
+    return reply, is_error(reply)
+
+
 def compare(client, standalone, commands, rng):
     """The gateway gets the commands cut at random places."""
     wire = b"".join(encode(*command) for command in commands)
@@ -96,23 +127,40 @@ def compare(client, standalone, commands, rng):
     for start, end in zip([0, *cuts], [*cuts, len(wire)]):
         client.socket.sendall(wire[start:end])
     mended = [[getattr(word, "mended", word) for word in command] for command in commands]
+    queued = []
     for command, expected in zip(commands, standalone.pipeline(mended)):
         reply = client.read()
-        assert (reply, is_error(reply)) == (expected, is_error(expected)), command
+        assert comparable(command, reply, queued) == comparable(command, expected, queued), command
+        queued = [*queued, command] if expected == "QUEUED" else []
 
 
 @pytest.mark.parametrize("seed, protocol", [(1, 2), (2, 3), (3, 2), (4, 3)])
 def test_at_rest(client, standalone, seed, protocol):
     rng = random.Random(seed)
     client("HELLO", protocol), standalone("HELLO", protocol)
-    templates = [*ONE_KEY, *BATCHES, *IN_ONE_SLOT, "DBSIZE"]
+    templates = [*ONE_KEY, *BATCHES, *IN_ONE_SLOT, *over_slots(standalone), "DBSIZE"]
     for _ in range(10):
         compare(client, standalone, list(stream(rng, 400, templates, True)), rng)
 
 
-def test_while_its_slots_move(cluster, gateway, client, standalone):
-    rng, stop = random.Random(5), threading.Event()
-    before = gateway.metrics()["redirects_total"]
+@pytest.mark.parametrize("seed, protocol", [(12, 2), (13, 3)])
+def test_split_transactions(start_gateway, connect, standalone, seed, protocol):
+    gateway = start_gateway("--split-transactions", "--miss-on-error", "--miss-timeout", "15s")
+    client, rng = connect(gateway), random.Random(seed)
+    client("HELLO", protocol), standalone("HELLO", protocol)
+    digest = client("SCRIPT", "LOAD", SCRIPTS[1]).decode()
+    standalone("SCRIPT", "LOAD", SCRIPTS[1])
+    templates = [*ONE_KEY, *IN_ONE_SLOT, *over_slots(standalone), f"EVALSHA {digest} 1 K"]
+    for _ in range(10):
+        compare(client, standalone, list(split_transactions(rng, 40, templates)), rng)
+    assert contents(client) == contents(standalone)
+    assert gateway.metrics()["split_transactions_total"] > 200
+
+
+def test_while_its_slots_move(cluster, start_gateway, connect, standalone):
+    gateway = start_gateway("--split-transactions")
+    client, rng, stop = connect(gateway), random.Random(5), threading.Event()
+    templates = ONE_KEY + IN_ONE_SLOT + over_slots(standalone)
 
     def reshard():
         for key in KEYS[:12:4] * 3 + KEYS[12:]:
@@ -124,12 +172,13 @@ def test_while_its_slots_move(cluster, gateway, client, standalone):
     mover.start()
     try:
         while mover.is_alive():
-            commands = list(stream(rng, 100, ONE_KEY + BATCHES + IN_ONE_SLOT, False))
+            commands = [*stream(rng, 100, templates + BATCHES, False),
+                        *split_transactions(rng, 5, templates)]
             compare(client, standalone, commands, rng)
     finally:
         mover.join()
         cluster.wait_agreed()
-    assert stop.is_set() and gateway.metrics()["redirects_total"] > before
+    assert stop.is_set() and gateway.metrics()["redirects_total"]
 
 
 @pytest.mark.parametrize("seed", [6, *(pytest.param(n, marks=pytest.mark.long) for n in (7, 20))])

@@ -22,4 +22,8 @@ struct metrics_server *metrics_serve(struct event_base *base, const struct endpo
 /* The same, for a page so long that writing it would hold up the loop. */
 struct metrics_server *metrics_serve_forked(struct event_base *base, const struct endpoint *at,
 					    const struct forked_writer *writer, GError **error);
+/* Also answers GET /healthz: with 200 while `trouble` returns nullptr, else with 503 and its text.
+ */
+void metrics_serve_health(struct metrics_server *server, const char *(*trouble)(void *context),
+			  void *context);
 void metrics_server_free(struct metrics_server *server);

@@ -11,6 +11,8 @@ enum { MOST_READERS = 16, MOST_WAITING = MOST_READERS };
 struct metrics_server {
 	struct evhttp *http;
 	struct forked_writer writer;
+	const char *(*trouble)(void *context);
+	void *trouble_context;
 
 	/* For pages that a child writes. Requests that wait together get the same page. */
 	struct forked_write *child;
@@ -137,6 +139,24 @@ struct metrics_server *metrics_serve_forked(struct event_base *base, const struc
 					    const struct forked_writer *writer, GError **error)
 {
 	return server_new(base, at, writer, answer_later, error);
+}
+
+static void answer_health(struct evhttp_request *request, void *data)
+{
+	const struct metrics_server *server = data;
+	const char *trouble = server->trouble(server->trouble_context);
+
+	evbuffer_add_printf(evhttp_request_get_output_buffer(request), "%s\n", trouble ?: "ok");
+	evhttp_add_header(evhttp_request_get_output_headers(request), "Content-Type", "text/plain");
+	evhttp_send_reply(request, trouble ? HTTP_SERVUNAVAIL : HTTP_OK, nullptr, nullptr);
+}
+
+void metrics_serve_health(struct metrics_server *server, const char *(*trouble)(void *context),
+			  void *context)
+{
+	server->trouble = trouble;
+	server->trouble_context = context;
+	evhttp_set_cb(server->http, "/healthz", answer_health, server);
 }
 
 void metrics_server_free(struct metrics_server *server)

@@ -6,13 +6,15 @@ enum { MAX_THREADS = 256, SHORTEST_TIMEOUT = 100, LONGEST_TIMEOUT = 24 * 3600 * 
 
 static struct {
 	char *listen, *metrics, *threads, *timeout, *max_clients, *client_memory, *max_memory;
+	char *read_from, *miss_timeout;
 	char **clusters, **allowed;
 	struct credentials credentials;
-	gboolean cluster_mode, no_io_uring;
+	gboolean cluster_mode, no_io_uring, split_transactions, miss_on_error;
 } given = {
 	.listen = "127.0.0.1:6379",
 	.threads = "1",
 	.timeout = "5s",
+	.read_from = "primary",
 	.client_memory = "128MiB",
 	.max_memory = "2GiB",
 };
@@ -27,6 +29,14 @@ static const GOptionEntry options[] = {
 	  "Serve only loopback and these networks, even if the nodes are in protected mode",
 	  "CIDR" },
 	CREDENTIAL_OPTIONS(given.credentials),
+	{ "split-transactions", 0, 0, G_OPTION_ARG_NONE, &given.split_transactions,
+	  "Run a MULTI over several slots as one for each, which is not atomic across them" },
+	{ "miss-on-error", 0, 0, G_OPTION_ARG_NONE, &given.miss_on_error,
+	  "Answer GET and MGET with nil for the keys of a node that is down or slow" },
+	{ "miss-timeout", 0, 0, G_OPTION_ARG_STRING, &given.miss_timeout,
+	  "How long --miss-on-error waits for a node (default: 250ms)", "DURATION" },
+	{ "read-from", 0, 0, G_OPTION_ARG_STRING, &given.read_from,
+	  "Where reads go: primary, replica or any; a replica may lag (default: primary)", "ROLE" },
 	{ "threads", 0, 0, G_OPTION_ARG_STRING, &given.threads,
 	  "Threads that serve clients (default: 1)", "N" },
 	{ "timeout", 0, 0, G_OPTION_ARG_STRING, &given.timeout,
@@ -93,6 +103,21 @@ static bool parse_timeout(const char *text, int64_t *timeout, GError **error)
 		fail(error, "\"%.80s\" is out of range; it goes from 100ms to 1d", text));
 }
 
+static bool parse_miss_timeout(struct gateway_options *parsed, GError **error)
+{
+	if (given.miss_timeout && !given.miss_on_error)
+		return fail(error, "it has no effect without --miss-on-error");
+	return parse_timeout(given.miss_timeout ?: "250ms", &parsed->miss_timeout, error);
+}
+
+static bool parse_read_from(const char *text, enum read_from *from, GError **error)
+{
+	for (*from = 0; *from < G_N_ELEMENTS(read_from_names); ++*from)
+		if (!strcmp(text, read_from_names[*from]))
+			return true;
+	return fail(error, "\"%.80s\" is not one of primary, replica and any", text);
+}
+
 /* Networks may come with one --allow each, or be joined by commas. */
 static bool parse_allowed(char **texts, GArray *allowed, GError **error)
 {
@@ -126,6 +151,10 @@ static const char *parse_options(struct gateway_options *parsed, GError **error)
 		return "max-clients";
 	if (!parse_timeout(given.timeout, &parsed->timeout, error))
 		return "timeout";
+	if (!parse_miss_timeout(parsed, error))
+		return "miss-timeout";
+	if (!parse_read_from(given.read_from, &parsed->read_from, error))
+		return "read-from";
 	if (!parse_size(given.client_memory, &parsed->client_memory, error))
 		return "client-memory";
 	if (!parse_size(given.max_memory, &parsed->total_memory, error))
@@ -164,6 +193,8 @@ static bool run(char **arguments, GError **error)
 	struct gateway_options parsed = { .seeds = seeds,
 					  .allowed = allowed,
 					  .cluster_mode = given.cluster_mode,
+					  .split_transactions = given.split_transactions,
+					  .miss_on_error = given.miss_on_error,
 					  .credentials = given.credentials,
 					  .io_uring = !given.no_io_uring };
 
@@ -182,7 +213,7 @@ COMMAND(gateway) = {
 	.arguments = "--cluster HOST:PORT...",
 	.summary = "Make a Redis Cluster look like one Redis",
 	.details =
-		"Splits MGET, MSET, DEL, UNLINK, EXISTS and TOUCH by slot, with one round trip for "
+		"Splits MGET, MSET, DEL, SUNION and the like by slot, with one round trip for "
 		"each node,\nand follows failovers and resharding. It needs no root and no XDP. "
 		"Clients log in with their own\ncredentials; --user and --password-file only read "
 		"the cluster's layout. SIGTERM drains it.",

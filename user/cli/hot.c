@@ -75,7 +75,7 @@ static json_t *slot_report(const struct sample *sample, const struct node_heat *
 {
 	size_t length = MIN(sample->hot.key_size, KEY_MOST), tag_length = 0;
 	const char *bytes = (const char *)sample->hot.key;
-	const char *key = key_slot(bytes, length) == sample->slot ? bytes : nullptr;
+	const char *key = length && key_slot(bytes, length) == sample->slot ? bytes : nullptr;
 	const char *tag = key ? key_tag(key, length, &tag_length) : nullptr;
 
 	return json_pack("{si ss? sI sf so so}", "slot", sample->slot, "node",
@@ -118,17 +118,27 @@ static json_t *nodes_report(const struct heat *heat, double total)
 	return list;
 }
 
-static json_t *pool_report(const struct names *names, const struct pool *pool, GArray *samples,
-			   uint32_t most, GError **error)
+static struct heat *heat_new(void)
 {
-	g_autoptr(GHashTable) nodes =
-		g_hash_table_new_full(endpoint_hash, endpoint_same, nullptr, g_free);
-	g_autofree struct heat *heat = g_new0(struct heat, 1);
+	struct heat *heat = g_new0(struct heat, 1);
+
+	heat->nodes = g_hash_table_new_full(endpoint_hash, endpoint_same, nullptr, g_free);
+	return heat;
+}
+
+static void heat_free(struct heat *heat)
+{
+	g_hash_table_unref(heat->nodes);
+	g_free(heat);
+}
+
+typedef struct heat Heat;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Heat, heat_free)
+
+static json_t *heat_report(const char *name, struct heat *heat, GArray *samples, uint32_t most)
+{
 	uint64_t total = 0;
 
-	heat->nodes = nodes;
-	if (!find_owners(names, pool, heat, error))
-		return nullptr;
 	g_array_sort(samples, hotter_sample);
 
 	const struct sample *all = (void *)samples->data;
@@ -142,9 +152,48 @@ static json_t *pool_report(const struct names *names, const struct pool *pool, G
 	for (guint i = 0; i < MIN(samples->len, most); i++)
 		json_array_append_new(
 			slots, slot_report(&all[i], heat->owners[all[i].slot], (double)total));
-	return json_pack("{ss sI si so so}", "name", pool->name, "requests", (json_int_t)total,
+	return json_pack("{ss sI si so so}", "name", name, "requests", (json_int_t)total,
 			 "slots_seen", samples->len, "slots", slots, "nodes",
 			 nodes_report(heat, (double)total));
+}
+
+static json_t *pool_report(const struct names *names, const struct pool *pool, GArray *samples,
+			   uint32_t most, GError **error)
+{
+	g_autoptr(Heat) heat = heat_new();
+
+	return find_owners(names, pool, heat, error) ? heat_report(pool->name, heat, samples, most)
+						     : nullptr;
+}
+
+json_t *hot_report_of_gateway(const char *name, const redisReply *reply, uint32_t most)
+{
+	const redisReply *owners = reply_field(reply, "owners"), *keys = reply_field(reply, "keys");
+	const redisReply *read_from = reply_field(reply, "read-from");
+	g_autoptr(GArray) samples = g_array_new(false, false, sizeof(struct sample));
+	g_autoptr(Heat) heat = heat_new();
+	struct endpoint at;
+
+	for (size_t i = 0; reply_element(owners, i + 2); i += 3) {
+		redisReply **range = owners->element + i;
+
+		if (range[2]->str && endpoint_parse(range[2]->str, &at, nullptr))
+			for (long long slot = MAX(range[0]->integer, 0);
+			     slot <= MIN(range[1]->integer, SLOT_COUNT - 1); slot++)
+				set_owner(heat, slot, at);
+	}
+	for (size_t i = 0; reply_element(keys, i + 1); i += 2) {
+		struct sample sample = { (uint32_t)keys->element[i]->integer % SLOT_COUNT,
+					 { .requests = keys->element[i + 1]->integer } };
+
+		if (sample.hot.requests)
+			g_array_append_val(samples, sample);
+	}
+
+	json_t *report = heat_report(name, heat, samples, most);
+
+	json_object_set_new(report, "read_from", json_text(read_from ? read_from->str : nullptr));
+	return json_pack("[o]", report);
 }
 
 static void collect(const struct hot_key *key, const struct hot_slot *hot, void *by_pool)

@@ -4,10 +4,11 @@
 #include "base/lines.h"
 #include "cli/chart.h"
 #include "cli/command.h"
+#include "cli/redis_advice.h"
 #include "cli/redis_shards.h"
 #include "keytool/advice.h"
 
-enum { HOT_SHOWN = 5, HOT_IN_JSON = 20, PAGE_WIDTH = 80 };
+enum { HOT_SHOWN = 5, HOT_IN_JSON = 20 };
 
 static bool read_file(const char *path, struct key_reader *reader, struct tally *tally,
 		      GError **error)
@@ -172,22 +173,6 @@ static void print_hot(const struct tally *tally)
 	}
 }
 
-/* A line breaks at a space, but not inside a `command`. */
-static void print_paragraph(const char *text)
-{
-	for (const char *lead = "- "; *text; lead = "  ") {
-		size_t length = strlen(text), fits = 0;
-		bool quoted = false;
-
-		for (size_t i = 0; i <= length && (i <= PAGE_WIDTH - strlen(lead) || !fits); i++) {
-			quoted ^= text[i] == '`';
-			fits = i == length || (text[i] == ' ' && !quoted) ? i : fits;
-		}
-		printf("%s%.*s\n", lead, (int)fits, text);
-		text += fits + (fits < length);
-	}
-}
-
 static void print_as_text(const struct tally *tally, const struct key_reader *reader,
 			  const GArray *advice)
 {
@@ -213,7 +198,7 @@ static void print_as_text(const struct tally *tally, const struct key_reader *re
 	print_hot(tally);
 	puts("\nWhat to change:");
 	for (guint i = 0; i < advice->len; i++)
-		print_paragraph(g_array_index(advice, struct advice, i).text);
+		print_advice(g_array_index(advice, struct advice, i).text);
 }
 
 static bool run(char **arguments, GError **error)

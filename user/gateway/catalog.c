@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "gateway/command_numbers.h"
 #include "gateway/routes.h"
 #include "redis/key.h"
 #include "redis/query.h"
@@ -42,9 +43,9 @@ static const char *tip(const redisReply *tips, const char *prefix)
 	return nullptr;
 }
 
-static struct key_rule read_key_rule(const redisReply *command)
+static struct key_rule read_key_rule(const redisReply *command, size_t index)
 {
-	const redisReply *spec = reply_element(reply_element(command, AT_SPECS), 0);
+	const redisReply *spec = reply_element(reply_element(command, AT_SPECS), index);
 	const redisReply *begin = reply_field(reply_field(spec, "begin_search"), "spec");
 	const redisReply *find = reply_field(reply_field(spec, "find_keys"), "spec");
 	const redisReply *keyword = reply_field(begin, "keyword");
@@ -55,10 +56,11 @@ static struct key_rule read_key_rule(const redisReply *command)
 		.count_at = integer(reply_field(find, "keynumidx")),
 		.first_at = integer(reply_field(find, "firstkey")),
 		.step = MAX(integer(reply_field(find, "keystep")), 1),
-		.several = integer(reply_field(find, "lastkey")),
+		.last = integer(reply_field(find, "lastkey")),
+		.share = integer(reply_field(find, "limit")),
 	};
 
-	if (!rule.start)
+	if (!rule.start && !index)
 		rule.start = integer(reply_element(command, AT_FIRST_KEY));
 	return rule;
 }
@@ -69,6 +71,8 @@ static void spec_free(void *data)
 
 	g_free(spec->name);
 	g_free(spec->keys.keyword);
+	for (size_t i = 0; i < G_N_ELEMENTS(spec->other_keys); i++)
+		g_free(spec->other_keys[i].keyword);
 	g_free(spec);
 }
 
@@ -78,6 +82,7 @@ static struct command_spec *add_spec(struct catalog *catalog, const char *name, 
 
 	*spec = (struct command_spec){ g_ascii_strdown(name, -1), strlen(name), .arity = arity };
 	spec->flags = strchr(name, '|') ? COMMAND_IS_SUBCOMMAND : 0;
+	spec->number = command_number(spec->name);
 	g_ptr_array_add(catalog->specs, spec);
 	return spec;
 }
@@ -101,7 +106,9 @@ static void add_command(struct catalog *catalog, const redisReply *command)
 			   lists(categories, "@dangerous"),
 	};
 
-	spec->keys = read_key_rule(command);
+	spec->keys = read_key_rule(command, 0);
+	for (size_t i = 0; i < G_N_ELEMENTS(spec->other_keys); i++)
+		spec->other_keys[i] = read_key_rule(command, i + 1);
 	if (lists(flags, "readonly"))
 		spec->flags |= COMMAND_READS;
 	if (lists(flags, "blocking") || lists(categories, "@blocking"))
@@ -155,6 +162,7 @@ static struct catalog *catalog_new(const redisReply *hello, const redisReply *co
 	catalog->specs = g_ptr_array_new_with_free_func(spec_free);
 	/* Clients send this before they know the version, and Redis 7.0 lacks it. */
 	catalog->classify(add_spec(catalog, "client|setinfo", 4), &(struct traits){ 0 });
+	catalog->classify(add_spec(catalog, "ringlb", 2), &(struct traits){ 0 });
 	for (size_t i = 0; (command = reply_element(commands, i)); i++) {
 		const redisReply *subcommands = reply_element(command, AT_SUBCOMMANDS);
 
@@ -289,31 +297,67 @@ static uint16_t slot_at(const struct redis_call *call, int64_t index)
 	return key_slot(key.data, key.size);
 }
 
-struct keys_found find_keys(const struct command_spec *spec, const struct redis_call *call)
+/* The place of a rule's first key, or 0. If the keys are counted, it sets `number`. */
+INLINE int64_t first_key(const struct key_rule *rule, const struct redis_call *call,
+			 uint64_t *number)
 {
-	const struct key_rule *rule = &spec->keys;
-	const struct keys_found none = { NO_SLOT };
 	int64_t first = rule->keyword ? after_keyword(rule, call) : rule->start;
-	uint64_t number = 1;
 
-	if (first <= 0)
-		return none;
-	if (rule->counted) {
+	if (first > 0 && rule->counted) {
 		int64_t at = first + rule->count_at;
 
 		if (at <= 0 || at >= call->count ||
-		    !text_to_number(call_argument(call, at), &number) || !number)
-			return none;
+		    !text_to_number(call_argument(call, at), number) || !*number)
+			return 0;
 		first += rule->first_at;
 	}
-	if (first <= 0 || first >= call->count)
-		return none;
+	return first > 0 && first < call->count ? first : 0;
+}
+
+/* Whether the rule finds a key in another slot than `slot`, which it sets if that is NO_SLOT. */
+static bool strays(const struct key_rule *rule, const struct redis_call *call, uint16_t *slot)
+{
+	uint64_t number = UINT64_MAX;
+	int64_t first = first_key(rule, call, &number), end = call->count;
+
+	if (!rule->counted && rule->last >= 0)
+		end = MIN(end, first + rule->last + 1);
+	else if (!rule->counted)
+		end = first + (end - first) / MAX(rule->share, 1) + rule->last + 1;
+	for (int64_t at = first; first && at < end && number--; at += rule->step) {
+		uint16_t own = slot_at(call, at);
+
+		if (*slot != NO_SLOT && own != *slot)
+			return true;
+		*slot = own;
+	}
+	return false;
+}
+
+struct keys_found find_keys(const struct command_spec *spec, const struct redis_call *call)
+{
+	const struct key_rule *rule = &spec->keys;
+	uint64_t number = 1;
+	int64_t first = first_key(rule, call, &number);
+
+	if (!first)
+		return (struct keys_found){ NO_SLOT };
 
 	struct keys_found found = { slot_at(call, first),
 				    number > 1 || spec->flags & COMMAND_OTHER_KEYS ||
-					    (rule->several && first + 1 < call->count) };
+					    (rule->last && first + 1 < call->count) };
 
-	for (int64_t at = first + rule->step; --number && at < call->count; at += rule->step)
-		found.scattered |= slot_at(call, at) != found.slot;
+	if (number > 1)
+		found.scattered = strays(rule, call, &(uint16_t){ found.slot });
 	return found;
+}
+
+bool keys_are_scattered(const struct command_spec *spec, const struct redis_call *call)
+{
+	uint16_t slot = NO_SLOT;
+	bool scattered = strays(&spec->keys, call, &slot);
+
+	for (size_t i = 0; i < G_N_ELEMENTS(spec->other_keys) && !scattered; i++)
+		scattered = strays(&spec->other_keys[i], call, &slot);
+	return scattered;
 }

@@ -26,6 +26,11 @@ enum merge {
 	MERGE_RANDOM,
 	MERGE_INFO,
 	MERGE_IMPOSSIBLE,
+	/* The rest are for sets. */
+	MERGE_UNION,
+	MERGE_INTERSECTION,
+	MERGE_INTERSECTION_SIZE,
+	MERGE_DIFFERENCE,
 };
 
 enum spec_flag {
@@ -44,7 +49,10 @@ enum spec_flag {
 	COMMAND_SENDS_SCRIPT = 1 << 12, /* EVAL */
 	COMMAND_NAMES_SCRIPT = 1 << 13, /* EVALSHA */
 	COMMAND_STATEFUL =
-		1 << 14, /* for all the gateway knows, it leaves state on its connection */
+		1 << 14,	  /* for all the gateway knows, it leaves state on its connection */
+	COMMAND_SPLITS = 1 << 15, /* see split_command.h */
+	COMMAND_SPREADS = 1 << 16, /* --read-from applies to it */
+	COMMAND_MISSES = 1 << 17,  /* --miss-on-error does */
 };
 
 /* The first key is enough to route by, since the node refuses keys in other slots itself. Counted
@@ -55,7 +63,8 @@ struct key_rule {
 	bool counted;  /* an argument gives their number */
 	int32_t count_at, first_at; /* from the start */
 	int32_t step;
-	bool several;
+	int32_t last;  /* from the first, or if negative from the end */
+	int32_t share; /* or 0. The keys are one in this many of the remaining arguments */
 };
 
 struct command_spec {
@@ -65,7 +74,8 @@ struct command_spec {
 	int32_t arity;
 	uint32_t flags;
 	enum merge merge;
-	struct key_rule keys;
+	uint16_t number; /* see command_numbers.h */
+	struct key_rule keys, other_keys[2];
 };
 
 struct traits {
@@ -102,3 +112,5 @@ struct keys_found {
 };
 
 struct keys_found find_keys(const struct command_spec *spec, const struct redis_call *call);
+/* Checks every key that COMMAND describes, which is all but those in SORT's options. */
+bool keys_are_scattered(const struct command_spec *spec, const struct redis_call *call);

@@ -23,7 +23,8 @@ struct client {
 	struct request_scan scan;
 	struct redis_request *first, *last;
 	uint32_t queued, window;
-	size_t largest_reply; /* lately */
+	uint32_t up_to_last_write; /* how many of those, from the first */
+	size_t largest_reply;	   /* lately */
 
 	struct login *login;
 	enum admission admission;
@@ -35,6 +36,7 @@ struct client {
 	bool corked;	  /* its output ends in the middle of a pipeline */
 	bool in_run;	  /* it has queued a request in this turn */
 	bool ready, delayed, active;
+	uint16_t command;	 /* the number of the one that it sent last */
 	uint8_t lane;		 /* of its requests in flight */
 	bool sent_script;	 /* one of them may be an EVAL */
 	bool found_unknown;	 /* no node knows its next command either */
@@ -46,7 +48,8 @@ struct client {
 	struct slot_filter multi_key_reads, multi_key_writes;
 
 	uint64_t id;
-	char *name;
+	char *name, *library, *library_version;
+	int64_t opened_at, active_at;
 	struct transaction *transaction;     /* or nullptr */
 	struct subscriptions *subscriptions; /* or nullptr */
 	struct upstream_owner owned;

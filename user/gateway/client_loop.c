@@ -8,7 +8,7 @@
 #include "gateway/dispatch.h"
 #include "gateway/keyspace.h"
 #include "gateway/pubsub.h"
-#include "gateway/request.h"
+#include "gateway/read.h"
 #include "gateway/transaction.h"
 
 enum { SMALL_OUTPUT = 2 << 10, CORKED_OUTPUT = 16 << 10, GATHER_OUTPUT = 64 << 10 };
@@ -28,6 +28,7 @@ static struct redis_request *dequeue(struct client *client)
 
 	client->first = request->next;
 	client->queued--;
+	client->up_to_last_write -= !!client->up_to_last_write;
 	return request;
 }
 
@@ -61,6 +62,8 @@ static void client_close(struct client *client)
 	buffer_clear(&client->input);
 	buffer_clear(&client->output);
 	g_free(client->name);
+	g_free(client->library);
+	g_free(client->library_version);
 	g_free(client);
 }
 
@@ -74,6 +77,8 @@ void client_open(struct worker *worker, int fd)
 		.window = FIRST_WINDOW,
 		.login = login_get(worker, NO_TEXT, false),
 		.needs_input = true,
+		.opened_at = worker->loop.now,
+		.active_at = worker->loop.now,
 		.id = ++worker->shared->last_client_id,
 	};
 	LIST_INSERT_HEAD(&worker->clients, client, among_all);
@@ -122,6 +127,8 @@ void client_cut(struct client *client, const char *limit)
  * buffer can be handed over rather than copied. */
 static void collect_replies(struct client *client)
 {
+	struct worker *worker = client->worker;
+
 	while (client->first && client->first->done) {
 		struct buffer *reply = &client->first->reply;
 
@@ -137,6 +144,8 @@ static void collect_replies(struct client *client)
 		client->corked = (client->corked || !buffer_size(&client->output)) &&
 				 client->first->followed;
 		buffer_move(&client->output, reply);
+		observe(&worker->stats.commands[client->first->command_number].microseconds,
+			worker->turn_began - client->first->began);
 		request_abandon(dequeue(client));
 	}
 }
@@ -373,6 +382,10 @@ uint32_t clients_review(struct worker *worker)
 
 		next = LIST_NEXT(client, among_all);
 		active += client->active;
+		if (client->active)
+			client->active_at = worker->loop.now;
+		if (worker->read_modes & COMMAND_MISSES)
+			reads_review(client);
 		client->corked = client->active = false;
 		if (client->subscriptions)
 			keyspace_review(client);

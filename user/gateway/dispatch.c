@@ -46,6 +46,7 @@ static bool run(struct client *client, struct redis_call *call)
 		return client->quitting = true;
 	if (!spec)
 		spec = renamed_spec(client, call);
+	client->command = spec ? spec->number : OTHER_COMMAND;
 	if (client->admission != ADMISSION_GRANTED && needs_admission(spec, call))
 		return client->admission == ADMISSION_UNKNOWN ? session_ask_admission(client)
 							      : refuse_unauthenticated(client);
@@ -67,7 +68,11 @@ static bool run(struct client *client, struct redis_call *call)
 			  spec->name);
 		return true;
 	}
-	return spec->handle(client, spec, call);
+	if (!spec->handle(client, spec, call))
+		return false;
+	if (!(spec->flags & COMMAND_READS))
+		client->up_to_last_write = client->queued;
+	return true;
 }
 
 /* Like Redis, the parser limits the size of requests before login. A client that may need no
@@ -99,7 +104,7 @@ void dispatch_next(struct client *client)
 		refuse_malformed(client, worker->reader.problem);
 	} else if (!call.count || run(client, &call)) {
 		request_consume(&worker->reader, &client->input, &call);
-		count(&worker->stats.commands, !!call.count);
+		count(&worker->stats.commands[client->command].calls, !!call.count);
 		client->needs_input = !buffer_size(&client->input);
 	} else {
 		client->held = true;

@@ -1,6 +1,7 @@
 #include "gateway/forward.h"
 
 #include "gateway/order.h"
+#include "gateway/read.h"
 
 void forward_send(struct redis_request *request)
 {
@@ -29,14 +30,14 @@ struct room {
 };
 
 INLINE bool forward(struct client *client, const struct command_spec *spec, struct redis_call *call,
-		    const struct request_kind *kind)
+		    const struct request_kind *kind, uint32_t read_modes)
 {
 	struct keys_found keys = find_keys(spec, call);
 	bool writes = !(spec->flags & COMMAND_READS);
 	bool alone = kind->waits || call->frame.size > LARGEST_SHARED_REQUEST;
 
 	if (keys.scattered) {
-		put_error(client_reply(client), CROSSSLOT);
+		client_refuse_crossslot(client, "");
 		return true;
 	}
 	if (alone && !order_take_turn(client))
@@ -59,6 +60,7 @@ INLINE bool forward(struct client *client, const struct command_spec *spec, stru
 	request->slot = keys.slot;
 	request->alone = alone;
 	request->blocking = kind->waits;
+	request->read_modes = read_modes;
 	frame_keep(&call->frame, &request->command);
 	request_launch(request);
 	return true;
@@ -67,7 +69,46 @@ INLINE bool forward(struct client *client, const struct command_spec *spec, stru
 bool forward_as(struct client *client, const struct command_spec *spec, struct redis_call *call,
 		const struct request_kind *kind)
 {
-	return forward(client, spec, call, kind);
+	return forward(client, spec, call, kind, 0);
+}
+
+static void whole_read_send(struct redis_request *request)
+{
+	bool asked = request->asked != NO_NODE;
+	uint16_t node = request_node(request);
+
+	if (node == NO_NODE)
+		return;
+	if (asked) {
+		forward_send(request);
+		return;
+	}
+	if (read_spreads(request) && request->slot != NO_SLOT)
+		node = read_node(request, node, request->slot);
+	read_send(request, node, buffer_text(&request->command), 1);
+}
+
+static void whole_read_reply(struct redis_request *request, struct part *part,
+			     struct io_frame *frame)
+{
+	if (*frame->data != '-' || part->to_replica || !read_may_miss(request, frame_text(frame)))
+		forward_reply(request, part, frame);
+}
+
+static void whole_read_finish(struct redis_request *request)
+{
+	if (!buffer_size(&request->reply))
+		read_put_miss(request, &request->reply);
+}
+
+/* Not inlined, to keep the usual command's path short. */
+G_GNUC_NO_INLINE static bool forward_read(struct client *client, const struct command_spec *spec,
+					  struct redis_call *call)
+{
+	static const struct request_kind kind = { whole_read_send, whole_read_reply,
+						  whole_read_finish, RETRY_UNSENT };
+
+	return forward(client, spec, call, &kind, read_modes_for(client, spec));
 }
 
 bool handle_forward(struct client *client, const struct command_spec *spec, struct redis_call *call)
@@ -75,7 +116,9 @@ bool handle_forward(struct client *client, const struct command_spec *spec, stru
 	static const struct request_kind kind = { forward_send, forward_reply,
 						  .retry = RETRY_UNSENT };
 
-	return forward(client, spec, call, &kind);
+	if (spec->flags & client->worker->read_modes)
+		return forward_read(client, spec, call);
+	return forward(client, spec, call, &kind, 0);
 }
 
 /* XREAD and XREADGROUP block only when asked to. */

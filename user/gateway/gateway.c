@@ -12,6 +12,7 @@
 #include "base/log.h"
 #include "base/metrics.h"
 #include "gateway/catalog_fetcher.h"
+#include "gateway/hot_slots.h"
 #include "gateway/layout_log.h"
 #include "gateway/metrics_page.h"
 #include "gateway/worker_thread.h"
@@ -123,7 +124,7 @@ static void on_second(evutil_socket_t fd, short events, void *data)
 		log_info("the cluster answers again");
 	gateway->waiting = error;
 	if (gateway->seconds % HOT_WINDOW_SECONDS == 0)
-		metrics_page_turn_window(&gateway->page);
+		hot_slots_turn_window(shared);
 	if ((shared->catalog_stale || gateway->seconds % CATALOG_EVERY == 0) &&
 	    catalog_fetcher_start(gateway->fetcher, shared->topology))
 		shared->catalog_stale = false;
@@ -204,6 +205,17 @@ static void on_accept(struct evconnlistener *listener, evutil_socket_t fd, struc
 	close(fd);
 }
 
+/* A shard that is down does not count: every gateway would fail its check, and take the other
+ * shards with it. */
+static const char *find_trouble(void *data)
+{
+	const struct gateway *gateway = data;
+
+	if (gateway->shared.draining)
+		return "stopping";
+	return follower_error(gateway->follower) ? "no node of the cluster answers" : nullptr;
+}
+
 static bool open_ports(struct gateway *gateway, GError **error)
 {
 	const struct gateway_options *options = gateway->shared.options;
@@ -213,6 +225,7 @@ static bool open_ports(struct gateway *gateway, GError **error)
 						 metrics_page_write, &gateway->page, error);
 		if (!gateway->metrics)
 			return false;
+		metrics_serve_health(gateway->metrics, find_trouble, gateway);
 	}
 	gateway->listener = listen_on(gateway->base, &options->listen, on_accept, gateway, error);
 	return gateway->listener;

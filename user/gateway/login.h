@@ -17,7 +17,8 @@ struct login {
 	bool revoked;	     /* the cluster no longer accepts it, so its clients are to be closed */
 	bool reported;	     /* a refusal has been logged */
 	uint16_t refused_by; /* the last node to refuse it, or NO_NODE */
-	uint32_t users;	     /* clients, requests and upstreams */
+	int64_t shuns_replicas_until; /* one has refused it, or its READONLY */
+	uint32_t users;		      /* clients, requests and upstreams */
 	uint32_t upstream_count;
 	GPtrArray *upstreams;	     /* upstreams, by node number and then by lane */
 	LIST_HEAD(, upstream) spare; /* private upstreams that nobody holds */

@@ -1,6 +1,8 @@
 #include "gateway/metrics_page.h"
 
 #include "base/metrics.h"
+#include "base/text.h"
+#include "gateway/hot_slots.h"
 
 #define PREFIX "ringlb_gateway_"
 #define TOTAL(shared, field) total(shared, offsetof(struct stats, field))
@@ -19,19 +21,6 @@ static uint64_t total(const struct shared_state *shared, size_t offset)
 	return sum;
 }
 
-static uint64_t keys_in(const struct shared_state *shared, uint32_t slot)
-{
-	return total(shared, offsetof(struct stats, slot_keys) + slot * sizeof(counter));
-}
-
-void metrics_page_turn_window(struct metrics_page *page)
-{
-	for (uint32_t slot = 0; slot < SLOT_COUNT; slot++) {
-		page->older[slot] = page->newer[slot];
-		page->newer[slot] = keys_in(page->shared, slot);
-	}
-}
-
 static void write_one(GString *text, const char *name, const char *type, const char *help,
 		      uint64_t value)
 {
@@ -39,34 +28,91 @@ static void write_one(GString *text, const char *name, const char *type, const c
 	metric_sample(text, name, (double)value, nullptr);
 }
 
+/* The buckets that a histogram shows, by their powers of two, and the size of its unit. */
+struct histogram_scale {
+	unsigned first, last;
+	double per_unit;
+};
+
+static const struct histogram_scale batch_scale = { 0, 14, 1 }, time_scale = { 6, 23, 1e6 };
+
+/* `command` is its label, or nullptr. */
 static void write_histogram(GString *text, const struct shared_state *shared, const char *name,
-			    const char *help, size_t offset)
+			    const char *command, size_t offset, const struct histogram_scale *scale)
 {
 	g_autofree char *bucket = g_strconcat(name, "_bucket", nullptr);
 	g_autofree char *sum = g_strconcat(name, "_sum", nullptr);
 	g_autofree char *number = g_strconcat(name, "_count", nullptr);
+	const char *label = command ? "command" : nullptr;
 	double seen = 0;
 
-	metric_family(text, name, "histogram", help);
-	for (int i = 0; i < HISTOGRAM_BUCKETS; i++) {
-		g_autofree char *bound = g_strdup_printf("%d", 1 << i);
-
-		seen += (double)total(shared, offset + i * sizeof(counter));
-		metric_sample(text, bucket, seen, "le", bound, nullptr);
+	for (unsigned i = 0; i < HISTOGRAM_BUCKETS; i++) {
+		seen += (double)total(shared, offset + offsetof(struct histogram, buckets) +
+						      i * sizeof(counter));
+		if (i >= scale->first && i <= scale->last)
+			metric_sample(text, bucket, seen, "le",
+				      show("%.9g", (1 << i) / scale->per_unit).text, label, command,
+				      nullptr);
 	}
-	metric_sample(text, bucket, seen, "le", "+Inf", nullptr);
-	metric_sample(text, sum, (double)total(shared, offset + offsetof(struct histogram, sum)),
-		      nullptr);
-	metric_sample(text, number, seen, nullptr);
+	metric_sample(text, bucket, seen, "le", "+Inf", label, command, nullptr);
+	metric_sample(text, sum,
+		      (double)total(shared, offset + offsetof(struct histogram, sum)) /
+			      scale->per_unit,
+		      label, command, nullptr);
+	metric_sample(text, number, seen, label, command, nullptr);
+}
+
+static size_t of_command(unsigned number, size_t field)
+{
+	return offsetof(struct stats, commands) + number * sizeof(struct command_stats) + field;
+}
+
+/* Returns their sum. Only commands that have been counted are shown. */
+static uint64_t write_by_command(GString *text, const struct shared_state *shared, const char *name,
+				 const char *help, size_t field)
+{
+	uint64_t sum = 0;
+
+	metric_family(text, name, "counter", help);
+	for (unsigned i = OTHER_COMMAND; i < MAX_COMMAND_NUMBERS && command_name(i); i++) {
+		uint64_t value = total(shared, of_command(i, field));
+
+		if (value)
+			metric_sample(text, name, (double)value, "command", command_name(i),
+				      nullptr);
+		sum += value;
+	}
+	return sum;
+}
+
+static void write_commands(GString *text, const struct shared_state *shared)
+{
+	uint64_t calls = write_by_command(text, shared, PREFIX "command_calls_total",
+					  "Commands received, by name",
+					  offsetof(struct command_stats, calls));
+
+	write_one(text, PREFIX "commands_total", "counter", "Commands received", calls);
+	write_by_command(text, shared, PREFIX "crossslot_total",
+			 "Commands refused for having keys in several slots",
+			 offsetof(struct command_stats, crossslot));
+	metric_family(text, PREFIX "command_duration_seconds", "histogram",
+		      "From taking up a command that needs a node until its reply is next in line");
+	for (unsigned i = OTHER_COMMAND; i < MAX_COMMAND_NUMBERS && command_name(i); i++) {
+		size_t offset = of_command(i, offsetof(struct command_stats, microseconds));
+
+		if (total(shared, offset + offsetof(struct histogram, sum)))
+			write_histogram(text, shared, PREFIX "command_duration_seconds",
+					command_name(i), offset, &time_scale);
+	}
 }
 
 static void write_hot_slots(GString *text, const struct metrics_page *page)
 {
-	g_autofree uint64_t *recent = g_new(uint64_t, SLOT_COUNT);
+	g_autofree uint64_t *recent = hot_slots_recent(page->shared);
 	uint64_t all = 0;
 
 	for (uint32_t slot = 0; slot < SLOT_COUNT; slot++)
-		all += recent[slot] = keys_in(page->shared, slot) - page->older[slot];
+		all += recent[slot];
 	metric_family(
 		text, PREFIX "hot_slot_share", "gauge",
 		"The busiest slots' shares of the keys asked for in the last 30 to 60 seconds");
@@ -118,12 +164,15 @@ void metrics_page_write(GString *text, void *data)
 		  TOTAL(shared, node_connections));
 	write_one(text, PREFIX "buffer_bytes", "gauge", "Memory that counts towards --max-memory",
 		  pool_total());
-	write_histogram(text, shared, PREFIX "batch_slots",
-			"Slots in each command that can be split",
-			offsetof(struct stats, batch_slots));
-	write_histogram(text, shared, PREFIX "batch_nodes",
-			"Nodes in each command that can be split",
-			offsetof(struct stats, batch_nodes));
+	write_one(text, PREFIX "readable_replicas", "gauge", "Replicas that --read-from uses now",
+		  TOTAL(shared, readable_replicas) / shared->workers->len);
+	write_commands(text, shared);
+	metric_family(text, PREFIX "batch_slots", "histogram", "Slots in each split request");
+	write_histogram(text, shared, PREFIX "batch_slots", nullptr,
+			offsetof(struct stats, batch_slots), &batch_scale);
+	metric_family(text, PREFIX "batch_nodes", "histogram", "Nodes in each split request");
+	write_histogram(text, shared, PREFIX "batch_nodes", nullptr,
+			offsetof(struct stats, batch_nodes), &batch_scale);
 	write_hot_slots(text, page);
 	write_nodes(text, shared->topology);
 }

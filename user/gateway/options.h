@@ -4,6 +4,10 @@
 #include "base/endpoint.h"
 #include "redis/credentials.h"
 
+enum read_from { READ_FROM_PRIMARY, READ_FROM_REPLICA, READ_FROM_ANY };
+
+static const char *const read_from_names[] = { "primary", "replica", "any" };
+
 struct gateway_options {
 	struct endpoint listen;
 	struct endpoint metrics; /* port 0: off */
@@ -11,6 +15,9 @@ struct gateway_options {
 	struct credentials credentials;
 	GArray *allowed;   /* of struct prefix: the clients that --allow names */
 	bool cluster_mode; /* INFO and HELLO say that this is a cluster */
+	bool split_transactions, miss_on_error;
+	enum read_from read_from;
+	int64_t miss_timeout; /* milliseconds */
 	uint32_t threads;
 	uint32_t max_clients; /* 0: the default, or as many as open files allow */
 	int64_t timeout;      /* milliseconds */

@@ -263,6 +263,7 @@ static void follow_channel(struct client *client, struct text name)
 {
 	struct redis_request *request = request_new(client, &resubscribing, 0);
 
+	request->command_number = NO_COMMAND;
 	subscriptions_set(client, SHARD_CHANNELS, name, nullptr);
 	request->slot = key_slot(name.data, name.size);
 	put_command(&request->command, family_words[SHARD_CHANNELS].subscribe, name);

@@ -1,6 +1,7 @@
 #include "gateway/request.h"
 
 #include "base/log.h"
+#include "gateway/catalog.h"
 #include "gateway/fence.h"
 
 /* Redirects are followed at once this many times, and after that with growing pauses. */
@@ -9,6 +10,8 @@ enum { PROMPT_ATTEMPTS = 4, PAUSE_STEP = 4, LONGEST_PAUSE = 50 };
 enum { PROBE_WAIT = 50 };
 /* Seconds that a slot counts as a job queue's after a client has blocked on it. */
 enum { QUEUE_MEMORY = 300 };
+/* Milliseconds that a login reads from primaries after a replica has refused it. */
+enum { REPLICA_REFUSAL_MEMORY = 5000 };
 
 static void enqueue(struct client *client, struct redis_request *request)
 {
@@ -44,6 +47,8 @@ struct redis_request *request_new(struct client *client, const struct request_ki
 	request->kind = kind;
 	request->client = client;
 	request->login = login_hold(client->login);
+	request->command_number = client->command;
+	request->began = client->worker->turn_began;
 	request->state = request + 1;
 	request->state_size = state_size;
 	if (kind && kind->buffers)
@@ -70,7 +75,15 @@ struct buffer *client_reply(struct client *client)
 	struct redis_request *request = request_new(client, nullptr, 0);
 
 	request->done = true;
+	request->command_number = NO_COMMAND;
 	return &request->reply;
+}
+
+void client_refuse_crossslot(struct client *client, const char *advice)
+{
+	count(&client->worker->stats.commands[client->command].crossslot, 1);
+	put_error(client_reply(client), "CROSSSLOT Keys in request don't hash to the same slot%s",
+		  advice);
 }
 
 size_t request_memory(const struct redis_request *request)
@@ -137,18 +150,28 @@ void request_note_queue(const struct redis_request *request)
 	atomic_store_explicit(&slots[SLOT_COUNT], until, memory_order_relaxed);
 }
 
+static bool is_queue(const struct worker *worker, uint16_t slot)
+{
+	return worker->loop.now / 1000 < worker->shared->queue_until[MIN(slot, SLOT_COUNT)];
+}
+
+void request_prefer_queue_slot(struct redis_request *request, uint16_t slot)
+{
+	const struct worker *worker = request->client->worker;
+
+	if (is_queue(worker, NO_SLOT) && is_queue(worker, slot))
+		request->slot = slot;
+}
+
 /* Job workers and subscribers take an error as fatal, and a closed connection as the cue to try
  * again. A worker that reconnects looks like any other client, so it is known by its queue's slot;
  * or, if no node at all answers, by there being a queue. */
 static bool expects_hang_up(const struct redis_request *request)
 {
-	const struct worker *worker = request->client->worker;
-
 	if (request->kind->waits)
 		return true;
 	return (request->slot != NO_SLOT || request->kind->retry == RETRY_ALWAYS) &&
-	       worker->loop.now / 1000 <
-		       worker->shared->queue_until[MIN(request->slot, SLOT_COUNT)];
+	       is_queue(request->client->worker, request->slot);
 }
 
 /* The client gets the replies before this one, and then its connection closes. */
@@ -198,6 +221,13 @@ static bool hang_up_for_login(struct redis_request *request, const struct part *
 	return true;
 }
 
+/* Whatever went wrong at a replica, the primary's word on it is the one that counts. */
+static void fall_back(struct redis_request *request)
+{
+	count(&request->client->worker->stats.replica_fallbacks, !request->again);
+	request_try_again(request, true);
+}
+
 /* Some errors end the client's connection. Credentials are refused only at the greeting, so NOAUTH
  * after that is a script's. Not inlined, to keep the usual reply's path short. */
 G_GNUC_NO_INLINE static void take_error(struct redis_request *request, struct part *part,
@@ -205,7 +235,13 @@ G_GNUC_NO_INLINE static void take_error(struct redis_request *request, struct pa
 {
 	struct text error = frame_text(frame);
 
-	if (text_starts(error, "-CLUSTERDOWN ") && expects_hang_up(request))
+	if (text_starts(error, "-CROSSSLOT ") && !part->to_replica)
+		count(&request->client->worker->stats.commands[request->command_number].crossslot,
+		      1);
+	if (part->to_replica)
+		request->kind->reply(request, part, frame);
+	else if (text_starts(error, "-CLUSTERDOWN ") && !(request->read_modes & COMMAND_MISSES) &&
+		 expects_hang_up(request))
 		hang_up_for_node(request);
 	else if (request->login->auth_size ||
 		 !text_starts(error, "-NOAUTH Authentication required.\r\n") ||
@@ -232,6 +268,7 @@ void request_launch(struct redis_request *request)
 {
 	request->again = false;
 	request->retry_now = true;
+	request->sent_at = request->client->worker->loop.now;
 	request->kind->send(request);
 	if (!request->parts && !request->done)
 		settle(request);
@@ -355,17 +392,23 @@ struct redirect request_redirect(struct redis_request *request, const struct par
 {
 	struct worker *worker = request->client->worker;
 	struct text target = { 0 };
-	enum redirect_kind kind = classify(reply, &slot, &target);
+	enum redirect_kind kind =
+		part->to_replica ? REDIRECT_PRIMARY : classify(reply, &slot, &target);
 	uint16_t node = target.data ? routes_find(&worker->routes, target, part->node) : NO_NODE;
 	struct buffer error = { 0 };
 
-	if (kind == REDIRECT_NONE)
+	if (kind == REDIRECT_PRIMARY)
+		fall_back(request);
+	if (kind == REDIRECT_NONE || kind == REDIRECT_PRIMARY)
 		return (struct redirect){ kind, NO_NODE };
 	count(&worker->stats.redirects, 1);
 	if (kind == REDIRECT_MOVED || node == NO_NODE)
 		request_refresh(worker->shared, &worker->shared->topology_stale);
 	if (kind == REDIRECT_ASK && node == NO_NODE)
 		node = worker->routes.importers[slot];
+	/* A script may return any error, so its MOVED steers only itself, as an ASK would. */
+	if (kind == REDIRECT_MOVED && request->kind->runs_script)
+		kind = REDIRECT_ASK;
 	if (kind == REDIRECT_MOVED && node != NO_NODE)
 		routes_move(&worker->routes, slot, node);
 	request->slot = slot;
@@ -400,7 +443,17 @@ void request_lose(const struct part *part, bool sent, const char *reason, struct
 {
 	struct redis_request *request = part->request;
 
-	if (!request_is_wanted(request) || part->optional ||
+	if (!request_is_wanted(request) || part->optional)
+		return;
+	if (part->to_replica) {
+		if (refusal.size)
+			request->login->shuns_replicas_until =
+				request->client->worker->loop.now + REPLICA_REFUSAL_MEMORY;
+		fall_back(request);
+		return;
+	}
+	/* Keys that are left without an answer become misses. */
+	if ((request->read_modes & COMMAND_MISSES && !refusal.size) ||
 	    (is_login_refusal(refusal) && hang_up_for_login(request, part)))
 		return;
 

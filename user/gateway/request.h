@@ -21,8 +21,9 @@ struct request_kind {
 	/* Optional. Runs once as the request is done, even if it failed. */
 	void (*finish)(struct redis_request *request);
 	enum retry retry;
-	uint8_t buffers; /* how many `struct buffer` its state starts with; they go with it */
-	bool waits;	 /* it blocks or subscribes */
+	uint8_t buffers;  /* how many `struct buffer` its state starts with; they go with it */
+	bool waits;	  /* it blocks or subscribes */
+	bool runs_script; /* which chooses the reply */
 };
 
 struct redis_request {
@@ -39,12 +40,16 @@ struct redis_request {
 	uint16_t slot;	  /* or NO_SLOT */
 	uint16_t asked;	  /* the node that ASK named, or NO_NODE */
 	uint16_t attempts;
+	uint16_t command_number; /* or NO_COMMAND, if it is not timed */
+	uint16_t draw;		 /* see read.c */
+	uint32_t read_modes;	 /* see read.h */
 	bool done, failed, again;
 	bool alone;	/* it goes on private upstreams */
 	bool blocking;	/* it may wait for ever */
 	bool retry_now; /* it was told where to go, so need not pause first */
 	bool followed;	/* the next request was dispatched along with it */
-	int64_t deadline, retry_at;
+	int64_t deadline, retry_at, sent_at;
+	int64_t began; /* microseconds */
 };
 
 /* Joins the end of the client's queue. */
@@ -58,6 +63,9 @@ void request_abandon(struct redis_request *request);
 
 /* Where to write a reply that the gateway makes itself, so that it leaves in its turn. */
 struct buffer *client_reply(struct client *client);
+
+/* Answers the client's command with CROSSSLOT. `advice` is added to Redis's own words. */
+void client_refuse_crossslot(struct client *client, const char *advice);
 
 size_t request_memory(const struct redis_request *request);
 
@@ -102,15 +110,24 @@ bool request_try_again(struct redis_request *request, bool retry_now);
 /* Notes that a job queue lives in its slot. When the node is lost, clients that use the slot are
  * closed rather than sent an error. */
 void request_note_queue(const struct redis_request *request);
+/* For a request with several slots: if a job queue lives in this one, it becomes the request's. */
+void request_prefer_queue_slot(struct redis_request *request, uint16_t slot);
 
-enum redirect_kind { REDIRECT_NONE, REDIRECT_MOVED, REDIRECT_ASK, REDIRECT_LATER };
+enum redirect_kind {
+	REDIRECT_NONE,
+	REDIRECT_MOVED,
+	REDIRECT_ASK,
+	REDIRECT_LATER,
+	REDIRECT_PRIMARY
+};
 
 struct redirect {
 	enum redirect_kind kind;
 	uint16_t asked; /* or NO_NODE */
 };
 
-/* If the reply is MOVED, ASK or TRYAGAIN for `slot`, updates the routes and parks the request. */
+/* If the error is MOVED, ASK or TRYAGAIN for `slot`, or is a replica's, updates the routes and
+ * parks the request. */
 struct redirect request_redirect(struct redis_request *request, const struct part *part,
 				 uint16_t slot, struct text reply);
 
@@ -120,4 +137,3 @@ void request_part_done(struct part *part);
 void request_lose(const struct part *part, bool sent, const char *reason, struct text refusal);
 
 #define ASKING "*1\r\n$6\r\nASKING\r\n"
-#define CROSSSLOT "CROSSSLOT Keys in request don't hash to the same slot"

@@ -325,6 +325,14 @@ char *write_header(char *at, char type, uint64_t number)
 	return end + 2;
 }
 
+char *write_bulk_number(char *at, uint64_t number)
+{
+	char line[MAX_HEADER];
+	size_t size = write_header(line, ':', number) - line - 1;
+
+	return mempcpy(write_header(at, '$', size - 2), line + 1, size);
+}
+
 void put_header(struct buffer *out, char type, uint64_t number)
 {
 	const char *end = write_header(buffer_reserve(out, MAX_HEADER), type, number);

@@ -110,10 +110,19 @@ static inline bool is_busy(struct text reply)
 	return text_starts(reply, "-BUSY ") || text_starts(reply, "-LOADING ");
 }
 
+/* It is not the command's fault. */
+static inline bool is_unavailable(struct text reply)
+{
+	return is_busy(reply) || text_starts(reply, "-CLUSTERDOWN ") ||
+	       text_starts(reply, "-MASTERDOWN ");
+}
+
 enum { MAX_HEADER = 24 };
 
 /* Writes a line such as "*3" or ":42", and returns its end. */
 char *write_header(char *at, char type, uint64_t number);
+/* Writes the number as a string, in no more than twice MAX_HEADER. */
+char *write_bulk_number(char *at, uint64_t number);
 void put_header(struct buffer *out, char type, uint64_t number);
 void put_bulk(struct buffer *out, struct text text);
 void put_string(struct buffer *out, const char *string);

@@ -6,6 +6,25 @@
 
 enum { NO_NODE = NO_OWNER, NO_SLOT = UINT16_MAX };
 
+enum { MAX_READERS = 15 };
+
+/* What a node's INFO says, under --read-from. See replicas.h. */
+struct replication {
+	int64_t answered_at;
+	uint64_t history,
+		offset; /* the start of its replication ID, and its place in that stream */
+	bool is_primary, linked, migrating;
+
+	/* Of a replica. */
+	bool readable;
+	uint16_t primary; /* where that was last found */
+
+	/* Of a primary: its readable replicas, and the offset that they must have reached. */
+	uint16_t reader_count, readers[MAX_READERS];
+	uint64_t required, required_next;
+	int64_t required_at;
+};
+
 /* A node keeps its number for as long as its address is in the cluster. */
 struct node_state {
 	struct redis_node known;
@@ -15,6 +34,7 @@ struct node_state {
 	int64_t heard_at, quick_probe_at, grace_until; /* see upstream_pool.c */
 	int64_t down_since, suspect_until;	       /* 0 once it answers */
 	uint32_t first_group, last_group;	       /* scratch for splitting; 0 between uses */
+	struct replication replication;
 };
 
 struct routes {

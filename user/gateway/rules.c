@@ -1,8 +1,10 @@
 #include "gateway/rules.h"
 
+#include "gateway/client_list.h"
 #include "gateway/facade.h"
 #include "gateway/fanout.h"
 #include "gateway/forward.h"
+#include "gateway/hot_slots.h"
 #include "gateway/pubsub.h"
 #include "gateway/scan.h"
 #include "gateway/script.h"
@@ -13,6 +15,7 @@
 #include "gateway/unknown.h"
 
 enum { ANY_TIME = COMMAND_BEFORE_AUTH | COMMAND_IMMEDIATE | COMMAND_SUBSCRIBED };
+enum { SPLITS = COMMAND_QUEUES | COMMAND_SPLITS };
 enum { SCRIPT = COMMAND_QUEUES | COMMAND_FENCED };
 
 static const struct command_rule {
@@ -22,12 +25,21 @@ static const struct command_rule {
 	enum merge merge;
 } rules[] = {
 	/* Named here because the tips are wrong: Redis 7.0 offers to split MSETNX too. */
-	{ "mget", handle_split, COMMAND_QUEUES, MERGE_LIST },
-	{ "mset", handle_split, COMMAND_QUEUES, MERGE_ALL_SUCCEEDED },
-	{ "del", handle_split, COMMAND_QUEUES, MERGE_SUM },
-	{ "unlink", handle_split, COMMAND_QUEUES, MERGE_SUM },
-	{ "exists", handle_split, COMMAND_QUEUES, MERGE_SUM },
-	{ "touch", handle_split, COMMAND_QUEUES, MERGE_SUM },
+	{ "mget", handle_split, SPLITS | COMMAND_SPREADS | COMMAND_MISSES, MERGE_LIST },
+	{ "mset", handle_split, SPLITS, MERGE_ALL_SUCCEEDED },
+	{ "msetex", handle_split, SPLITS, MERGE_ALL_SUCCEEDED },
+	{ "del", handle_split, SPLITS, MERGE_SUM },
+	{ "unlink", handle_split, SPLITS, MERGE_SUM },
+	{ "exists", handle_split, SPLITS | COMMAND_SPREADS, MERGE_SUM },
+	{ "touch", handle_split, SPLITS, MERGE_SUM },
+	{ "sunion", handle_split, SPLITS | COMMAND_SPREADS, MERGE_UNION },
+	{ "sinter", handle_split, SPLITS | COMMAND_SPREADS, MERGE_INTERSECTION },
+	{ "sdiff", handle_split, SPLITS | COMMAND_SPREADS, MERGE_DIFFERENCE },
+	{ "sintercard", handle_split, SPLITS | COMMAND_SPREADS, MERGE_INTERSECTION_SIZE },
+	{ "zintercard", handle_split, SPLITS | COMMAND_SPREADS, MERGE_INTERSECTION_SIZE },
+
+	{ "get", handle_forward, COMMAND_QUEUES | COMMAND_SPREADS | COMMAND_MISSES },
+	{ "ringlb", handle_hot },
 
 	{ "auth", handle_auth, COMMAND_BEFORE_AUTH },
 	{ "hello", handle_hello, COMMAND_BEFORE_AUTH },
@@ -39,9 +51,10 @@ static const struct command_rule {
 	{ "client", handle_unsupported },
 	{ "client|id", handle_client_id },
 	{ "client|info", handle_client_info },
+	{ "client|list", handle_client_list },
 	{ "client|getname", handle_client_getname },
 	{ "client|setname", handle_client_setname },
-	{ "client|setinfo", handle_ok },
+	{ "client|setinfo", handle_client_setinfo },
 
 	{ "asking", handle_ok },
 	{ "readonly", handle_ok },
@@ -129,6 +142,13 @@ static enum merge merge_for(const char *policy)
 	return policy ? MERGE_IMPOSSIBLE : MERGE_LIST;
 }
 
+/* A cursor means nothing to another node, and only the primary knows how a key has been used. */
+static bool suits_replicas(const struct command_spec *spec)
+{
+	return spec->flags & COMMAND_READS && spec->keys.start && !strstr(spec->name, "scan") &&
+	       !g_str_has_prefix(spec->name, "object|");
+}
+
 static handler *handler_for(struct command_spec *spec, const struct traits *traits)
 {
 	const char *policy = traits->request_policy;
@@ -155,6 +175,8 @@ static handler *handler_for(struct command_spec *spec, const struct traits *trai
 	spec->flags |= COMMAND_QUEUES;
 	if (spec->flags & COMMAND_STATEFUL)
 		return handle_stateful;
+	if (suits_replicas(spec))
+		spec->flags |= COMMAND_SPREADS;
 	return spec->flags & COMMAND_BLOCKS ? handle_blocking : handle_forward;
 }
 

@@ -138,13 +138,16 @@ static void preload(struct upstream *upstream, struct text digest)
 	fence_add(upstream);
 }
 
-void script_send_on(struct redis_request *request, struct upstream *upstream)
+void script_preload(struct upstream *upstream, struct text wire)
 {
-	struct text wire = buffer_text(&request->command);
-
 	for (struct command_head head; next_command(&wire, &head);)
 		if (is_evalsha(head.name))
 			preload(upstream, head.first_argument);
+}
+
+void script_send_on(struct redis_request *request, struct upstream *upstream)
+{
+	script_preload(upstream, buffer_text(&request->command));
 	request_send_on(request, upstream);
 	if (request->replies == 1)
 		fence_defer(upstream);
@@ -186,7 +189,7 @@ static void resent_reply(struct redis_request *request, struct part *part, struc
 static bool resend_in_full(struct redis_request *request, const struct part *part)
 {
 	static const struct request_kind resent = { script_send, resent_reply,
-						    .retry = RETRY_UNSENT };
+						    .retry = RETRY_UNSENT, .runs_script = true };
 	struct upstream *upstream =
 		upstream_if_open(request->login, part->node, request->client->lane);
 	struct text wire = buffer_text(&request->command);
@@ -229,7 +232,7 @@ static void script_finish(struct redis_request *request)
 bool handle_script(struct client *client, const struct command_spec *spec, struct redis_call *call)
 {
 	static const struct request_kind kind = { script_send, script_reply, script_finish,
-						  RETRY_UNSENT };
+						  RETRY_UNSENT, .runs_script = true };
 
 	return script_take_lane(client, find_keys(spec, call).slot, spec->flags) &&
 	       forward_as(client, spec, call, &kind);

@@ -17,6 +17,8 @@ handler handle_script_load, handle_script_exists, handle_script_flush;
 
 /* `flags` are those of the specs to be sent. False if they have to wait. */
 bool script_take_lane(struct client *client, uint16_t slot, uint32_t flags);
+/* Sends the node the scripts that these commands name, unless it has them. */
+void script_preload(struct upstream *upstream, struct text wire);
 /* Like request_send_on(), for a request whose commands include scripts. */
 void script_send_on(struct redis_request *request, struct upstream *upstream);
 /* Keeps the scripts among the request's commands, if its last reply shows that a node took them. */

@@ -1,8 +1,5 @@
 #include "gateway/session.h"
 
-#include <inttypes.h>
-
-#include "gateway/client_memory.h"
 #include "gateway/forward.h"
 #include "gateway/order.h"
 #include "gateway/subscriptions.h"
@@ -41,16 +38,24 @@ bool session_ask_admission(struct client *client)
 
 	put_raw(&request->command, "*1\r\n$5\r\nRESET\r\n*1\r\n$4\r\nPING\r\n");
 	request->replies = 2;
+	request->command_number = NO_COMMAND;
 	request_launch(request);
 	return false;
 }
 
-static bool check_name(struct client *client, struct text name)
+static bool is_valid_name(struct text name)
 {
 	bool valid = name.size <= MAX_CLIENT_NAME;
 
 	for (size_t i = 0; valid && i < name.size; i++)
 		valid = g_ascii_isgraph(name.data[i]);
+	return valid;
+}
+
+static bool check_name(struct client *client, struct text name)
+{
+	bool valid = is_valid_name(name);
+
 	if (name.size > MAX_CLIENT_NAME)
 		put_error(client_reply(client), "ERR a client name may have %d bytes at most",
 			  MAX_CLIENT_NAME);
@@ -61,10 +66,15 @@ static bool check_name(struct client *client, struct text name)
 	return valid;
 }
 
+static void set_text(char **field, struct text text)
+{
+	g_free(*field);
+	*field = text.size ? g_strndup(text.data, text.size) : nullptr;
+}
+
 static void set_name(struct client *client, struct text name)
 {
-	g_free(client->name);
-	client->name = name.size ? g_strndup(name.data, name.size) : nullptr;
+	set_text(&client->name, name);
 }
 
 static void put_hello(struct buffer *out, const struct client *client)
@@ -297,24 +307,6 @@ bool handle_client_id(struct client *client, const struct command_spec *spec,
 	return true;
 }
 
-bool handle_client_info(struct client *client, const struct command_spec *spec,
-			struct redis_call *call)
-{
-	struct endpoint peer = stream_endpoint(&client->stream, true);
-	struct endpoint local = stream_endpoint(&client->stream, false);
-	g_autofree char *line = g_strdup_printf(
-		"id=%" PRIu64
-		" addr=%s laddr=%s fd=%d name=%s age=0 idle=0 flags=N db=0 sub=0 psub=0 "
-		"multi=-1 qbuf=%zu qbuf-free=0 argv-mem=0 obl=0 oll=0 omem=%zu tot-mem=%zu "
-		"resp=%d\n",
-		client->id, show_endpoint(&peer).text, show_endpoint(&local).text,
-		client->stream.fd, client->name ? client->name : "", buffer_size(&client->input),
-		buffer_size(&client->output), client_memory(client), client->login->resp3 ? 3 : 2);
-
-	put_report(client_reply(client), line, client->login->resp3);
-	return true;
-}
-
 bool handle_client_getname(struct client *client, const struct command_spec *spec,
 			   struct redis_call *call)
 {
@@ -331,5 +323,18 @@ bool handle_client_setname(struct client *client, const struct command_spec *spe
 	if (!check_name(client, call_argument(call, 2)))
 		return true;
 	set_name(client, call_argument(call, 2));
+	return handle_ok(client, spec, call);
+}
+
+/* Libraries send this unasked, so a value that would not do as a name is just not kept. */
+bool handle_client_setinfo(struct client *client, const struct command_spec *spec,
+			   struct redis_call *call)
+{
+	struct text value = call_argument(call, 3);
+
+	if (text_is(call_argument(call, 2), "lib-name") && is_valid_name(value))
+		set_text(&client->library, value);
+	else if (text_is(call_argument(call, 2), "lib-ver") && is_valid_name(value))
+		set_text(&client->library_version, value);
 	return handle_ok(client, spec, call);
 }

@@ -1,5 +1,5 @@
-/* MGET, MSET, DEL, UNLINK, EXISTS and TOUCH over any slots: one command for each slot, one write
- * for each node, and the replies merged in the client's order. */
+/* MGET, MSET, DEL, SUNION and the like over any slots: one command for each slot, one write for
+ * each node, and the replies merged in the client's order. */
 #pragma once
 
 #include "gateway/catalog.h"

@@ -5,11 +5,11 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
+#include "gateway/command_numbers.h"
 #include "slot.h"
 
 #define GATEWAY_COUNTERS(X)                                                                        \
 	X(connections, "Clients accepted")                                                         \
-	X(commands, "Commands received")                                                           \
 	X(unsupported_commands, "Commands that the gateway does not support")                      \
 	X(protocol_errors, "Clients closed for a malformed request")                               \
 	X(clients_cut, "Clients closed for holding too much memory")                               \
@@ -18,27 +18,37 @@
 	X(redirects, "MOVED, ASK and TRYAGAIN replies that the gateway followed")                  \
 	X(node_failures, "Connections to nodes that failed with requests waiting")                 \
 	X(failed_requests, "Requests that got an error because a node could not serve them")       \
+	X(missed_keys, "Keys that --miss-on-error answered with nil")                              \
+	X(replica_reads, "Commands sent to replicas")                                              \
+	X(replica_fallbacks, "Reads that a replica failed, and that went to the primary")          \
+	X(split_transactions, "Transactions that ran as one for each slot")                        \
 	X(received_bytes, "Bytes read from clients")                                               \
 	X(sent_bytes, "Bytes written to clients")
 
-/* Bucket n counts values up to 2^n. */
-enum { HISTOGRAM_BUCKETS = 15 };
-
 typedef _Atomic uint64_t counter;
 
+/* Bucket n counts values up to 2^n. */
+enum { HISTOGRAM_BUCKETS = 64 };
+
 struct histogram {
-	counter buckets[HISTOGRAM_BUCKETS], sum;
+	counter sum, buckets[HISTOGRAM_BUCKETS];
+};
+
+struct command_stats {
+	counter calls, crossslot;
+	struct histogram microseconds; /* of the calls that went to a node */
 };
 
 struct stats {
 #define FIELD(name, help) counter name;
 	GATEWAY_COUNTERS(FIELD)
 #undef FIELD
-	counter node_connections;
+	counter node_connections, readable_replicas;
 	struct histogram batch_slots, batch_nodes;
 	uint32_t noted_count;
 	uint16_t noted_slots[512];
 	counter slot_keys[SLOT_COUNT];
+	struct command_stats commands[MAX_COMMAND_NUMBERS];
 };
 
 /* With one writer, this needs no locked instruction. */
@@ -48,9 +58,9 @@ static inline void count(counter *figure, int64_t amount)
 			      memory_order_relaxed);
 }
 
-static inline void observe(struct histogram *histogram, uint32_t value)
+static inline void observe(struct histogram *histogram, int64_t value)
 {
-	count(&histogram->buckets[value > 1 ? g_bit_storage(value - 1) : 0], 1);
+	count(&histogram->buckets[value > 1 ? 64 - __builtin_clzll(value - 1) : 0], 1);
 	count(&histogram->sum, value);
 }
 

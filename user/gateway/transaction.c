@@ -1,18 +1,20 @@
 #include "gateway/transaction.h"
 
+#include "gateway/exec.h"
 #include "gateway/forward.h"
 #include "gateway/order.h"
 #include "gateway/script.h"
-
-#define MULTI "*1\r\n$5\r\nMULTI\r\n"
-#define EXEC "*1\r\n$4\r\nEXEC\r\n"
+#include "gateway/split_command.h"
+#include "gateway/split_transaction.h"
 
 struct transaction {
 	struct buffer commands;
+	struct queued_keys keys; /* only if it may be split */
 	uint32_t count;
 	uint32_t flags; /* of all its specs */
-	uint16_t slot;
+	uint16_t slot;	/* of its first key */
 	bool open, invalid;
+	bool split;	  /* it has keys in other slots too */
 	bool watching;	  /* even if its upstream has gone */
 	bool watch_asked; /* the watched keys are on the node that imports their slot */
 };
@@ -42,9 +44,18 @@ bool transaction_is_open(const struct client *client)
 	return client->transaction && client->transaction->open;
 }
 
+uint32_t transaction_length(const struct client *client)
+{
+	return client->transaction ? client->transaction->count : 0;
+}
+
 size_t transaction_size(const struct client *client)
 {
-	return client->transaction ? client->transaction->commands.capacity : 0;
+	const struct transaction *transaction = client->transaction;
+
+	return transaction ? transaction->commands.capacity + transaction->keys.keys.capacity +
+				     transaction->keys.commands.capacity
+			   : 0;
 }
 
 void transaction_mark_invalid(struct client *client)
@@ -65,6 +76,7 @@ void transaction_end(struct client *client)
 		return;
 	transaction_break_watch(client);
 	buffer_clear(&client->transaction->commands);
+	queued_keys_clear(&client->transaction->keys);
 	pool_give(g_steal_pointer(&client->transaction), sizeof(struct transaction));
 }
 
@@ -114,11 +126,48 @@ bool handle_multi(struct client *client, const struct command_spec *spec, struct
 	return true;
 }
 
-static bool join_slot(struct transaction *transaction, struct keys_found keys)
+static bool is_elsewhere(const struct transaction *transaction, uint16_t slot)
 {
+	return slot != NO_SLOT && transaction->slot != NO_SLOT && slot != transaction->slot;
+}
+
+static bool may_split(const struct client *client)
+{
+	return client->worker->options->split_transactions && !client->transaction->watching;
+}
+
+/* False if it has refused the command. Every key is checked here, since by the time that a node
+ * refuses one slot's transaction, the others have run. */
+static bool join_slots(struct client *client, const struct command_spec *spec,
+		       const struct redis_call *call)
+{
+	struct transaction *transaction = client->transaction;
+	struct keys_found keys = find_keys(spec, call);
+	bool scattered = keys.several && keys_are_scattered(spec, call);
+	bool spans = scattered || is_elsewhere(transaction, keys.slot);
+
+	if (scattered && !(spec->flags & COMMAND_SPLITS &&
+			   split_command_read(&(struct split_command){ 0 }, spec, call, 0))) {
+		client_refuse_crossslot(client, "");
+		return false;
+	}
+	if (spans && !may_split(client)) {
+		client_refuse_crossslot(
+			client,
+			transaction->watching
+				? "; a transaction with WATCH needs one {tag} on all its keys"
+				: "; give a transaction's keys one {tag}, or start the gateway "
+				  "with --split-transactions, which gives up atomicity across "
+				  "slots");
+		return false;
+	}
+	if (may_split(client))
+		queued_keys_add(&transaction->keys, spec, call, buffer_size(&transaction->commands),
+				keys.slot);
+	transaction->split |= spans;
 	if (transaction->slot == NO_SLOT)
 		transaction->slot = keys.slot;
-	return !keys.scattered && (keys.slot == NO_SLOT || keys.slot == transaction->slot);
+	return true;
 }
 
 bool transaction_queue(struct client *client, const struct command_spec *spec,
@@ -134,11 +183,9 @@ bool transaction_queue(struct client *client, const struct command_spec *spec,
 			  "ERR '%s' may keep state on its connection, so the gateway supports it "
 			  "only in a transaction without WATCH",
 			  spec->name);
-	} else if (!join_slot(transaction, find_keys(spec, call))) {
-		put_error(client_reply(client), CROSSSLOT);
 	} else if (buffer_size(&transaction->commands) + call->frame.size > MAX_REQUEST) {
 		put_error(client_reply(client), "ERR a transaction may have 1 GiB at most");
-	} else {
+	} else if (join_slots(client, spec, call)) {
 		frame_keep(&call->frame, &transaction->commands);
 		transaction->count++;
 		transaction->flags |= spec->flags;
@@ -156,25 +203,15 @@ static void exec_reply(struct redis_request *request, struct part *part, struct 
 	if (request->again || request->failed)
 		return;
 	if (is_error(reply) && part->replies == request->replies - 1) {
-		struct upstream *upstream =
-			client_find_upstream(request->client, UPSTREAM_BORROWED, part->node);
-
-		if (upstream)
-			upstream->tainted = true;
-		request->login->may_transact = false;
-		request_fail(request,
-			     LITERAL("-ERR the node refused MULTI, so the commands may have "
-				     "run one by one\r\n"));
+		exec_fail_for_multi(request, part);
 	} else if (!part->replies) {
 		forward_reply(request, part, frame);
 	} else if (is_error(reply)) {
 		struct redirect redirect = request_redirect(request, part, request->slot, reply);
-		struct text cause = token_next(&reply).text;
 		g_auto(Buffer) error = { 0 };
 
 		request->asked = redirect.asked;
-		put_error(&error, "EXECABORT Transaction discarded because of: %.*s",
-			  (int)MIN(cause.size, 512), cause.data);
+		exec_put_abort(&error, reply);
 		if (redirect.kind == REDIRECT_NONE)
 			request_fail(request, buffer_text(&error));
 	}
@@ -260,6 +297,13 @@ bool handle_exec(struct client *client, const struct command_spec *spec, struct 
 	     !script_take_lane(client, transaction->slot, transaction->flags)) ||
 	    (transaction->flags & COMMAND_STATEFUL && !order_take_lane(client, LANE_DEDICATED)))
 		return false;
+	if (transaction->split) {
+		if (!split_transaction_run(client, &transaction->commands, &transaction->keys,
+					   transaction->flags))
+			return false;
+		transaction_end(client);
+		return true;
+	}
 	if (transaction->slot != NO_SLOT) {
 		if (order_conflicts(client, transaction->slot, true))
 			return false;
@@ -333,8 +377,10 @@ bool handle_watch(struct client *client, const struct command_spec *spec, struct
 
 	if (transaction_is_open(client))
 		return answer(client, "-ERR WATCH inside MULTI is not allowed\r\n");
-	if (client->transaction && !join_slot(client->transaction, keys))
-		return answer(client, "-" CROSSSLOT "\r\n");
+	if (client->transaction && is_elsewhere(client->transaction, keys.slot)) {
+		client_refuse_crossslot(client, "");
+		return true;
+	}
 	if (!order_take_turn(client))
 		return false;
 

@@ -64,6 +64,7 @@ static void look_up(struct client *client, struct text name)
 	struct redis_request *request = request_new(client, &kind, sizeof(struct name_lookup));
 	struct name_lookup *lookup = request->state;
 
+	request->command_number = NO_COMMAND;
 	buffer_append(&lookup->name, name.data, name.size);
 	put_raw(&request->command, "*3\r\n$7\r\nCOMMAND\r\n$4\r\nINFO\r\n");
 	put_bulk(&request->command, name);

@@ -17,7 +17,8 @@ struct part {
 	uint32_t replies;	       /* still to come */
 	uint32_t cursor;	       /* for the request's own use */
 	uint16_t node;
-	bool optional; /* the request can do without it */
+	bool optional;	 /* the request can do without it */
+	bool to_replica; /* if it fails, the primary is asked */
 	uint8_t fencing;
 };
 
@@ -40,8 +41,10 @@ enum lane {
 	LANE_PLAIN,
 	LANE_FIRST_SCRIPT,
 	LANE_LAST_SCRIPT = LANE_FIRST_SCRIPT + 3,
-	LANE_PROBE, /* these two ask whether a silent node is alive */
+	LANE_REPLICA, /* it has sent READONLY */
+	LANE_PROBE,   /* these two ask whether a silent node is alive */
 	LANE_QUICK_PROBE,
+	LANE_REPLICATION, /* see replicas.h */
 	LANE_COUNT,
 	LANE_DEDICATED = LANE_COUNT, /* not shared: a client's own UPSTREAM_DEDICATED */
 };
@@ -69,6 +72,9 @@ struct upstream_listener {
 	void (*subscriber_input)(struct upstream *upstream, struct io_frame *frame);
 	/* For private upstreams. */
 	void (*closing)(struct upstream *upstream);
+	/* For parts without a request in LANE_REPLICA and LANE_REPLICATION. It may close the
+	 * upstream. */
+	void (*replica_reply)(struct upstream *upstream, struct text reply);
 };
 
 struct upstream {

@@ -39,8 +39,14 @@ static void take_reply(struct upstream *upstream, struct io_frame *frame)
 		return;
 	}
 	part->replies -= !subscribed || *frame->data == '%';
-	if (part->request)
+	if (part->request) {
 		upstream->worker->listener->reply(part, frame);
+	} else if (!upstream->greeting &&
+		   (upstream->lane == LANE_REPLICA || upstream->lane == LANE_REPLICATION)) {
+		upstream->worker->listener->replica_reply(upstream, frame_text(frame));
+		if (!upstream_is_open(upstream))
+			return;
+	}
 	if (part->replies)
 		return;
 	if (upstream->greeting) {

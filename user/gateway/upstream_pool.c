@@ -7,7 +7,7 @@
 enum { MAX_IDLE_LOGINS = 64 };
 /* Milliseconds. Redis starts to answer BUSY after 5 s, which is also the default --timeout. A node
  * that runs a script gets the grace, so that its BUSY comes first. */
-enum { IDLE_TIMEOUT = 5000, SCRIPT_GRACE = 500, QUICK_PROBE_EVERY = 250 };
+enum { IDLE_TIMEOUT = 5000, SCRIPT_GRACE = 500, QUICK_PROBE_EVERY = 250, REPLICA_PATIENCE = 500 };
 
 static void probe(struct worker *worker, uint16_t node, enum lane lane)
 {
@@ -68,6 +68,8 @@ static struct upstream *upstream_start(struct upstream *upstream, enum upstream_
 	if (upstream->greeting)
 		upstream_send(upstream, greeting,
 			      !!upstream->login->auth_size + upstream->login->resp3);
+	if (upstream->lane == LANE_REPLICA)
+		upstream_send(upstream, LITERAL("*1\r\n$8\r\nREADONLY\r\n"), 1);
 	if (upstream->error == UPSTREAM_NODE_HUNG &&
 	    worker->loop.now - node->quick_probe_at >= QUICK_PROBE_EVERY) {
 		node->quick_probe_at = worker->loop.now;
@@ -151,6 +153,9 @@ static void review(struct upstream *upstream)
 
 	if (is_given_up(node) || (node->known.failed && has_no_timeout))
 		upstream_close(upstream, "the cluster has given it up", NO_TEXT);
+	else if (upstream->lane == LANE_REPLICA && upstream->first && !node->replication.readable &&
+		 worker->loop.now - upstream->active_at > REPLICA_PATIENCE)
+		upstream_close(upstream, "its reads go to the primary", NO_TEXT);
 	else if (upstream->first && !upstream->paused && !upstream_is_blocked(upstream) &&
 		 worker->loop.now - upstream->active_at > worker->options->timeout / 2)
 		review_silent(upstream);

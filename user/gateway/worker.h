@@ -23,6 +23,7 @@ struct worker {
 	atomic_size_t largest_client; /* in bytes, while memory is short */
 
 	int64_t ticked_at, trimmed_at, memory_checked_at, drain_until; /* milliseconds */
+	int64_t turn_began;					       /* microseconds */
 	bool short_of_memory;
 	unsigned generation;
 	struct catalog *catalog;
@@ -36,6 +37,15 @@ struct worker {
 	const struct upstream_listener *listener;
 	char fence_secret[FENCE_SECRET_SIZE];
 	uint64_t fence_serial;
+
+	uint32_t read_modes; /* that the options turn on: see read.h */
+	uint64_t draws;	     /* the state of a random sequence */
+	int64_t replicas_asked_at;
+
+	/* See client_list.h. The first two change only under the shared lock. */
+	char *client_list;
+	uint64_t client_list_ticket;
+	int64_t client_list_at;
 
 	struct routes routes;
 	struct stats stats;

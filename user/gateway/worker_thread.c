@@ -7,9 +7,11 @@
 
 #include "base/log.h"
 #include "gateway/catalog.h"
+#include "gateway/client_list.h"
 #include "gateway/client_loop.h"
 #include "gateway/memory.h"
 #include "gateway/pubsub.h"
+#include "gateway/replicas.h"
 #include "gateway/request.h"
 #include "gateway/upstream_io.h"
 
@@ -18,7 +20,8 @@ enum { FDS_PER_READ = 256, JUST_WAKE = -1 };
 
 static const struct upstream_listener listener = { request_take_reply, request_part_done,
 						   request_lose,       request_is_wanted,
-						   pubsub_take_input,  client_upstream_closing };
+						   pubsub_take_input,  client_upstream_closing,
+						   replicas_take_reply };
 
 bool worker_give_client(struct worker *worker, int fd)
 {
@@ -55,6 +58,7 @@ static void catch_up(struct worker *worker)
 	g_mutex_unlock(&shared->lock);
 
 	routes_adopt(&worker->routes, topology);
+	replicas_review(worker);
 	upstreams_review(worker);
 }
 
@@ -62,9 +66,11 @@ static void tick(struct worker *worker)
 {
 	worker->ticked_at = worker->loop.now;
 	count_noted_slots(&worker->stats);
+	replicas_review(worker);
 	upstreams_review(worker);
 	loop_note_load(&worker->loop, clients_review(worker));
 	logins_review(worker);
+	client_list_review(worker);
 	if (worker->loop.now - worker->trimmed_at >= TRIM_EVERY) {
 		request_parser_clear(&worker->reader);
 		pool_trim(false);
@@ -85,6 +91,7 @@ static void wait_for_events(struct worker *worker)
 static void turn(struct worker *worker)
 {
 	wait_for_events(worker);
+	worker->turn_began = g_get_monotonic_time();
 	if (worker->generation != worker->shared->generation)
 		catch_up(worker);
 	if (worker->shared->draining && !worker->drain_until) {
@@ -137,6 +144,10 @@ struct worker *worker_new(struct shared_state *shared, GError **error)
 
 	worker->shared = shared;
 	worker->options = shared->options;
+	worker->read_modes =
+		(shared->options->read_from != READ_FROM_PRIMARY ? COMMAND_SPREADS : 0) |
+		(shared->options->miss_on_error ? COMMAND_MISSES : 0);
+	worker->draws = g_random_int();
 	worker->listener = &listener;
 	worker->logins = logins_new();
 	worker->renamed = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
@@ -173,5 +184,6 @@ void worker_free(void *data)
 	g_hash_table_unref(worker->renamed);
 	catalog_unref(worker->catalog);
 	routes_clear(&worker->routes);
+	g_free(worker->client_list);
 	g_free(worker);
 }

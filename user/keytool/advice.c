@@ -3,8 +3,6 @@
 #include <inttypes.h>
 #include <math.h>
 
-/* A node is hot if its load is above this multiple of an equal share. */
-#define HOT_LOAD 1.2
 /* Batches are scattered above this many slots for each node that they reach. */
 #define SCATTERED 1.5
 
@@ -35,8 +33,12 @@ static void check_input(GArray *advice, const struct tally *tally, const struct 
 		say(advice, "crossslot",
 		    "Commands and transactions that need their keys in one slot, and span several: "
 		    "%" PRIu64 ". A cluster refuses them with CROSSSLOT, and so does the gateway. "
-		    "Give the keys of each the same {tag}.",
-		    tally->crossing + reader->torn_transactions);
+		    "Give the keys of each the same {tag}.%s",
+		    tally->crossing + reader->torn_transactions,
+		    reader->torn_transactions
+			    ? " For transactions that are only batches, with no WATCH "
+			      "and no need to be atomic, give the gateway `--split-transactions`."
+			    : "");
 }
 
 static void check_trips(GArray *advice, const struct tally *tally)
@@ -78,13 +80,13 @@ static bool explain_by_hottest(GArray *advice, const struct tally *tally, uint16
 		    "%s Its hottest tag, %s, has %.1f%% of all keys, and a tag cannot be split "
 		    "between nodes. Use the tags from `ringlb redis tags` instead, choosing one by "
 		    "a hash of the whole key. If they are in use already, make them again for "
-		    "these nodes.",
+		    "these nodes. " SPREAD_READS,
 		    finding, name, (double)hot->count / keys * 100);
 	else
 		say(advice, "hot-key",
 		    "%s Its hottest key, %s, has %.1f%% of all uses, and no tag can spread one "
 		    "key. Cache it in the client, or keep a copy under each tag from `ringlb redis "
-		    "tags`.",
+		    "tags`. " SPREAD_READS,
 		    finding, name, (double)hot->count / keys * 100);
 	return true;
 }
@@ -113,7 +115,7 @@ static void check_load(GArray *advice, const struct tally *tally)
 		say(advice, "hot-node",
 		    "%s Many warm keys happen to fall on it. If that lasts, move some of its slots "
 		    "with `redis-cli "
-		    "--cluster reshard`.",
+		    "--cluster reshard`. " SPREAD_READS,
 		    finding);
 }
 

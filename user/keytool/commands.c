@@ -83,6 +83,22 @@ static int further_keys(const struct key_positions *positions, const struct word
 	return 0;
 }
 
+/* The commands that gateway/rules.c splits. A condition ties MSETEX's keys together. */
+static bool splits(const struct word *words, int count, int options)
+{
+	static const char *const names[] = { "mget",   "mset",	 "msetex",     "del",
+					     "unlink", "exists", "touch",      "sunion",
+					     "sinter", "sdiff",	 "sintercard", "zintercard" };
+
+	for (int i = options; word_is(words[0], "msetex") && i < count; i++)
+		if (word_is(words[i], "nx") || word_is(words[i], "xx"))
+			return false;
+	for (size_t i = 0; i < G_N_ELEMENTS(names); i++)
+		if (word_is(words[0], names[i]))
+			return true;
+	return false;
+}
+
 bool keep_keys(GArray *words)
 {
 	struct word *word = (struct word *)words->data;
@@ -90,11 +106,12 @@ bool keep_keys(GArray *words)
 	int count = (int)words->len, kept = 0, first = 0;
 	int last = positions->last < 0 ? count + positions->last : MIN(positions->last, count - 1);
 	int further = further_keys(positions, word, count, &first);
+	bool may_split = splits(word, count, first + 2 * further);
 
 	for (int i = positions->first; positions->step && i <= last; i += positions->step)
 		word[kept++] = word[i];
 	for (int i = 0; i < further; i++)
 		word[kept++] = word[first + i * (1 + positions->pairs)];
 	g_array_set_size(words, kept);
-	return positions->splits;
+	return may_split;
 }
