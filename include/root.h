@@ -145,7 +145,7 @@ struct backend_slot {
 	struct address address;
 	__u8 mac[6]; /* of the next hop */
 	__be16 port; /* 0: the service's */
-	__u32 pool;  /* a hash of its name */
+	__u32 pool;  /* the high half of a hash of its name */
 	__u16 path;
 	__u16 flags;
 };
@@ -225,5 +225,7 @@ struct root {
 	struct port_range ranges[RANGE_SLOTS];
 	__u64 services[SERVICE_SLOTS]; /* hashes of their names, for user space */
 	struct nat nat;
+	/* For user space: the low half of the hash of each backend's pool. */
+	__u32 pool_hashes_low[BACKEND_SLOTS];
 };
 static_assert(__builtin_offsetof(struct root, rules) == 128, "slots start on a cache line");

@@ -189,6 +189,8 @@ def test_accepted(printed, text):
     (config(more="  - {name: b, pool: web, listen: 203.0.113.1:70-80}"), 11, 'of service "www"'),
     (config(more="  - {name: www, pool: web, listen: 203.0.113.1:81}"), 11, "duplicate service"),
     (config(pool="backends: 192.0.2.1\n  - {name: web, backends: 192.0.2.1}"), 6, "duplicate pool"),
+    (config(more="  - {name: p0006006, pool: web, listen: 203.0.113.1:81}\n"
+                 "  - {name: mMDM6tmR, pool: web, listen: 203.0.113.1:82}"), 12, "same 64-bit hash"),
     (config(pool="backends: []"), 5, 'pool "web" is empty'),
     (config(pool="backends: [web1.example.com]"), 5, "not an IP address"),
     (config(pool="backends: [127.0.0.1:81]"), 5, "use the host's own address"),

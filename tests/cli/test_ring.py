@@ -120,6 +120,16 @@ def test_lookup_reads_files_as_they_are_saved(ring, lookup, config):
     assert "64 MiB" in ring("lookup", path, "web", given=b"x" * (65 << 20), status=1)
 
 
+@pytest.mark.parametrize("given, warning", [
+    ("a\r\nb c\n", ""), ("a\r\r\n", "line 1 holds a carriage return"),
+    ("a\n b\nc \n", "line 2 starts or ends with a space")])
+def test_lookup_warns_of_a_line_that_may_not_be_the_key_meant(ringlb, config, given, warning):
+    done = subprocess.run([ringlb, "ring", "lookup", config(backends(3)), "web"], input=given,
+                          capture_output=True, text=True, check=True, timeout=30 * PATIENCE)
+    assert warning in done.stderr and done.stderr.count("\n") == bool(warning)
+    assert len(done.stdout.split()) == given.count("\n")
+
+
 def test_a_pool_steered_by_key_is_looked_up_by_slot(ring, lookup, config):
     path = config(backends(4), {"steer": "key", "forward": "nat", "allow": ["198.51.100.0/24"]})
     assert len(set(lookup(path, ["{user}" + key for key in KEYS[:100]]))) == 1

@@ -6,6 +6,7 @@ import pytest
 
 from lab import VIP4, VIP6, Backend, wait_until
 from lab.networkd import Networkd
+from lab.process import CommandFailed
 from test_receive import host_state, vips_on
 
 SOURCES = ["192.0.2.0/24"]
@@ -92,3 +93,13 @@ def test_renamed_interfaces_are_followed(lab, ringlb):
     backend.receive(options=["--undo"])
     backend.ip("link set wan0 name eth0")
     assert host_state(backend) == before
+
+
+def test_members_of_a_bridge_whose_names_hash_alike_are_refused(lab):
+    backend = Backend(lab, "web", lab.switch(), lab.switch(), ports=())
+    backend.ip("link add br0 type bridge", *(
+        f"link set {words}" for old, new in (("eth0", "eth1r"), ("eth1", "eth30"))
+        for words in (f"{old} down", f"{old} name {new}", f"{new} master br0 up")))
+    backend.receive(VIP4, sources=SOURCES, interface="eth1r")
+    with pytest.raises(CommandFailed, match="eth1r and eth30 have the same hash"):
+        backend.receive(VIP4, sources=SOURCES, interface="eth30")

@@ -8,10 +8,11 @@
 /* Each step of a slow start is a change of the ring. */
 enum { WARMING_STEPS = 16 };
 
+/* Of the pool it takes the high half, which backends_complete_pools() leaves alone. */
 static guint backend_hash(gconstpointer backend)
 {
 	return endpoint_hash(&((const struct backend_state *)backend)->at) ^
-	       ((const struct backend_state *)backend)->pool;
+	       ((const struct backend_state *)backend)->pool >> 32;
 }
 
 static gboolean backend_same(gconstpointer left, gconstpointer right)
@@ -56,7 +57,7 @@ struct backend_state *backends_find(const struct backends *backends, const char 
 {
 	struct backend_state key;
 
-	key.pool = pool_key(pool);
+	key.pool = name_hash(pool);
 	key.at = *at;
 	return g_hash_table_lookup(backends->by_address, &key);
 }
@@ -122,6 +123,29 @@ void backends_init(struct backends *backends, const struct interfaces *interface
 	}
 }
 
+static void index_by_high_half(GHashTable *pools, const struct config *config)
+{
+	EACH_POOL(pool, config)
+		g_hash_table_insert(pools, GSIZE_TO_POINTER(name_hash(pool->name) >> 32 << 32),
+				    pool->name);
+}
+
+void backends_complete_pools(struct backends *backends, const struct intent *saved)
+{
+	g_autoptr(GHashTable) pools = g_hash_table_new(nullptr, nullptr);
+
+	EACH_MIGRATION(migration, saved)
+		index_by_high_half(pools, migration->from);
+	if (saved->config)
+		index_by_high_half(pools, saved->config);
+	EACH_BACKEND(backend, backends) {
+		const char *name = g_hash_table_lookup(pools, GSIZE_TO_POINTER(backend->pool));
+
+		if (name)
+			backend->pool = name_hash(name);
+	}
+}
+
 void backends_admit(struct backends *backends, const struct snapshot *snapshot)
 {
 	EACH_BASE_RING(base_ring, snapshot) {
@@ -131,14 +155,30 @@ void backends_admit(struct backends *backends, const struct snapshot *snapshot)
 		     id++) {
 			struct backend_state *backend = backends->by_id[*id];
 
-			if (!backend)
+			if (!backend) {
 				backend = add_backend(backends, *id,
 						      backend_list_at(snapshot->backends, *id));
+				backend->provisional = true;
+			}
 			if (!backend->pool_name)
 				backend->pool_name = g_ref_string_new_intern(base_ring->pool->name);
 			backend->named_in = backends->gc_pass;
 		}
 	}
+}
+
+void backends_discard_provisional(struct backends *backends)
+{
+	bool any = false;
+
+	for (uint32_t id = 1; id < backends->limit; id++) {
+		if (backends->by_id[id] && backends->by_id[id]->provisional) {
+			remove_backend(backends, backends->by_id[id]);
+			any = true;
+		}
+	}
+	if (any)
+		backends->changed(backends->user);
 }
 
 GHashTable *backends_drained(const struct backends *backends, const struct intent *intent)
@@ -207,15 +247,6 @@ void backend_set_plan(struct backend_state *backend, const struct probe_plan *pl
 		check_stop(g_steal_pointer(&backend->check));
 	if (old)
 		probe_plan_unref(old);
-	backend_start_check(backend);
-}
-
-void backend_check_afresh(struct backend_state *backend)
-{
-	if (backend->check)
-		check_stop(g_steal_pointer(&backend->check));
-	backend->verdict = VERDICT_PENDING;
-	backend->adopted = false;
 	backend_start_check(backend);
 }
 

@@ -8,7 +8,7 @@
 #include "state/intent.h"
 
 struct backend_state {
-	uint32_t pool; /* see pool_key() */
+	uint64_t pool; /* name_hash() of its pool's name */
 	struct endpoint at;
 	uint32_t id;
 	struct backends *owner;
@@ -22,9 +22,10 @@ struct backend_state {
 	enum verdict verdict; /* while it has no check */
 	bool down;	      /* as last judged; see backends_judge() */
 	bool judged, adopted;
-	bool from_file;	 /* see struct backend_entry */
-	bool failed;	 /* in the eyes of its Redis Cluster */
-	bool configured; /* on a ring of the config in force, or of one that is being left */
+	bool from_file;	  /* see struct backend_entry */
+	bool failed;	  /* in the eyes of its Redis Cluster */
+	bool configured;  /* on a ring of the config in force, or of one that is being left */
+	bool provisional; /* only a draft has named it so far */
 	int64_t slow_start;
 	uint8_t warming_step;  /* of its slow start, as last judged; 0 if it is warm */
 	uint8_t first_step;    /* from which this controller took it on... */
@@ -65,6 +66,8 @@ struct backends {
 /* Starts with the numbers and the health that the live root has, if there is one. */
 void backends_init(struct backends *backends, const struct interfaces *interfaces,
 		   const struct snapshot *live);
+/* The last release's root has only the high half of each pool's hash. This adds the rest. */
+void backends_complete_pools(struct backends *backends, const struct intent *saved);
 void backends_clear(struct backends *backends);
 struct backend_state *backends_next(const struct backends *backends, uint32_t after);
 struct backend_state *backends_find(const struct backends *backends, const char *pool,
@@ -79,6 +82,8 @@ static inline const struct snapshot *backends_newest(const struct backends *back
 /* Gives a state to each backend that a snapshot, just compiled, has numbered. That touches neither
  * the network nor the backend. */
 void backends_admit(struct backends *backends, const struct snapshot *snapshot);
+/* After a change has failed: forgets those that it would have added. */
+void backends_discard_provisional(struct backends *backends);
 /* Brings `down` and the slow starts up to date, and logs each change. Returns whether a slow start
  * is under way. */
 bool backends_judge(struct backends *backends);
@@ -96,8 +101,6 @@ uint32_t backends_reap(struct backends *backends);
  */
 void backend_set_plan(struct backend_state *backend, const struct probe_plan *plan);
 void backend_start_check(struct backend_state *backend);
-/* Forgets its verdict, and probes it as a newcomer. */
-void backend_check_afresh(struct backend_state *backend);
 
 enum verdict backend_verdict(const struct backend_state *backend);
 /* Only published rings have had it, so XDP knows nothing of it. */

@@ -93,6 +93,7 @@ static void activate_backends(struct monitor *monitor, const struct snapshot *sn
 
 		EACH_RING_BACKEND(backend, backends, base_ring) {
 			backend->configured |= live;
+			backend->provisional &= !live;
 			if (live || !backend->configured)
 				backend->slow_start = (pool ? pool : base_ring->pool)->slow_start;
 		}

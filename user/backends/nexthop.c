@@ -34,7 +34,7 @@ bool nexthop_fill(const struct snapshot *snapshot, const struct backend_state *b
 					  : nullptr;
 
 	*slot = (struct backend_slot){ backend->at.address, .port = htons(backend->at.port),
-				       .pool = backend->pool,
+				       .pool = backend->pool >> 32,
 				       .flags = address_is_ipv6(&backend->at.address) ? BACKEND_IPV6
 										      : 0 };
 	if (hop && hop->state == HOP_LOCAL)

@@ -1,14 +1,28 @@
-/* A change may reach backends that are up in a new way: by another `forward`, or at another VIP or
- * port. One that is not ready for that would lose the traffic that it has, so each is probed along
- * the new way before the change is made. */
+/* Probes, before a change is made, the backends whose last verdict it would make worthless:
+ *
+ * - those that it reaches in a new way: by another `forward`, or at another VIP or port
+ * - those of a pool whose check it changes
+ * - those that it gives traffic again, since they may have been stopped a moment ago
+ */
 #pragma once
 
 #include "backends/backends.h"
 
-/* Of the backends that the staged snapshot reaches in a new way. That must outlast it. */
-struct precheck *precheck_start(const struct backends *backends);
+struct precheck_options {
+	const struct intent *intent; /* of the staged snapshot */
+	struct backend_state *named; /* that a command gives traffic, or nullptr */
+	bool enables;		     /* the command ends its drain, so it must pass */
+	bool force;		     /* nothing is refused */
+};
+
+/* The staged snapshot and the intent must outlast it. */
+struct precheck *precheck_start(const struct backends *backends,
+				const struct precheck_options *options);
 
 /* These take nullptr. */
 bool precheck_is_over(const struct precheck *precheck);
 bool precheck_passed(const struct precheck *precheck, GError **error);
+/* Gives backends the fresh verdicts, and the checks that found them. A second call undoes that. */
+void precheck_switch(struct precheck *precheck);
+bool precheck_rejudges(const struct precheck *precheck, const struct backend_state *backend);
 void precheck_free(struct precheck *precheck);

@@ -274,13 +274,13 @@ static void plan_for_removed(struct backends *backends)
 
 	EACH_BACKEND(backend, backends)
 		if (backend->configured && backend->plan)
-			g_hash_table_insert(by_pool, GUINT_TO_POINTER(backend->pool),
+			g_hash_table_insert(by_pool, GSIZE_TO_POINTER(backend->pool),
 					    (void *)backend->plan);
 	EACH_BACKEND(backend, backends)
 		if (!backend->configured && !backend->plan && backend->hop) {
 			backend_set_plan(
 				backend,
-				g_hash_table_lookup(by_pool, GUINT_TO_POINTER(backend->pool)));
+				g_hash_table_lookup(by_pool, GSIZE_TO_POINTER(backend->pool)));
 			backends->changed(backends->user);
 		}
 }
@@ -316,7 +316,9 @@ void probes_assign(struct probes *probes, const struct snapshot *snapshot)
 					    : make_plan(g_hash_table_lookup(missing, key));
 				g_hash_table_insert(used, key, (void *)plan);
 			}
-			if (live || !backend->configured)
+			if (live && backend->plan && !plan)
+				backends->changed(backends->user);
+			if (live || backend->provisional || !probes->started)
 				backend_set_plan(backend, plan);
 		}
 	}

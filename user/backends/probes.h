@@ -8,8 +8,8 @@
 struct probes *probes_new(struct event_base *base, struct backends *backends, GError **error);
 void probes_free(struct probes *probes);
 
-/* Gives the snapshot's backends their probe plans. Unless it is the live one, backends that the
- * config in force uses keep the plan that they have. */
+/* Gives the snapshot's backends their probe plans. Unless it is the live one, backends that have
+ * had traffic keep the plan that they have. */
 void probes_assign(struct probes *probes, const struct snapshot *snapshot);
 
 /* A new plan that asks the base ring's backends through these listeners; nullptr if they are

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <unistd.h>
 
 enum { FIRST_ROOM = 1 << 16, LONGEST_LINE = 64 << 20 };
@@ -86,5 +87,33 @@ bool lines_next(struct lines *lines)
 		lines->length -= 3;
 	}
 	lines->length -= lines->length && lines->text[lines->length - 1] == '\r';
+	return true;
+}
+
+/* Describes what looks like a formatting slip rather than part of the key, or returns nullptr. */
+static const char *oddity(const char *key, size_t length)
+{
+	if (!length)
+		return "is empty";
+	if (memchr(key, '\r', length))
+		return "holds a carriage return";
+	if (g_ascii_isspace(key[0]) || g_ascii_isspace(key[length - 1]))
+		return "starts or ends with a space";
+	return nullptr;
+}
+
+bool lines_next_key(struct lines *lines)
+{
+	if (!lines_next(lines))
+		return false;
+
+	const char *odd = lines->warned ? nullptr : oddity(lines->text, lines->length);
+
+	if (odd)
+		fprintf(stderr,
+			"ringlb: line %" G_GUINT64_FORMAT
+			" %s, and is taken as one key, as it is\n",
+			lines->number, odd);
+	lines->warned |= odd != nullptr;
 	return true;
 }

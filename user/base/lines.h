@@ -19,7 +19,7 @@ struct lines {
 	int descriptor;
 	char *buffer;
 	size_t room, start, scanned, end;
-	bool ended;
+	bool ended, warned;
 };
 
 /* "-" is standard input. */
@@ -32,3 +32,6 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Lines, lines_close)
 bool lines_fill(struct lines *lines, GError **error);
 /* Steps to the next line that has arrived, if there is one. */
 bool lines_next(struct lines *lines);
+/* The same, for lines that are keys. The first that looks mistyped gets a warning on standard
+ * error. It is still a valid key, and skipping it would shift the answers. */
+bool lines_next_key(struct lines *lines);

@@ -19,10 +19,15 @@ static void print_history(const json_t *history)
 	};
 	struct grid *grid = grid_new(columns);
 
-	EACH_JSON(change, history)
+	EACH_JSON(change, history) {
 		grid_add(grid, TONE_PLAIN,
 			 CELLS(text_of(change, "time"), text_of(change, "fingerprint"),
 			       text_of(change, "cause"), text_of(change, "summary")));
+		EACH_JSON(line, json_object_get(change, "changes"))
+			if (json_is_string(line) &&
+			    !strstr(text_of(change, "summary"), json_string_value(line)))
+				grid_note(grid, "    %s", json_string_value(line));
+	}
 	grid_print(grid);
 }
 

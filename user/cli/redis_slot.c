@@ -1,4 +1,3 @@
-#include <inttypes.h>
 #include <stdio.h>
 
 #include "base/lines.h"
@@ -14,38 +13,13 @@ static void print_slot(const char *key, size_t length, bool first)
 		printf("%u\n", key_slot(key, length));
 }
 
-/* Describes what looks like a formatting slip rather than part of the key, or returns nullptr. */
-static const char *oddity(const char *key, size_t length)
-{
-	if (!length)
-		return "is empty";
-	if (memchr(key, '\r', length))
-		return "holds a carriage return";
-	if (g_ascii_isspace(key[0]) || g_ascii_isspace(key[length - 1]))
-		return "starts or ends with a space";
-	return nullptr;
-}
-
-/* An odd line is still a valid key, and skipping it would shift the answers. So it is answered, and
- * the first such line gets a warning.
- */
 static bool print_slots_of_input(GError **error)
 {
 	g_autoptr(Lines) lines = lines_open("-", nullptr);
-	const char *odd = nullptr;
 
 	while (!fflush(stdout) && lines_fill(lines, error))
-		while (lines_next(lines)) {
+		while (lines_next_key(lines))
 			print_slot(lines->text, lines->length, lines->number == 1);
-			if (odd)
-				continue;
-			odd = oddity(lines->text, lines->length);
-			if (odd)
-				fprintf(stderr,
-					"ringlb: line %" PRIu64
-					" %s, and is taken as one key, as it is\n",
-					lines->number, odd);
-		}
 	return !*error;
 }
 

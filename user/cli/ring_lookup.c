@@ -22,7 +22,7 @@ static void answer(const struct ring_source *source, const struct search_array *
 	size_t count;
 
 	do {
-		for (count = 0; count < BATCH && lines_next(lines); count++)
+		for (count = 0; count < BATCH && lines_next_key(lines); count++)
 			batch[count] = position_of(source, lines);
 		search_array_find_many(packed, batch, count);
 		for (size_t i = 0; i < count; i++) {

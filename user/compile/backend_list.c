@@ -8,10 +8,11 @@ GArray *backend_list_new(uint32_t count)
 				MAX(count, 1));
 }
 
-static void *key_of(uint32_t pool, const struct endpoint *at)
+static void *key_of(uint64_t pool, const struct endpoint *at)
 {
-	return GSIZE_TO_POINTER(XXH3_64bits_withSeed(&at->address, sizeof(at->address),
-						     (uint64_t)pool << 16 | at->port));
+	const uint64_t parts[] = { pool, at->address.halves[0], at->address.halves[1], at->port };
+
+	return GSIZE_TO_POINTER(XXH3_64bits(parts, sizeof(parts)));
 }
 
 void numbering_clear(struct numbering *numbering)
@@ -32,7 +33,7 @@ uint32_t numbering_find(struct numbering *numbering, const char *pool, const str
 						    GUINT_TO_POINTER(id));
 		}
 	}
-	return GPOINTER_TO_UINT(g_hash_table_lookup(numbering->index, key_of(pool_key(pool), at)));
+	return GPOINTER_TO_UINT(g_hash_table_lookup(numbering->index, key_of(name_hash(pool), at)));
 }
 
 uint32_t numbering_obtain(struct numbering *numbering, const char *pool, const struct endpoint *at,
@@ -52,7 +53,7 @@ uint32_t numbering_obtain(struct numbering *numbering, const char *pool, const s
 	numbering->lowest_free = id + 1;
 	g_array_set_size(numbering->list, MAX(numbering->list->len, id + 1));
 	g_array_index(numbering->list, struct backend_entry, id) =
-		(struct backend_entry){ *at, pool_key(pool), WEIGHT_FULL, .used = true };
-	g_hash_table_insert(numbering->index, key_of(pool_key(pool), at), GUINT_TO_POINTER(id));
+		(struct backend_entry){ *at, name_hash(pool), WEIGHT_FULL, .used = true };
+	g_hash_table_insert(numbering->index, key_of(name_hash(pool), at), GUINT_TO_POINTER(id));
 	return id;
 }

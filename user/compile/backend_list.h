@@ -7,7 +7,7 @@
 
 struct backend_entry {
 	struct endpoint at;
-	uint32_t pool;		  /* see pool_key() */
+	uint64_t pool;		  /* name_hash() of its pool's name */
 	uint8_t effective_weight; /* how much of its share it may take, up to WEIGHT_FULL */
 	bool used;		  /* else the number is free */
 	bool configured; /* on a ring of the config in force, or of one that is being left */
@@ -15,11 +15,6 @@ struct backend_entry {
 	bool down;
 	bool dead; /* down, and nothing at all answers at its address */
 };
-
-static inline uint32_t pool_key(const char *name)
-{
-	return name_hash(name) >> 32;
-}
 
 /* With `count` free numbers. */
 GArray *backend_list_new(uint32_t count);

@@ -22,6 +22,7 @@ struct backend {
 	char **labels;	 /* sorted */
 	char *canonical; /* `at` as text, or nullptr if `address` is just that */
 	bool backup;
+	uint64_t digest; /* equal for backends that are written the same */
 };
 
 enum all_down { ALL_DOWN_USE, ALL_DOWN_REFUSE };
@@ -132,7 +133,6 @@ int64_t service_flow_timeout(const struct service *service, uint8_t protocol);
 const char *explain_all_down(const struct pool *pool);
 /* Whether they name the same pool and `require` the same labels. */
 bool services_select_alike(const struct service *a, const struct service *b);
-bool services_differ_beyond_deny(const struct service *a, const struct service *b);
 /* A hash that is equal for services that select alike. */
 uint64_t service_selection(const struct service *service);
 /* The text that is hashed to place the backend on its pool's ring. */

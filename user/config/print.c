@@ -98,7 +98,8 @@ void pool_seal(struct pool *pool)
 		size_t start = out->len;
 
 		print_keys(out, &backend_shape, &pool->backends[i], "      - {", ", ", "}\n");
-		backends += XXH3_64bits(out->str + start, out->len - start);
+		pool->backends[i].digest = XXH3_64bits(out->str + start, out->len - start);
+		backends += pool->backends[i].digest;
 	}
 	pool->digest = XXH3_64bits_withSeed(out->str, head, backends);
 	pool->text = g_string_free_to_bytes(out);
@@ -111,19 +112,6 @@ void service_seal(struct service *service)
 	print_keys(out, &service_shape, service, "  - ", "\n    ", "\n");
 	service->digest = XXH3_64bits(out->str, out->len);
 	service->text = g_string_free_to_bytes(out);
-}
-
-static uint64_t digest_without_deny(struct service service)
-{
-	service.deny = (struct prefix_list){ 0 };
-	service_seal(&service);
-	g_bytes_unref(service.text);
-	return service.digest;
-}
-
-bool services_differ_beyond_deny(const struct service *a, const struct service *b)
-{
-	return a->digest != b->digest && digest_without_deny(*a) != digest_without_deny(*b);
 }
 
 static void append_bytes(GString *out, GBytes *bytes)

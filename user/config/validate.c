@@ -231,15 +231,31 @@ static bool check_settings(const struct config *config, struct location *where, 
 		    table);
 }
 
+/* The kernel's maps know a pool or a service only by name_hash(). `seen` has the names by that. */
+static bool check_distinct(GHashTable *seen, const char *what, char *name, GError **error)
+{
+	void *hash = GSIZE_TO_POINTER(name_hash(name));
+	const char *other = g_hash_table_lookup(seen, hash);
+
+	g_hash_table_insert(seen, hash, name);
+	if (other && !strcmp(other, name))
+		return fail(error, "duplicate %s name \"%s\"; rename one", what, name);
+	return !other ||
+	       fail(error, "the %s names \"%s\" and \"%s\" have the same 64-bit hash; rename one",
+		    what, other, name);
+}
+
 static bool check_pools(struct config *config, struct location *where, GError **error)
 {
+	g_autoptr(GHashTable) seen = g_hash_table_new(nullptr, nullptr);
+
 	for (guint i = 0; i < config->pools->len; i++) {
 		struct pool *pool = config->pools->pdata[i];
 
 		*where = (struct location){ "pools", i, "name" };
-		if (!g_hash_table_insert(config->pools_by_name, pool->name, pool))
-			return fail(error, "duplicate pool name \"%s\"; rename one", pool->name);
-		if (!check_pool(pool, where, error))
+		g_hash_table_insert(config->pools_by_name, pool->name, pool);
+		if (!check_distinct(seen, "pool", pool->name, error) ||
+		    !check_pool(pool, where, error))
 			return false;
 	}
 	return true;
@@ -249,6 +265,7 @@ static bool check_services(struct config *config, struct location *where, GError
 {
 	g_autoptr(GHashTable) paths =
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, nullptr);
+	g_autoptr(GHashTable) seen = g_hash_table_new(nullptr, nullptr);
 
 	for (guint i = 0; i < config->services->len; i++) {
 		struct service *service = config->services->pdata[i];
@@ -259,9 +276,9 @@ static bool check_services(struct config *config, struct location *where, GError
 			return fail(error, "duplicate path %s; give each service its own file",
 				    service->publish);
 		where->key = "name";
-		if (!g_hash_table_insert(config->services_by_name, service->name, service))
-			return fail(error, "duplicate service name \"%s\"; rename one",
-				    service->name);
+		g_hash_table_insert(config->services_by_name, service->name, service);
+		if (!check_distinct(seen, "service", service->name, error))
+			return false;
 		if (!check_service(config, service, where, error))
 			return fail_within(error, "service \"%s\": ", service->name);
 	}

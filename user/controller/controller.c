@@ -368,6 +368,7 @@ static bool start_parts(struct controller *controller, GError **error)
 
 	struct backends *backends = &controller->monitor->backends;
 
+	backends_complete_pools(backends, controller->intent);
 	routing_adopt(backends, saved);
 	controller->flow_gc = flow_gc_new(base, dataplane, backends);
 	controller->files = file_publisher_new(saved);

@@ -34,7 +34,7 @@ json_t *detach_instance(const char *state_dir, struct file_publisher *files, GEr
 		intent->file_digest = 0;
 		g_array_set_size(intent->rolled_back, 0);
 		g_array_set_size(intent->migrations, 0);
-		intent_record(intent, "detach", "stop forwarding");
+		intent_record(intent, "detach", "stop forwarding", nullptr);
 		saved_store(state_dir, intent, nullptr);
 	}
 	return g_steal_pointer(&result);

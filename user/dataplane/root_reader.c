@@ -115,7 +115,8 @@ static GArray *read_backends(const struct root *root)
 
 		g_array_index(list, struct backend_entry, id) =
 			(struct backend_entry){ { slot->address, ntohs(slot->port) },
-						slot->pool,
+						(uint64_t)slot->pool << 32 |
+							root->pool_hashes_low[id],
 						.used = slot->flags & BACKEND_USED,
 						.down = slot->flags & BACKEND_DOWN };
 	}

@@ -97,6 +97,7 @@ static void write_backends(struct writer *writer)
 			}
 			slot->path = last_number;
 		}
+		root->pool_hashes_low[backend->id] = (uint32_t)backend->pool;
 		if (!is_same_backend(writer->live, backend->id, slot))
 			clear_backend_counters(writer->dataplane, backend->id);
 		slot->flags |= BACKEND_USED | (backend->down ? BACKEND_DOWN : 0) |

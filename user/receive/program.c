@@ -106,6 +106,26 @@ static uint32_t handle_for(const char *first_name)
 	return g_str_hash(first_name) | 1U << 31;
 }
 
+bool receive_filters_fit(const receive_record *record, const char *interface, json_t *request,
+			 GError **error)
+{
+	uint32_t handle = handle_for(receive_first_name(request, interface));
+
+	EACH_MEMBER(name, other, record->requests) {
+		if (!strcmp(name, interface) ||
+		    handle_for(receive_first_name(other, name)) != handle)
+			continue;
+		EACH_KEY(device, json_object_get(request, "devices"))
+			if (json_object_get(json_object_get(other, "devices"), device))
+				return fail(error,
+					    "the names %s and %s have the same hash, which is what "
+					    "tells their tc filters on %s apart; rename one with "
+					    "`ip link set`",
+					    name, interface, device);
+	}
+	return true;
+}
+
 static bool attach_filter(receive_record *record, const char *first_name, const char *device,
 			  int program, GError **error)
 {

@@ -10,6 +10,9 @@
 bool receive_program_attach(receive_record *record, const char *interface, const struct host *host,
 			    GError **error);
 /* Removes the XDP program. */
+/* Refuses a request whose tc filter would replace that of another interface. */
+bool receive_filters_fit(const receive_record *record, const char *interface, json_t *request,
+			 GError **error);
 bool receive_program_detach(const char *interface, GError **error);
 /* Removes the interface's tc filter from one of its devices, and a qdisc of ours that is empty. */
 bool receive_filter_detach(receive_record *record, const char *first_name, const char *device,

@@ -156,6 +156,8 @@ bool receive_apply(const char *state_dir, const struct receive_request *request,
 	json_auto_t *asked = describe(request, receive_first_name(before, link->name));
 	json_auto_t *after = locate(asked, &host, link);
 
+	if (!receive_filters_fit(&record, link->name, after, error))
+		return false;
 	if (move(&record, link->name, before, after, error))
 		return receive_unwraps(after) || remove_unrecorded(&record, link->name, error);
 	move(&record, link->name, after, before, nullptr);

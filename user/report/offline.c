@@ -66,6 +66,7 @@ static bool remains_read(Remains *remains, const char *state_dir, GError **error
 	interfaces_init(&remains->interfaces, remains->dataplane, remains->network,
 			remains->intent->config);
 	backends_init(&remains->backends, &remains->interfaces, remains->snapshot);
+	backends_complete_pools(&remains->backends, remains->intent);
 	find_all_down(remains);
 	return files || !only_files ||
 	       fail(error, "nothing is published for %s; start it with `ringlb run CONFIG`",

@@ -19,7 +19,7 @@ struct reporter {
 	GHashTable *uses;    /* by pool name: struct use */
 	GHashTable *drained; /* backends */
 	GHashTable *listed;  /* backends that the config has */
-	GHashTable *pools;   /* by pool_key(): the pool's "backends" */
+	GHashTable *pools;   /* by name_hash(): the pool's "backends" */
 };
 
 /* How services use a pool. Shares are those of its first service, preferring one without `require`.
@@ -290,7 +290,7 @@ static json_t *pool_report(struct reporter *reporter, const struct pool *pool)
 		set(json, "rolled_back_because", json_text(verdict));
 	report_backends(reporter, pool, kind != HEALTH_NONE, packed, backends);
 	report_cluster(reporter, pool, kind != HEALTH_NONE, packed, json);
-	g_hash_table_insert(reporter->pools, GUINT_TO_POINTER(pool_key(pool->name)), json);
+	g_hash_table_insert(reporter->pools, GSIZE_TO_POINTER(name_hash(pool->name)), json);
 	return json;
 }
 
@@ -303,7 +303,7 @@ static void report_unlisted(struct reporter *reporter)
 
 	EACH_BACKEND(backend, source->backends) {
 		json_t *pool =
-			g_hash_table_lookup(reporter->pools, GUINT_TO_POINTER(backend->pool));
+			g_hash_table_lookup(reporter->pools, GSIZE_TO_POINTER(backend->pool));
 
 		if (!pool || g_hash_table_contains(reporter->listed, backend) ||
 		    !(root->backends[backend->id].flags & BACKEND_USED ||

@@ -3,7 +3,7 @@
 #include "base/json.h"
 #include "xxh.h"
 
-enum { REVISIONS_KEPT = 16, ROLLED_BACK_KEPT = 64, HISTORY_KEPT = 100 };
+enum { REVISIONS_KEPT = 16, ROLLED_BACK_KEPT = 64, HISTORY_KEPT = 100, CHANGES_KEPT = 25 };
 
 static void clear_migration(void *pointer)
 {
@@ -217,7 +217,8 @@ uint64_t intent_fingerprint(const struct intent *intent)
 	return sum;
 }
 
-void intent_record(struct intent *intent, const char *cause, const char *summary)
+void intent_record(struct intent *intent, const char *cause, const char *summary,
+		   const GPtrArray *changes)
 {
 	g_autoptr(GDateTime) now = g_date_time_new_now_utc();
 	g_autofree char *time = g_date_time_format(now, "%FT%TZ");
@@ -227,4 +228,9 @@ void intent_record(struct intent *intent, const char *cause, const char *summary
 	json_append(intent->history, "{ss so so so}", "time", time, "cause", json_text(cause),
 		    "summary", json_text(summary), "fingerprint",
 		    json_hex(intent_fingerprint(intent)));
+
+	json_t *entry = json_array_get(intent->history, json_array_size(intent->history) - 1);
+
+	for (guint i = 0; changes && i < MIN(changes->len, CHANGES_KEPT); i++)
+		json_add_line(entry, "changes", "%s", (const char *)changes->pdata[i]);
 }

@@ -94,4 +94,6 @@ bool intent_set_drained(struct intent *intent, const char *pool, const struct en
 
 /* Equal on balancers that were told the same, whatever their interfaces. */
 uint64_t intent_fingerprint(const struct intent *intent);
-void intent_record(struct intent *intent, const char *cause, const char *summary);
+/* `changes` are the sentences that the summary sums up, or nullptr. */
+void intent_record(struct intent *intent, const char *cause, const char *summary,
+		   const GPtrArray *changes);

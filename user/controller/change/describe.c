@@ -1,5 +1,7 @@
 #include "controller/change/describe.h"
 
+#include "config/differences.h"
+
 enum { LINES_PER_POOL = 20, LINES_IN_SUMMARY = 3 };
 
 struct backend_lines {
@@ -8,15 +10,26 @@ struct backend_lines {
 	uint32_t count;
 };
 
+/* Takes the phrases. `what` is "pool" or "service". */
+static void add_phrases(struct outcome *outcome, const char *what, const char *name,
+			GPtrArray *phrases)
+{
+	EACH_POINTER(const char, phrase, phrases)
+		outcome_add(outcome, LIST_CHANGES, "%s \"%s\": change %s", what, name, phrase);
+	g_ptr_array_unref(phrases);
+}
+
 static void add_backend_line(struct backend_lines *lines, const struct backend *old,
 			     const struct backend *new)
 {
 	const char *address = (new ? new : old)->address;
 
-	if (old && new && old->weight == new->weight && old->backup == new->backup &&
-	    !g_strcmp0(old->name, new->name) &&
-	    g_strv_equal((const char **)old->labels, (const char **)new->labels))
+	/* Printing is too slow for every backend of a large pool. */
+	if (old && new && old->digest == new->digest)
 		return;
+
+	g_autoptr(GPtrArray) phrases = old && new ? backend_differences(old, new) : nullptr;
+
 	if (lines->count++ >= LINES_PER_POOL)
 		return;
 	if (!old)
@@ -25,16 +38,14 @@ static void add_backend_line(struct backend_lines *lines, const struct backend *
 	else if (!new)
 		outcome_add(lines->outcome, LIST_CHANGES, "pool \"%s\": remove %s", lines->pool,
 			    address);
-	else if (old->backup != new->backup)
-		outcome_add(lines->outcome, LIST_CHANGES, "pool \"%s\": %s is %s a backup",
-			    lines->pool, address, new->backup ? "now" : "no longer");
-	else if (old->weight != new->weight)
+	else if (old->weight != new->weight && phrases->len == 1)
 		outcome_add(lines->outcome, LIST_CHANGES,
 			    "pool \"%s\": change the weight of %s from %u to %u", lines->pool,
 			    address, old->weight, new->weight);
 	else
-		outcome_add(lines->outcome, LIST_CHANGES,
-			    "pool \"%s\": change the name or labels of %s", lines->pool, address);
+		EACH_POINTER(const char, phrase, phrases)
+			outcome_add(lines->outcome, LIST_CHANGES, "pool \"%s\": for %s, change %s",
+				    lines->pool, address, phrase);
 }
 
 static void describe_pool(const struct pool *old, const struct pool *new, struct outcome *outcome)
@@ -42,6 +53,7 @@ static void describe_pool(const struct pool *old, const struct pool *new, struct
 	g_autoptr(GHashTable) left = g_hash_table_new(endpoint_hash, endpoint_same);
 	struct backend_lines lines = { outcome, new->name };
 
+	add_phrases(outcome, "pool", new->name, pool_differences(old, new));
 	EACH_OF(backend, old->backends, old->backend_count)
 		g_hash_table_insert(left, &backend->at, backend);
 	EACH_OF(backend, new->backends, new->backend_count) {
@@ -54,12 +66,6 @@ static void describe_pool(const struct pool *old, const struct pool *new, struct
 	if (lines.count > LINES_PER_POOL)
 		outcome_add(outcome, LIST_CHANGES, "pool \"%s\": change %u more backends",
 			    new->name, lines.count - LINES_PER_POOL);
-	if (old->ring != new->ring || old->points != new->points)
-		outcome_add(outcome, LIST_CHANGES,
-			    "pool \"%s\": change the ring to %s with `points: %u`", new->name,
-			    ring_names[new->ring], new->points);
-	else if (!lines.count)
-		outcome_add(outcome, LIST_CHANGES, "pool \"%s\": change its settings", new->name);
 }
 
 static void describe_pools(const struct config *old, const struct config *new,
@@ -102,13 +108,9 @@ static void describe_services(const struct config *old, const struct config *new
 				    service->name,
 				    service->listener_count ? show_listener(service->listeners).text
 							    : service->publish);
-		else if (strcmp(before->pool, service->pool) != 0)
-			outcome_add(outcome, LIST_CHANGES,
-				    "service \"%s\": move from pool \"%s\" to \"%s\"",
-				    service->name, before->pool, service->pool);
-		else if (services_differ_beyond_deny(before, service))
-			outcome_add(outcome, LIST_CHANGES, "service \"%s\": change its settings",
-				    service->name);
+		else if (before->digest != service->digest)
+			add_phrases(outcome, "service", service->name,
+				    service_differences(before, service));
 		if (before && before->deny.digest != service->deny.digest) {
 			describe_denied(service->name, "deny", &service->deny, &before->deny,
 					outcome);
@@ -143,8 +145,11 @@ void describe_changes(const struct config *old, const struct config *new, struct
 					new->pools->len == 1 ? "" : "s");
 		return;
 	}
-	if (!g_bytes_equal(old->settings->text, new->settings->text))
-		outcome_add(outcome, LIST_CHANGES, "change the top-level settings");
+
+	g_autoptr(GPtrArray) phrases = settings_differences(old->settings, new->settings);
+
+	EACH_POINTER(const char, phrase, phrases)
+		outcome_add(outcome, LIST_CHANGES, "change %s", phrase);
 	describe_pools(old, new, outcome);
 	describe_services(old, new, outcome);
 	outcome->summary = summary_of(outcome);

@@ -70,8 +70,8 @@ bool keeps_services_up(const struct monitor *monitor, const struct snapshot *sna
 	return true;
 }
 
-void warn_of_newcomers(const struct monitor *monitor, const struct snapshot *snapshot,
-		       struct outcome *outcome)
+void warn_of_failures(const struct monitor *monitor, const struct precheck *precheck,
+		      const struct snapshot *snapshot, struct outcome *outcome)
 {
 	g_autoptr(GHashTable) told = g_hash_table_new(nullptr, nullptr);
 
@@ -85,7 +85,8 @@ void warn_of_newcomers(const struct monitor *monitor, const struct snapshot *sna
 		     i < base_ring->count && g_hash_table_size(told) < MOST_WARNINGS; i++) {
 			struct backend_state *backend = monitor->backends.by_id[base_ring->ids[i]];
 
-			if (backend->configured || !backend->down ||
+			if (!backend->down ||
+			    (backend->configured && !precheck_rejudges(precheck, backend)) ||
 			    !g_hash_table_add(told, backend))
 				continue;
 

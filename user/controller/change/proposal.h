@@ -11,9 +11,11 @@ struct proposal {
 	const struct snapshot *live;
 	const char *state_dir, *config_path;
 
-	struct intent *next;	/* starts as a copy of `current` */
-	struct outcome outcome; /* with no summary, nothing is to be done */
+	struct intent *next;	   /* starts as a copy of `current` */
+	struct outcome outcome;	   /* with no summary, nothing is to be done */
+	struct endpoint returning; /* a backend of the request's pool that gets traffic again */
 	bool force;
+	bool reloads; /* the file is applied by a change of its own, after this one */
 	bool routine; /* too small for the history */
 };
 

@@ -68,6 +68,8 @@ bool propose_drain(struct proposal *proposal, GError **error)
 	}
 	proposal->outcome.summary = g_strdup_printf(
 		"pool \"%s\": %s %s", pool, drain ? "drain" : "enable", show_endpoint(&at).text);
+	if (!drain)
+		proposal->returning = at;
 	return !drain || leaves_a_backend(proposal, proposal->next, pool, error);
 }
 
@@ -123,9 +125,10 @@ static bool add_again(struct proposal *proposal, const struct backend *present, 
 			    "`ringlb apply`",
 			    request->pool, present->address);
 	if ((asked->name && g_strcmp0(asked->name, present->name)) ||
-	    !backend_has_labels(present, asked->labels))
+	    (asked->backup && !present->backup) || !backend_has_labels(present, asked->labels))
 		return fail(error,
-			    "pool \"%s\" already has %s, with another name or other labels; change "
+			    "pool \"%s\" already has %s, but not with that name, those labels or "
+			    "that role; change "
 			    "those with `ringlb apply`",
 			    request->pool, present->address);
 	outcome_add(&proposal->outcome, LIST_NOTES,
@@ -133,6 +136,18 @@ static bool add_again(struct proposal *proposal, const struct backend *present, 
 		    request->pool, present->address, present->weight);
 	warn_if_drained(proposal, present);
 	return true;
+}
+
+/* A weight of 0 serves as a drain too. */
+static void note_returning(struct proposal *proposal)
+{
+	const struct control_request *request = proposal->request;
+	const struct backend *backend =
+		pool_backend(config_pool(proposal->next->config, request->pool, nullptr),
+			     request->backend.address, nullptr);
+
+	if (backend && !backend->weight)
+		proposal->returning = backend->at;
 }
 
 bool propose_edit(struct proposal *proposal, GError **error)
@@ -155,6 +170,8 @@ bool propose_edit(struct proposal *proposal, GError **error)
 
 		warn_if_drained(proposal, &pool->backends[pool->backend_count - 1]);
 	}
+	if (config && proposal->request->kind == REQUEST_WEIGHT)
+		note_returning(proposal);
 	return config && propose_config(proposal, config, error);
 }
 

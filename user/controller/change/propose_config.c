@@ -1,6 +1,7 @@
 #include "controller/change/propose_config.h"
 
 #include "base/log.h"
+#include "config/differences.h"
 #include "controller/change/describe.h"
 
 static bool in_migration(const struct migration *migration, GError **error)
@@ -244,6 +245,17 @@ bool propose_reload(struct proposal *proposal, GError **error)
 	return true;
 }
 
+static bool changes_a_check(const struct config *old, const struct config *new)
+{
+	EACH_POOL(pool, new) {
+		const struct pool *before = config_pool(old, pool->name, nullptr);
+
+		if (before && !pools_check_alike(before, pool))
+			return true;
+	}
+	return false;
+}
+
 /* If the file is as it was when last applied, the saved config wins, since it has the commands
  * given since then. */
 static bool applies_file(struct proposal *proposal, struct config *config)
@@ -257,6 +269,12 @@ static bool applies_file(struct proposal *proposal, struct config *config)
 		log_rolled_back(proposal);
 		return false;
 	}
+	/* A new check is probed against the old one's verdicts, which takes a running controller.
+	 */
+	proposal->reloads = !proposal->force && proposal->live->listeners->len &&
+			    changes_a_check(next->config, config);
+	if (proposal->reloads)
+		return false;
 	if (!propose_config(proposal, config, &conflict)) {
 		log_error("%s has changed, but the saved config stays in force: %s",
 			  proposal->config_path, conflict->message);

@@ -23,6 +23,7 @@ bool propose_migrate(struct proposal *proposal, GError **error)
 	double fraction = proposal->request->fraction;
 	struct intent *next = proposal->next;
 	guint count = 0;
+	double before = 0;
 
 	if (!has_migration(next, pool, error))
 		return false;
@@ -33,6 +34,7 @@ bool propose_migrate(struct proposal *proposal, GError **error)
 		    (timer && !migration->pace.over))
 			continue;
 		count++;
+		before = migration->fraction;
 		outcome_add(&proposal->outcome, LIST_MIGRATING, "%s", migration->pool);
 		if (!timer && migration->pace.over && !migration->paused && fraction < 1)
 			outcome_add(&proposal->outcome, LIST_NOTES,
@@ -47,11 +49,12 @@ bool propose_migrate(struct proposal *proposal, GError **error)
 				   "resume; turn this one with `ringlb migrate PERCENT`");
 
 	g_autofree char *which = pool ? g_strdup_printf("pool \"%s\": ", pool) : g_strdup("");
+	struct shown from = count == 1 ? show(" from %g%%", before * 100) : (struct shown){};
 
 	proposal->outcome.summary =
 		timer ? g_strdup_printf("%s%s the migration", which,
 					timer == TIMER_PAUSE ? "pause" : "resume")
-		      : g_strdup_printf("%smigrate to %g%%", which, fraction * 100);
+		      : g_strdup_printf("%smigrate%s to %g%%", which, from.text, fraction * 100);
 	return true;
 }
 

@@ -44,6 +44,11 @@ struct queue {
 	uint64_t topology_changes; /* that its staged snapshot knows of */
 };
 
+static struct change *change_new(struct control_request *request, change_done *done, void *user)
+{
+	return NEW(struct change, { request }, .done = done, .user = user);
+}
+
 static void report_and_clear(struct change *change, const GError *error)
 {
 	change->done(error ? nullptr : &change->proposal.outcome, error, change->user);
@@ -114,6 +119,19 @@ void queue_plan(const struct queue *queue, const struct control_request *request
 	report_and_clear(&change, error);
 }
 
+static struct precheck *start_precheck(const struct backends *backends,
+				       const struct proposal *proposal)
+{
+	const struct control_request *request = proposal->request;
+	struct precheck_options options = { proposal->next,
+					    request->pool ? backends_find(backends, request->pool,
+									  &proposal->returning)
+							  : nullptr,
+					    request->kind == REQUEST_ENABLE, proposal->force };
+
+	return precheck_start(backends, &options);
+}
+
 static bool stage(struct queue *queue, GError **error)
 {
 	struct monitor *monitor = queue->controller->monitor;
@@ -123,19 +141,9 @@ static bool stage(struct queue *queue, GError **error)
 	if (!monitor_stage(monitor, proposal->next, error))
 		return false;
 	queue->topology_changes = monitor->topology_changes;
-	if (!proposal->force && queue->controller->swaps)
-		queue->precheck = precheck_start(&monitor->backends);
+	if (queue->controller->swaps)
+		queue->precheck = start_precheck(&monitor->backends, proposal);
 	return true;
-}
-
-/* A backend that failed an earlier attempt may have been mended since. */
-static void retry_failed_newcomers(const struct backends *backends)
-{
-	EACH_BASE_RING(base_ring, backends->staged) {
-		EACH_RING_BACKEND(backend, backends, base_ring)
-			if (!backend->configured && backend_verdict(backend) == VERDICT_DOWN)
-				backend_check_afresh(backend);
-	}
 }
 
 /* Returns whether the change is staged. If not, it has failed or has nothing to do. */
@@ -145,14 +153,10 @@ static bool begin(struct queue *queue, GError **error)
 	const struct proposal *proposal = &queue->active->proposal;
 
 	queue->began_at = g_get_monotonic_time();
-	if (!propose(controller, queue->active, error) || !proposal->outcome.summary ||
-	    !controller_load_xdp(controller, proposal->next->config, error) ||
-	    !clusters_follow(controller->monitor->clusters, proposal->next->config, error) ||
-	    !stage(queue, error))
-		return false;
-	if (controller->swaps)
-		retry_failed_newcomers(&controller->monitor->backends);
-	return true;
+	return propose(controller, queue->active, error) && proposal->outcome.summary &&
+	       controller_load_xdp(controller, proposal->next->config, error) &&
+	       clusters_follow(controller->monitor->clusters, proposal->next->config, error) &&
+	       stage(queue, error);
 }
 
 static bool is_ready(const struct queue *queue)
@@ -171,8 +175,7 @@ static bool commit(struct queue *queue, GError **error)
 	struct outcome *outcome = &proposal->outcome;
 	const struct config *config = proposal->next->config;
 
-	if (!precheck_passed(queue->precheck, error) ||
-	    !metrics_open(&controller->metrics, config, error) ||
+	if (!metrics_open(&controller->metrics, config, error) ||
 	    !xdp_attach(controller->xdp, config, error) ||
 	    (config != controller->intent->config &&
 	     (!nexthops_check(&monitor->backends, error) ||
@@ -185,9 +188,10 @@ static bool commit(struct queue *queue, GError **error)
 		g_clear_pointer(&snapshot, snapshot_free);
 	if (snapshot) {
 		describe_moves(controller->live, snapshot, outcome);
-		warn_of_newcomers(monitor, snapshot, outcome);
+		warn_of_failures(monitor, queue->precheck, snapshot, outcome);
 		if (!proposal->routine)
-			intent_record(proposal->next, proposal->request->cause, outcome->summary);
+			intent_record(proposal->next, proposal->request->cause, outcome->summary,
+				      outcome->lists[LIST_CHANGES]);
 	}
 	if (!controller_publish(controller, snapshot, &proposal->next, error))
 		return false;
@@ -203,10 +207,18 @@ static void switch_host(struct queue *queue)
 	struct host_ports *ports = queue->controller->ports;
 
 	routing_switch(&queue->controller->monitor->backends);
+	precheck_switch(queue->precheck);
 	if (queue->active->ports) {
 		queue->controller->ports = queue->active->ports;
 		queue->active->ports = ports;
 	}
+}
+
+static void log_refusal(const struct outcome *outcome, const GError *error, void *user)
+{
+	if (error)
+		log_error("the config file has changed, but the saved config stays in force: %s",
+			  error->message);
 }
 
 static void end(struct queue *queue, const GError *error)
@@ -226,10 +238,16 @@ static void end(struct queue *queue, const GError *error)
 			next->file_digest; /* saved with the next change */
 	if (!error)
 		change->proposal.outcome.fingerprint = intent_fingerprint(controller->intent);
+	if (!error && change->proposal.reloads)
+		g_queue_push_head(&queue->waiting,
+				  change_new(control_request_new(REQUEST_RELOAD, "start"),
+					     log_refusal, nullptr));
 	finish(change, error);
 	g_clear_pointer(&queue->precheck, precheck_free);
 	monitor_unstage(controller->monitor);
 	controller_follow_up(controller);
+	if (error)
+		backends_discard_provisional(&controller->monitor->backends);
 	if (queue->waiting.length)
 		wake_after(queue, 0);
 }
@@ -252,7 +270,7 @@ static void take_turn(evutil_socket_t fd, short what, void *argument)
 		wake_after(queue, POLL_MILLISECONDS);
 		return;
 	}
-	if (going) {
+	if (going && precheck_passed(queue->precheck, &error)) {
 		switch_host(queue);
 		if (!commit(queue, &error))
 			switch_host(queue);
@@ -298,10 +316,9 @@ void queue_free(struct queue *queue)
 void queue_submit(struct queue *queue, struct control_request *request, change_done *done,
 		  void *user)
 {
-	struct change *change = g_new(struct change, 1);
+	struct change *change = change_new(request, done, user);
 	g_autoptr(GError) error = nullptr;
 
-	*change = (struct change){ { request }, .done = done, .user = user };
 	if (queue->waiting.length == MOST_QUEUED) {
 		fail(&error, "%d changes are waiting already; try again later", MOST_QUEUED);
 		finish(change, error);
