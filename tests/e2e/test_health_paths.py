@@ -5,8 +5,8 @@ import signal
 
 import pytest
 
-from changes_support import (HTTP, QUICK, await_health, await_log, column, moves, owners, pool_of,
-                             with_pool, with_second)
+from changes_support import (HTTP, QUICK, await_health, await_log, column, file_of, moves, owners,
+                             pool_of, with_pool, with_second)
 from lab import VIP4, VIP6, VIPS, wait_until
 from lab.certificates import Certificate
 from lab.load import Load
@@ -131,8 +131,12 @@ def test_turning_checks_on_moves_nothing(site):
     site.balancer.start(site.config(forward="ipip"))
     site.backends[0].nginx.signal(signal.SIGSTOP)
     site.backends[1].set_healthy(False)
-    site.balancer.apply(site.config(forward="ipip", health=HTTP | {"timeout": "20s"}))
-    await_health(site, "up", "down", "up")
+    path = file_of(site, site.config(forward="ipip", health=HTTP | {"timeout": "60s"}))
+    applying = site.balancer.spawn(site.balancer.binary, "apply", path)
+    wait_until(lambda: site.backends[0].run("ss", "-Htn").stdout, "the first probe")
+    assert column(site, "share") == pytest.approx([1 / 3] * 3, abs=0.01) and applying.running
+    site.backends[0].nginx.signal(signal.SIGCONT)
+    assert applying.wait(30) == 0 and column(site, "health") == ["up", "down", "up"]
 
 
 def test_a_returning_backend_warms_up(site):

@@ -21,7 +21,7 @@ LISTENERS = {"ipip": (VIP4, 80), "l2": (VIP4, 8080), "gue": (VIP6, 80), "nat": (
 POOLS = ("web", "echo")
 # Random commands run into these, and must then change nothing.
 REFUSALS = ("mid-migration", "last backend", "no earlier", "nothing is migrating",
-            "is not migrating", "no healthy backend", "can pause and resume")
+            "is not migrating", "no healthy backend", "can pause and resume", "stays drained")
 
 
 class Broken(Exception):
