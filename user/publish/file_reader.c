@@ -6,13 +6,13 @@
 struct file_reader {
 	struct snapshot *snapshot;
 	struct numbering *numbering;
-	GHashTable *pools; /* names by pool_key(), of those in force or being left */
+	GHashTable *pools; /* names by name_hash(), of those in force or being left */
 };
 
 static void index_pools(GHashTable *pools, const struct config *config)
 {
 	EACH_POOL(pool, config)
-		g_hash_table_insert(pools, GSIZE_TO_POINTER(pool_key(pool->name)), pool->name);
+		g_hash_table_insert(pools, GSIZE_TO_POINTER(name_hash(pool->name)), pool->name);
 }
 
 /* A previous owner whose pool is gone joins the service's pool, to be probed like its backends. */
