@@ -95,31 +95,33 @@ GLOBAL_FUNC int parse_outgoing(struct __sk_buff *skb, struct packet *packet)
 				   sizeof(packet->flow.ports));
 }
 
-/* XDP sees only what arrives. This translates the replies of NAT backends on this host as they
- * leave. */
+/* XDP sees only what arrives. This sees what the host sends: the replies of NAT backends on this
+ * host, which it translates, and the host's own flows. */
 SEC("tc")
 int ringlb_restore(struct __sk_buff *skb)
 {
 	const struct root *root = inner_element(&roots, 0, 0);
 	struct cpu *cpu = element(&cpus, bpf_get_smp_processor_id());
 	union entry_state state;
-	struct packet packet;
 
-	if (!root || !cpu || !root->nat.table.array_count || !parse_outgoing(skb, &packet))
+	if (!root || !cpu || !root->nat.table.array_count || skb->tc_index == SENT_BY_BALANCER ||
+	    !parse_outgoing(skb, &cpu->packet))
 		return TC_ACT_UNSPEC;
 
-	__u32 now = tick_now(cpu);
-	struct entry *entry = match_reply(root, &packet, now, cpu, &state);
+	struct packet *packet = &cpu->packet;
+	struct entry *entry = match_reply(root, packet, tick_now(cpu), cpu, &state);
 
-	if (!entry || !(backend_at(root, state.backend)->flags & BACKEND_LOCAL))
+	if (!entry || !packet->rule || !(backend_at(root, state.backend)->flags & BACKEND_LOCAL)) {
+		send_from_host(skb, root, cpu);
 		return TC_ACT_UNSPEC;
+	}
 
-	const struct rule *rule = rule_at(root, packet.rule);
+	const struct rule *rule = rule_at(root, packet->rule);
 
-	see_reply(frame_of(skb), &packet, rule, entry, state, now);
-	if (packet.kind == PACKET_FIRST_FRAGMENT)
-		remember_datagram(&packet);
-	translate_skb(skb, &packet, &cpu->translated);
-	count_reply(cpu, rule, packet.length);
+	see_reply(frame_of(skb), root, cpu, packet, rule, entry, state);
+	if (packet->kind == PACKET_FIRST_FRAGMENT)
+		remember_datagram(packet);
+	translate_skb(skb, packet, &cpu->translated);
+	count_reply(cpu, rule, packet->length);
 	return TC_ACT_UNSPEC;
 }

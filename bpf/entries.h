@@ -2,6 +2,7 @@
 /* Finding, changing and making the entries of a flow table. include/table.h describes it. */
 #pragma once
 
+#include "nat_entry.h"
 #include "wire.h"
 
 enum { NO_WAY = -1, LOCK_TRIES = 1024 };
@@ -179,19 +180,17 @@ INLINE void unlock_bucket(union bucket *bucket)
 }
 
 #define NEVER 0xffffffffU
-#define HALF_OPEN_LIFE TICKS(30)
 #define HANDSHAKE_GRACE TICKS(4) /* a handshake that takes longer has stalled */
 
-/* The tick from which the entry may be replaced; 0 if it has ended. A half-open NAT connection
- * gives way at once, oldest first, so that new clients still get through a SYN flood. */
+/* The tick from which the entry may be replaced, or under NAT its rank; 0 if it has ended. */
 INLINE __u32 yields_at(const struct entry *entry, union entry_state state, bool nat, __u32 now)
 {
+	if (nat)
+		return nat_rank(entry, state, now);
 	if (state.deadline <= now)
 		return state.deadline == DEADLINE_BUILDING ? NEVER : 0;
 	if (!(state.flags & ENTRY_WEAK))
 		return NEVER;
-	if (nat && entry->flow.protocol == IPPROTO_TCP)
-		return state.deadline > HALF_OPEN_LIFE ? state.deadline - HALF_OPEN_LIFE : 1;
 	return entry->yields_at;
 }
 
@@ -222,6 +221,18 @@ GLOBAL_FUNC int consider_way(union bucket *bucket, struct vacancy *best, __u32 w
 	return !tick;
 }
 
+/* Sends the controller a copy of a NAT entry that it has to act on. */
+INLINE void notify_controller(const struct entry *entry, union entry_state state)
+{
+	struct entry *copy = bpf_ringbuf_reserve(&nat_notices, sizeof(*copy), 0);
+
+	if (!copy)
+		return;
+	*copy = *entry;
+	copy->state = state;
+	bpf_ringbuf_submit(copy, 0);
+}
+
 /* In a locked bucket, takes a free way or else that of the weak entry that gives way first, and
  * writes the flow there. The entry is not live yet. */
 GLOBAL_FUNC int claim_way(union bucket *bucket, const struct flow *flow, struct vacancy *best)
@@ -244,6 +255,8 @@ GLOBAL_FUNC int claim_way(union bucket *bucket, const struct flow *flow, struct 
 
 	if (!swap_state(entry, best->state, building))
 		return NO_WAY;
+	if (best->nat && unlikely(owes_resets(entry, best->state)))
+		notify_controller(entry, best->state);
 	best->state = building;
 	entry->flow = *flow;
 	bucket->tags[within(best->way, BUCKET_WAYS)] = tag_of(best->hash);

@@ -83,6 +83,21 @@ struct {
 	__uint(max_entries, 1 << 12);
 } new_flows SEC(".maps");
 
+/* Copies of NAT entries, for user/backends/nat_gc.c. */
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, 1 << 19);
+} nat_notices SEC(".maps");
+
+/* Flows that the host forwards from an address of its own, as it does when it masquerades
+ * containers, have no socket. This has a deadline for each, by the hash of its replies. */
+struct {
+	__uint(type, BPF_MAP_TYPE_LRU_HASH);
+	__uint(max_entries, 1 << 14);
+	__type(key, __u64);
+	__type(value, __u32);
+} masqueraded SEC(".maps");
+
 struct {
 	ARRAY_OF(struct shared, 1, 0);
 } shared SEC(".maps");

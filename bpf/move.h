@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "nat_flows.h"
+#include "nat_ports.h"
 
 struct move {
 	struct port_search search;
@@ -21,15 +21,12 @@ GLOBAL_FUNC int index_copy(const struct root *root, const struct entry *original
 		return false;
 
 	struct flow request;
-	__u32 name = 0;
 
 	backend_side(&request, root, &original->flow, state_of(original).backend, original->source,
 		     original->port);
 	flow_reverse(&search->reply, &request);
-
-	__u32 *word = free_reply_word(&root->nat.table, search, &name);
-
-	return word && __sync_val_compare_and_swap(word, name, search->name) == name;
+	return free_reply_word(&root->nat.table, search) &&
+	       take_reply_word(&root->nat.table, search);
 }
 
 /* Packets use the original until it ends, and each that changes it makes us copy it again. Returns

@@ -5,7 +5,7 @@
 #include "answer.h"
 #include "clients.h"
 #include "memcached.h"
-#include "nat_flows.h"
+#include "nat_host.h"
 #include "resp.h"
 #include "sources.h"
 #include "translate.h"
@@ -81,16 +81,17 @@ INLINE bool slot_has_moved(const struct root *root, const struct rule *rule,
 }
 
 /* Resets the side that sent the packet. The entry lingers, so that the other side learns it too. */
-INLINE int reset_moved(struct xdp_md *context, struct cpu *cpu, struct entry *entry,
-		       union entry_state state, __u32 now)
+INLINE int reset_sender(struct xdp_md *context, struct cpu *cpu, const struct rule *rule,
+			struct entry *entry, union entry_state state, __u32 now)
 {
 	swap_state(entry, state, marked_as_reset(state, now));
-	return answer_reset(context, cpu, DROP_SLOT_MOVED);
+	return answer_reset(context, cpu,
+			    rule->steer == STEER_SLOT ? DROP_SLOT_MOVED : DROP_NAT_NO_FLOW);
 }
 
-INLINE bool was_reset(const struct rule *rule, union entry_state state)
+INLINE bool was_reset(const struct packet *packet, union entry_state state)
 {
-	return rule->steer == STEER_SLOT && entry_reset(state.flags);
+	return entry_reset(state.flags) && packet->flow.protocol == IPPROTO_TCP;
 }
 
 /* Whether the packet starts a new flow in the place of the one that its entry is for. */
@@ -100,26 +101,34 @@ INLINE bool starts_new_flow(const struct root *root, const struct rule *rule,
 	if (packet->flow.protocol == IPPROTO_UDP)
 		return has_transport_header(packet) &&
 		       (rule->steer == STEER_KEY ? state.backend != packet->owner
-						 : is_down(root, state.backend));
+						 : udp_must_leave(root, rule, state.backend));
 	return is_syn(packet) && (entry_closed(state.flags) || state.flags & ENTRY_CLIENT_FIN ||
 				  is_down(root, state.backend) ||
 				  slot_has_moved(root, rule, &packet->flow, state.backend));
 }
 
 /* Returns whether the flow needs a new entry. The old one stays until the new backend is picked. */
-INLINE bool replace_entry(const struct packet *packet, struct entry *entry, union entry_state state)
+INLINE bool replace_entry(struct cpu *cpu, struct entry *entry, union entry_state state)
 {
+	const struct packet *packet = &cpu->packet;
+
 	if (!packet->choice)
 		return true;
 
-	/* When every backend is down, the ring names the same one again. And a backend that has the
-	 * port in TIME_WAIT may answer a SYN with an old ACK: the client's RST then frees that very
-	 * port for its next SYN (RFC 9293, 3.5.1). */
-	const __u32 opening = ENTRY_WEAK | ENTRY_REPLIED | ENTRY_CLIENT_RST;
+	if (state.backend == packet->owner) {
+		const __u32 past_opening = ENTRY_ESTABLISHED | ENTRY_CLIENT_FIN |
+					   ENTRY_BACKEND_FIN | ENTRY_BACKEND_RST;
 
-	if (state.backend == packet->owner &&
-	    (packet->flow.protocol == IPPROTO_UDP || !(state.flags & ~opening)))
-		return false;
+		/* When every backend is down, the ring names the same one again. And a backend that
+		 * has the port in TIME_WAIT may answer a SYN with an old ACK: the client's RST then
+		 * frees that very port for its next SYN (RFC 9293, 3.5.1). */
+		if (packet->flow.protocol == IPPROTO_UDP || !(state.flags & past_opening))
+			return false;
+
+		/* Ending the entry forgets the TIME_WAIT, which this client's SYN is fit to end. */
+		if (is_in_time_wait(state.flags))
+			cpu->last_port = (struct port_wish){ entry->port, entry->source };
+	}
 	end_entry(entry, state);
 	return true;
 }
@@ -135,15 +144,14 @@ INLINE int enter_flow(struct xdp_md *context, const struct root *root, struct cp
 	struct entry *entry = find_entry(&root->nat.table, &packet->flow, hash, now, &state);
 
 	if (unlikely(!entry || (starts_new_flow(root, rule, packet, state) &&
-				replace_entry(packet, entry, state))))
+				replace_entry(cpu, entry, state))))
 		return NEEDS_ENTRY;
 	packet->backend = state.backend;
-	if (unlikely(was_reset(rule, state) ||
+	if (unlikely(was_reset(packet, state) ||
 		     slot_has_moved(root, rule, &packet->flow, state.backend)))
-		return reset_moved(context, cpu, entry, state, now);
+		return reset_sender(context, cpu, rule, entry, state, now);
 	backend_side(to, root, &packet->flow, state.backend, entry->source, entry->port);
-	if (!is_same_entry(entry, state) ||
-	    !see_request(frame_of(context), packet, rule, entry, state, now))
+	if (!is_same_entry(entry, state) || !see_request(context, root, cpu, rule, entry, state))
 		return NEEDS_ENTRY;
 	packet->choice = packet->choice ?: CHOICE_REMEMBERED;
 	return 0;
@@ -212,8 +220,8 @@ INLINE int serve_nat(struct xdp_md *context, const struct root *root, struct cpu
 	return outcome == NEEDS_ENTRY ? drop(DROP_NAT_FULL) : outcome;
 }
 
-/* The entry that the packet is a reply in, while its service lasts. Sets the flow that it becomes.
- */
+/* The entry that the packet is a reply in, while its service lasts. Sets the flow that it becomes,
+ * and its rule, which is none if the flow is the host's own. */
 INLINE struct entry *match_reply(const struct root *root, struct packet *packet, __u32 now,
 				 struct cpu *cpu, union entry_state *state)
 {
@@ -222,15 +230,15 @@ INLINE struct entry *match_reply(const struct root *root, struct packet *packet,
 
 	if (!entry)
 		return nullptr;
+	flow_reverse(&cpu->translated, client);
 	packet->rule = rule_for(root, client);
-	if (!packet->rule || rule_at(root, packet->rule)->forward != FORWARD_NAT) {
+	if (unlikely(!packet->rule || rule_at(root, packet->rule)->forward != FORWARD_NAT)) {
 		packet->rule = NO_RULE;
-		return nullptr;
+		return client->via == VIA_HOST ? entry : nullptr;
 	}
 	packet->choice = CHOICE_NAT_REPLY;
 	packet->backend = state->backend;
 	packet->position = slot_of_port(rule_at(root, packet->rule), client);
-	flow_reverse(&cpu->translated, client);
 	return entry;
 }
 
@@ -247,6 +255,8 @@ GLOBAL_FUNC int serve_reply(struct xdp_md *context, const struct root *root, str
 
 	if (!entry)
 		return XDP_PASS;
+	if (unlikely(!packet->rule))
+		return return_to_host(context, root, cpu, entry, state.word);
 	if (unlikely(packet->parse_error))
 		return drop(packet->parse_error);
 
@@ -256,15 +266,16 @@ GLOBAL_FUNC int serve_reply(struct xdp_md *context, const struct root *root, str
 	struct next_hop hop = { last_hop.mac,	  interface->mac,     last_hop.vlan,
 				entry->interface, interface->ifindex, interface->refuses_frames };
 
-	if (unlikely(rule->steer == STEER_SLOT) &&
-	    (was_reset(rule, state) || slot_owner(root, rule, packet->position) != state.backend))
-		return reset_moved(context, cpu, entry, state, now);
+	if (unlikely(was_reset(packet, state) ||
+		     (rule->steer == STEER_SLOT &&
+		      slot_owner(root, rule, packet->position) != state.backend)))
+		return reset_sender(context, cpu, rule, entry, state, now);
 
 	/* A reply that does not fit has not been given, so it must not end the entry. One that
 	 * did not fit its own link is a batch. */
 	if (packet->length <= interface->mtu || packet->flow.protocol == IPPROTO_TCP ||
 	    packet->length > interface_at(root, this_interface)->mtu)
-		see_reply(frame_of(context), packet, rule, entry, state, now);
+		see_reply(frame_of(context), root, cpu, packet, rule, entry, state);
 
 	int outcome = send_translated(context, root, cpu, &hop, interface->mtu);
 

@@ -14,6 +14,7 @@ INLINE enum drop_reason send_skb(struct __sk_buff *skb, __u32 ifindex, const __u
 {
 	__u8 macs[2 * ETH_ALEN];
 
+	skb->tc_index = SENT_BY_BALANCER;
 	__builtin_memcpy(macs, to, ETH_ALEN);
 	__builtin_memcpy(macs + ETH_ALEN, from, ETH_ALEN);
 	return bpf_skb_store_bytes(skb, 0, macs, sizeof(macs), 0) ||

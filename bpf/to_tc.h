@@ -10,6 +10,7 @@
 enum {
 	MARK_PREFIX = 0x626c72, /* a locally administered unicast address */
 	MARK_CHECK = 5,
+	SENT_BY_BALANCER = 0x726c, /* in tc_index, which tells these packets from the host's own */
 };
 
 union mark {

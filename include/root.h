@@ -60,6 +60,7 @@ enum rule_flag {
 	RULE_ONE_REPLY = 1 << 2,
 	RULE_RESTRICTED = 1 << 3,     /* by `allow` or `deny` */
 	RULE_PAGED_COUNTERS = 1 << 4, /* see include/counters.h */
+	RULE_LINGERS = 1 << 5,	      /* `timeout` includes IDLE_LIFE; see include/nat_entry.h */
 };
 
 /* What a listener keeps on its backend through a change, besides TCP connections and NAT flows. */

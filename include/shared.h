@@ -12,6 +12,13 @@ struct rate_limit {
 	__u32 tick, used;
 };
 
+/* What a new NAT entry should have, if it can. */
+struct port_wish {
+	__be16 port; /* 0: any */
+	__u8 source;
+	bool keeps_source; /* even if it gets another port */
+};
+
 /* One for each CPU, and a last one for the controller's probes. */
 struct cpu {
 	__u32 trace_until;   /* a tick; 0 when nobody traces */
@@ -23,6 +30,8 @@ struct cpu {
 	struct flow translated; /* what NAT makes of the packet's flow */
 	struct flow client;	/* of a NAT reply */
 	struct tunnel tunnel;
+	struct port_wish last_port; /* of the NAT entry that the packet replaces */
+	__u8 pad[60];
 	__u64 drops[COUNTER_SLOTS];
 	__u64 events[COUNTER_SLOTS];
 	__u8 scratch[2 * SCRATCH_BYTES]; /* the second half lets a masked offset read on */

@@ -46,7 +46,7 @@ enum entry_flag {
 	ENTRY_BOTH_RSTS = ENTRY_CLIENT_RST | ENTRY_BACKEND_RST,
 	/* UDP counts its unanswered requests in the upper bits instead. */
 	ENTRY_ONE_REQUEST = 1 << 3,
-	ENTRY_REQUESTS = 0xf8,
+	ENTRY_REQUESTS = 0x78,
 };
 
 union entry_state {
@@ -88,7 +88,9 @@ struct entry {
 		};
 		/* For NAT. */
 		struct {
-			__u32 ack; /* of TCP: what the client acknowledges, or has to */
+			/* Of TCP. In the handshake, what the client has to acknowledge; then its
+			 * own next sequence number; and in TIME_WAIT, a stamp_of() its FIN. */
+			__u32 ack;
 			__be16 port;
 			__u8 source;
 			__u8 interface;

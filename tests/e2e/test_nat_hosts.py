@@ -184,9 +184,6 @@ def test_udp_replies_carries_far_more_queries_than_there_are_ports(make_site):
     with concurrent.futures.ThreadPoolExecutor() as threads:
         answered = list(threads.map(resolve, [site.client] * 2, cpus, [16_000] * 2))
         assert (answered, drops(lb)) == ([16_000] * 2, {})
-        lb.apply(site.config(port=53, protocol="udp") | few_ports)
-        assert threads.submit(resolve, site.client, cpus[0], 16_000).result() < 1000
-    assert drops(lb)["nat_no_port"]
 
 
 def test_connections_outlast_the_controller_and_their_backends_removal(site):

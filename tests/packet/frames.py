@@ -95,6 +95,7 @@ class Packet:
     ident: int = 0
     options: tuple | bytes = ()
     checksum: str = "right"
+    tcp_options: bytes = b""
 
     @property
     def family(self):
@@ -120,7 +121,8 @@ class Packet:
     def segment(self):
         if self.protocol == TCP:
             field, header = 16, struct.pack("!HHIIBBHHH", self.sport, self.dport, self.sequence,
-                                            self.ack, 5 << 4, self.flags, self.window, 0, 0)
+                                            self.ack, 5 + len(self.tcp_options) // 4 << 4,
+                                            self.flags, self.window, 0, 0) + self.tcp_options
         else:
             field, header = 6, struct.pack("!4H", self.sport, self.dport, 8 + len(self.payload), 0)
         data = header + self.payload

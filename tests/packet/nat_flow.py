@@ -1,7 +1,13 @@
 """A flow through NAT, each of whose packets is checked whole."""
 
 from frames import ACK, SYN, TCP, flow_in, too_big
-from rig import HERE, TX, leaving, mac_of, returning
+from rig import HERE, NEAR, TX, arriving, leaving, mac_of, pool, request, returning, service
+
+SOURCES = {4: ["192.0.2.1", "192.0.2.2", "192.0.2.3"],
+           6: ["2001:db8:5::1", "2001:db8:5::2", "2001:db8:5::3"]}
+FEW_PORTS = range(2000, 2008)
+# So many flows that the replies of a few ports do not collide in the table's index.
+ROOMY = 1 << 20
 
 
 class NatFlow:
@@ -23,6 +29,19 @@ class NatFlow:
         if packet.protocol == TCP:
             flow.request()
         return flow
+
+    @classmethod
+    def lasting(cls, rig, packet, **options):
+        """A connection, or a UDP session: so many datagrams that it never gives way."""
+        flow = cls.established(rig, packet, **options)
+        if packet.protocol != TCP:
+            flow.make_session()
+        return flow
+
+    def make_session(self):
+        """Twice what it takes, so that one pause of the test's does not matter."""
+        frame = arriving(self.outside)
+        assert {self.rig.run(frame)[0] for _ in range(30)} == {TX}
 
     def to_backend(self, **fields):
         return leaving("nat", self.backend, self.inside.but(**fields).hopped(), 0)
@@ -47,3 +66,18 @@ class NatFlow:
         """Asks with an ICMP error, which does not refresh the entry."""
         error = too_big(self.backend, self.inside.source, 1300, bytes(self.inside))
         return self.rig.passes(error)
+
+
+def serve(rig, family=4, backends=None, nat=None, **settings):
+    rig.configure([pool(backends or NEAR[family][:1])], [service(family, "nat", **settings)],
+                  nat=rig.settings["nat"] | (nat or {}))
+
+
+def serve_on_few_ports(rig, family=4, sources=1, **settings):
+    nat = {"ports": f"{FEW_PORTS[0]}-{FEW_PORTS[-1]}", "flows": ROOMY,
+           "sources": SOURCES[family][:sources]}
+    serve(rig, family, nat=nat, **settings)
+
+
+def open_flows(rig, count, family=4, protocol=TCP, make=NatFlow.established):
+    return [make(rig, request(family, protocol), source=SOURCES[family]) for _ in range(count)]

@@ -11,32 +11,12 @@ import pytest
 
 from frames import ACK, FIN, RST, SYN, TCP, UDP, Packet, flow_in
 from lab import VIPS, endpoint, wait_until
-from nat_flow import NatFlow
+from nat_flow import FEW_PORTS, ROOMY, SOURCES, NatFlow, open_flows, serve, serve_on_few_ports
 from rig import (DROP, FAMILIES, HERE, NEAR, PASS, TX, Program, Rig, arriving, pool, request,
                  returning, service)
 
-SOURCES = {4: ["192.0.2.1", "192.0.2.2", "192.0.2.3"],
-           6: ["2001:db8:5::1", "2001:db8:5::2", "2001:db8:5::3"]}
-FEW_PORTS = range(2000, 2008)
-# So many flows that the replies of a few ports do not collide in the table's index.
-ROOMY = 1 << 20
 both_protocols = pytest.mark.parametrize("family, protocol",
                                          list(itertools.product(FAMILIES, [TCP, UDP])))
-
-
-def serve(rig, family=4, backends=None, nat=None, **settings):
-    rig.configure([pool(backends or NEAR[family][:1])], [service(family, "nat", **settings)],
-                  nat=rig.settings["nat"] | (nat or {}))
-
-
-def serve_on_few_ports(rig, family=4, sources=1, **settings):
-    nat = {"ports": f"{FEW_PORTS[0]}-{FEW_PORTS[-1]}", "flows": ROOMY,
-           "sources": SOURCES[family][:sources]}
-    serve(rig, family, nat=nat, **settings)
-
-
-def open_flows(rig, count, family=4, protocol=TCP, make=NatFlow.established):
-    return [make(rig, request(family, protocol), source=SOURCES[family]) for _ in range(count)]
 
 
 def reset_for(packet):
@@ -203,7 +183,7 @@ def test_udp_replies_leaves_tcp_alone(rig):
 @pytest.mark.parametrize("sources", [1, 3])
 def test_running_out_of_ports_refuses_only_new_flows(rig, family, protocol, sources):
     serve_on_few_ports(rig, family, sources)
-    flows = open_flows(rig, sources * len(FEW_PORTS), family, protocol)
+    flows = open_flows(rig, sources * len(FEW_PORTS), family, protocol, NatFlow.lasting)
     assert ({(flow.inside.source, flow.inside.sport) for flow in flows} ==
             set(itertools.product(SOURCES[family][:sources], FEW_PORTS)))
     with rig.counting(nat_no_port=50):
@@ -249,17 +229,6 @@ def test_closed_connections_give_up_their_ports_before_any_handshake_does(rig):
         flow.check()
 
 
-def test_an_unanswered_datagram_gives_up_its_port_after_a_second(rig):
-    serve_on_few_ports(rig)
-    start = time.monotonic()
-    answered = open_flows(rig, len(FEW_PORTS) - 1, protocol=UDP)
-    open_flows(rig, 1, protocol=UDP, make=NatFlow)
-    wait_until(lambda: rig.send(request(4, UDP))[0] == TX, "the port is given up")
-    assert time.monotonic() - start > 0.7
-    for flow in answered:
-        flow.check()
-
-
 def test_a_syn_flood_pushes_out_no_connection_and_lets_new_ones_in(rig):
     serve(rig, backends=NEAR[4], nat={"flows": 1024})
     with rig.counting():
@@ -274,15 +243,17 @@ def test_a_syn_flood_pushes_out_no_connection_and_lets_new_ones_in(rig):
 
 @pytest.mark.parametrize("protocol", [TCP, UDP])
 def test_a_full_table_refuses_only_new_flows(rig, protocol):
-    serve(rig, backends=NEAR[4], nat={"flows": 1024})
+    serve(rig, backends=NEAR[4], nat={"flows": 64})
     before = rig.counters()
-    packets = [request(4, protocol, flags=SYN) for _ in range(4000)]
-    flows = [NatFlow.established(rig, packet.but(flags=ACK)) for packet in packets
+    packets = [request(4, protocol, flags=SYN) for _ in range(400)]
+    flows = [NatFlow.lasting(rig, packet.but(flags=ACK)) for packet in packets
              if rig.send(packet)[0] == TX]
-    assert 1024 <= len(flows) < 4000
-    assert (rig.counters() - before)["nat_full"] == 4000 - len(flows)
+    assert 64 <= len(flows) < 400
+    assert (rig.counters() - before)["nat_full"] == 400 - len(flows)
     for flow in flows:
         flow.check()
+    wait_until(lambda: any("of the NAT table's 64 entries; raise `nat: flows`" in problem
+                           for problem in rig.host.status()["problems"]), "it is a problem")
 
 
 def test_ports_of_the_host_are_never_used(rig):
@@ -292,7 +263,7 @@ def test_ports_of_the_host_are_never_used(rig):
         for protocol, taken in (TCP, 32761), (UDP, 32762):
             sent = [rig.send(request(4, protocol, flags=SYN)) for _ in range(100)]
             used = {flow_in(frame)["sport"] for verdict, frame in sent if verdict == TX}
-            assert used == set(range(32760, 32768)) - {taken}
+            assert used == set(range(32760, 32776)) - {taken}
 
 
 def test_a_service_on_the_source_address_keeps_its_ports(rig):

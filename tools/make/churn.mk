@@ -1,9 +1,15 @@
 # Random changes under real connections. CHURN='--seed 2' and SOAK='--minutes 5' pass options.
-.PHONY: churn soak
+.PHONY: churn soak nat-loads
+LOADS = queries time_wait vanishing
 
 churn: packages-test binary
 	@$(RUN_PYTHON) -u -m lab.churn $(CHURN)
 	@$(RUN_PYTHON) -u -m lab.churn --flood 20000 $(CHURN)
+	@$(RUN_PYTHON) -u -m lab.nat_loads $(LOADS)
 
 soak: packages-test binary
 	@$(RUN_PYTHON) -u -m lab.soak $(SOAK)
+	@$(RUN_PYTHON) -u -m lab.nat_loads idle
+
+nat-loads: packages-test binary
+	@$(RUN_PYTHON) -u -m lab.nat_loads $(LOADS)

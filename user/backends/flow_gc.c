@@ -1,12 +1,8 @@
 #include "backends/flow_gc.h"
 
 #include <arpa/inet.h>
-#include <net/ethernet.h>
 
 #include "backends/tracked_gc.h"
-#include "dataplane/sender.h"
-#include "health/packet.h"
-#include "nat_entry.h"
 
 enum { SLICE_BUCKETS = 512, REST_MICROSECONDS = 1000000, SHORT_REST_MICROSECONDS = 100000 };
 
@@ -14,6 +10,7 @@ struct flow_gc {
 	struct dataplane *dataplane;
 	struct backends *backends;
 	struct event *timer;
+	struct nat_gc *nat;
 	struct flow_counts counts;
 	bool running, again, awaited;
 
@@ -45,65 +42,14 @@ static void begin(struct flow_gc *gc)
 		transition_begin_gc(transitions->pdata[i]);
 	EACH_BACKEND(backend, backends)
 		backend->flows_counted = 0;
-	*gc = (struct flow_gc){ gc->dataplane,	 backends,
-				gc->timer,	 gc->counts,
-				.running = true, .tracked = { gc->dataplane, backends } };
-}
-
-/* The client gets a reset with the number that it last acknowledged. The backend gets a stray
- * segment: it answers that, and XDP answers with a reset that has the right number. */
-static void reset_silent(struct backends *backends, const struct entry *entry,
-			 const struct backend_state *backend)
-{
-	const struct root *root = backends->interfaces->dataplane->root;
-	const struct interface *interface = &root->interfaces[entry->interface % INTERFACE_SLOTS];
-	struct endpoint client = { entry->flow.source, ntohs(entry->flow.source_port) };
-	struct endpoint vip = { entry->flow.destination, ntohs(entry->flow.destination_port) };
-	struct flow inside;
-	uint16_t type = htons(entry->flow.ipv6 ? ETHERTYPE_IPV6 : ETHERTYPE_IP);
-	const uint16_t tagged[] = { htons(ETHERTYPE_VLAN), entry->last_hop.vlan, type };
-	size_t header = 2 * ETH_ALEN + (entry->last_hop.vlan ? sizeof(tagged) : sizeof(type));
-	uint8_t frame[2 * ETH_ALEN + sizeof(tagged) + PACKET_BYTES];
-
-	memcpy(frame, entry->last_hop.mac, ETH_ALEN);
-	memcpy(frame + ETH_ALEN, interface->mac, ETH_ALEN);
-	memcpy(frame + 2 * ETH_ALEN, entry->last_hop.vlan ? tagged : &type, header - 2 * ETH_ALEN);
-	sender_send_frame(backends->sender, interface->ifindex, frame,
-			  header + packet_build(&(struct segment){ vip, client, IPPROTO_TCP, TH_RST,
-								   entry->ack },
-						frame + header),
-			  nullptr);
-	if (!backend->hop || backend->hop->state != HOP_READY)
-		return;
-	translate_flow(&inside, &entry->flow, &root->backends[backend->id],
-		       &root->nat.sources[entry->source], entry->port);
-
-	struct segment stray = { { inside.source, ntohs(inside.source_port) },
-				 { inside.destination, ntohs(inside.destination_port) },
-				 IPPROTO_TCP,
-				 TH_SYN };
-
-	prober_send(backends->prober, backend->hop->vrf, frame, packet_build(&stray, frame),
-		    nullptr);
-}
-
-/* XDP can reset only a side that sends a packet. It leaves the entry marked as established, and we
- * reset the silent side here. */
-static void reset_if_moved(struct backends *backends, const struct table_walk *walk,
-			   const struct listener_state *listener)
-{
-	union entry_state state = walk->entry.state;
-	const struct backend_state *backend = backends->by_id[state.backend];
-	size_t count;
-	const uint32_t *owners = packed_ring_owners(listener->transition->packed, &count);
-	uint32_t slot = ntohs(walk->entry.flow.destination_port) - listener->first_port;
-	bool moved = slot < count && owners[slot] != state.backend && !entry_closed(state.flags);
-
-	if (!backend || !(state.flags & ENTRY_ESTABLISHED) || !(moved || entry_reset(state.flags)))
-		return;
-	state.flags = 0;
-	if (table_set_state(walk, marked_as_reset(state, walk->now)))
-		reset_silent(backends, &walk->entry, backend);
+	*gc = (struct flow_gc){ gc->dataplane,
+				backends,
+				gc->timer,
+				gc->nat,
+				gc->counts,
+				.running = true,
+				.tracked = { gc->dataplane, backends } };
+	nat_gc_begin(gc->nat);
 }
 
 static const struct listener_state *listener_of(const struct backends *backends,
@@ -122,8 +68,8 @@ static void visit(struct flow_gc *gc, const struct table_walk *walk)
 
 	if (gc->kind == TABLE_TRACKED && !tracked_gc_keeps(&gc->tracked, walk, listener))
 		return;
-	if (gc->kind == TABLE_NAT && listener && steer_modes[listener->steer].port_per_slot)
-		reset_if_moved(backends, walk, listener);
+	if (gc->kind == TABLE_NAT && !nat_gc_visit(gc->nat, walk, listener))
+		return;
 	gc->counted[gc->kind]++;
 	if (backend) {
 		backend->named_in = backends->gc_pass;
@@ -140,6 +86,7 @@ static void end(struct flow_gc *gc)
 		transition_end_gc(transitions->pdata[i]);
 	EACH_BACKEND(backend, backends)
 		backend->flows = backend->flows_counted;
+	nat_gc_end(gc->nat);
 	if (backends_reap(backends))
 		backends->changed(backends->user);
 	memcpy(gc->counts.entries, gc->counted, sizeof(gc->counted));
@@ -170,7 +117,8 @@ static void slice(evutil_socket_t fd, short what, void *argument)
 		return;
 	}
 	for (struct table_walk walk = { &gc->table, gc->bucket, gc->bucket + SLICE_BUCKETS,
-					tick_now() };
+					gc->kind == TABLE_NAT ? nat_gc_since(gc->nat)
+							      : tick_now() };
 	     table_next(&walk);)
 		visit(gc, &walk);
 	tracked_gc_pause(&gc->tracked);
@@ -191,14 +139,17 @@ struct flow_gc *flow_gc_new(struct event_base *base, struct dataplane *dataplane
 {
 	struct flow_gc *gc = g_new(struct flow_gc, 1);
 
-	*gc = (struct flow_gc){ dataplane, backends, evtimer_new(base, slice, gc) };
+	*gc = (struct flow_gc){ dataplane, backends, evtimer_new(base, slice, gc),
+				nat_gc_new(base, dataplane, backends) };
 	return gc;
 }
 
 void flow_gc_free(struct flow_gc *gc)
 {
-	if (gc)
-		event_free(gc->timer);
+	if (!gc)
+		return;
+	event_free(gc->timer);
+	nat_gc_free(gc->nat);
 	g_free(gc);
 }
 
@@ -213,6 +164,11 @@ void flow_gc_soon(struct flow_gc *gc)
 	if (!gc->awaited && !gc->running)
 		wake_after(gc, MAX(SHORT_REST_MICROSECONDS, 4 * gc->spent));
 	gc->awaited = true;
+}
+
+const struct nat_gc *flow_gc_nat(const struct flow_gc *gc)
+{
+	return gc->nat;
 }
 
 struct flow_counts flow_gc_counts(const struct flow_gc *gc)

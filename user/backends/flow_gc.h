@@ -3,8 +3,7 @@
  * backends no flow holds on to. */
 #pragma once
 
-#include "backends/backends.h"
-#include "dataplane/flows.h"
+#include "backends/nat_gc.h"
 
 struct flow_counts {
 	uint64_t entries[TABLE_KINDS]; /* that were live */
@@ -20,6 +19,8 @@ void flow_gc_free(struct flow_gc *gc);
 void flow_gc_now(struct flow_gc *gc);
 /* Somebody is waiting for fresh counts. */
 void flow_gc_soon(struct flow_gc *gc);
+/* Its part for NAT entries. */
+const struct nat_gc *flow_gc_nat(const struct flow_gc *gc);
 /* As of the last pass. */
 struct flow_counts flow_gc_counts(const struct flow_gc *gc);
 

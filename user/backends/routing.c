@@ -210,3 +210,11 @@ bool routing_check_sources(const struct backends *backends, const struct snapsho
 	}
 	return true;
 }
+
+const struct hop *routing_hold_client(const struct backends *backends, const struct address *client)
+{
+	g_autoptr(GBytes) vrfs = vrfs_of(backends, backends->live->config->settings);
+
+	return network_hold(backends->network, client,
+			    &(struct origin){ vrfs, .vips = { is_vip, backends } });
+}

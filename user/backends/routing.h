@@ -21,3 +21,7 @@ void routing_unstage(struct backends *backends);
 /* XDP has one next hop for a backend, so this refuses `nat: sources` that are routed apart. */
 bool routing_check_sources(const struct backends *backends, const struct snapshot *snapshot,
 			   GError **error);
+
+/* network_hold() for the host's route to a client, under the live config. */
+const struct hop *routing_hold_client(const struct backends *backends,
+				      const struct address *client);

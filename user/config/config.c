@@ -170,6 +170,12 @@ int64_t service_flow_timeout(const struct service *service, uint8_t protocol)
 	return protocol == IPPROTO_TCP ? TCP_FLOW_TIMEOUT : UDP_FLOW_TIMEOUT;
 }
 
+bool service_lingers(const struct service *service, uint8_t protocol)
+{
+	return forward_modes[service->forward].translates && protocol == IPPROTO_TCP &&
+	       (!service->flow_timeout || service->flow_timeout == TIMEOUT_DEFAULT);
+}
+
 const char *explain_all_down(const struct pool *pool)
 {
 	return pool->all_down == ALL_DOWN_REFUSE ? "new connections are refused" : "all are used";

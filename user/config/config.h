@@ -129,6 +129,8 @@ bool check_unicast(const struct address *address, const char *text, GError **err
 /* "203.0.113.1:80" or "[2001:db8::1]:8000-8099". */
 struct shown show_listener(const struct listener *listener);
 int64_t service_flow_timeout(const struct service *service, uint8_t protocol);
+/* Whether a silent NAT connection outlives that timeout, for as long as its room is not needed. */
+bool service_lingers(const struct service *service, uint8_t protocol);
 /* What becomes of new flows while all of its backends are down: "all are used", or the like. */
 const char *explain_all_down(const struct pool *pool);
 /* Whether they name the same pool and `require` the same labels. */

@@ -55,7 +55,7 @@ static bool save(const struct controller *controller, const struct intent *next,
 static bool save_and_commit(struct controller *controller, const struct snapshot *snapshot,
 			    const struct intent *next, GError **error)
 {
-	if (!xdp_prepare(controller->xdp, snapshot, controller->ports, error) ||
+	if (!xdp_prepare(controller->xdp, snapshot, error) ||
 	    !files_prepare(controller->files, snapshot, may_be_refused(controller, next), error) ||
 	    (next && !save(controller, next, error)))
 		return false;
@@ -197,7 +197,11 @@ static void backends_changed(void *argument)
 
 static void network_changed(void *argument)
 {
-	monitor_network_changed(((struct controller *)argument)->monitor);
+	struct controller *controller = argument;
+
+	monitor_network_changed(controller->monitor);
+	if (nat_gc_review(flow_gc_nat(controller->flow_gc)))
+		flow_gc_now(controller->flow_gc);
 }
 
 /* Somebody has deleted a route or a tc filter that may have been ours. */
@@ -240,6 +244,7 @@ static GPtrArray *controller_problems(const struct controller *controller)
 			    controller->refresh_error);
 	xdp_problems(controller->xdp, problems);
 	files_problems(controller->files, problems);
+	nat_gc_problems(flow_gc_nat(controller->flow_gc), problems);
 	drop_history_problems(&controller->drops, problems);
 	return problems;
 }
@@ -398,7 +403,7 @@ bool controller_load_xdp(struct controller *controller, const struct config *con
 	/* Reports read the live root, so there must be one before the change has been made. */
 	if ((backends->sender = sender_new(controller->dataplane, error)) &&
 	    start_xdp(controller, error) &&
-	    xdp_prepare(controller->xdp, controller->live, controller->ports, error) &&
+	    xdp_prepare(controller->xdp, controller->live, error) &&
 	    xdp_commit(controller->xdp, error))
 		return true;
 	g_clear_pointer(&controller->xdp, xdp_publisher_free);
@@ -436,7 +441,6 @@ void controller_free(struct controller *controller)
 {
 	controller_stop(controller);
 	snapshot_free(controller->live);
-	g_clear_pointer(&controller->ports, ports_free);
 	dataplane_close(controller->dataplane);
 	intent_free(controller->intent);
 	g_clear_pointer(&controller->refresh, event_free);

@@ -18,7 +18,6 @@ struct controller {
 	struct intent *intent;	  /* its config is nullptr until the first change is made */
 	struct snapshot *live;	  /* read from the kernel until then */
 	struct snapshot *retired; /* the one before, until controller_follow_up() */
-	struct host_ports *ports; /* as the last change found them */
 
 	struct dataplane *dataplane;
 	struct network *network;

@@ -176,7 +176,8 @@ const char *entry_phase(const struct entry *entry)
 	uint32_t flags = entry->state.flags;
 
 	if (entry->flow.protocol == IPPROTO_UDP)
-		return flags & ENTRY_WEAK ? "unanswered" : "active";
+		return (flags & (ENTRY_WEAK | ENTRY_REPLIED)) == ENTRY_WEAK ? "unanswered"
+									    : "active";
 	if (entry_closed(flags))
 		return "closed";
 	if (flags & (ENTRY_CLIENT_FIN | ENTRY_BACKEND_FIN))

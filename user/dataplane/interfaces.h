@@ -15,7 +15,7 @@ struct attached_interface {
 	bool adopted;	    /* it was forwarding before this controller started */
 	bool current;	    /* it runs this binary's program */
 	bool lost;	    /* somebody removed the program, and it is not back yet */
-	bool restores;	    /* it has the tc program for NAT backends on this host */
+	bool restores;	    /* it has the tc program that sees what the host sends */
 };
 
 struct interfaces {

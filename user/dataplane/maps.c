@@ -9,12 +9,20 @@
 #include "table.h"
 
 const char *const map_names[MAP_COUNT] = {
-	[MAP_ROOTS] = "roots",	       [MAP_ARENAS] = "arenas",
-	[MAP_TABLES] = "tables",       [MAP_CPUS] = "cpus",
-	[MAP_STATE] = "shared",	       [MAP_HOT_SLOTS] = "hot_slots",
-	[MAP_TRACES] = "traces",       [MAP_DATAGRAMS] = "datagrams",
-	[MAP_OVERSIZED] = "oversized", [MAP_COUNTER_PAGES] = "counter_pages",
-	[MAP_NEW_FLOWS] = "new_flows", [MAP_ACTIVITY] = "activity",
+	[MAP_ROOTS] = "roots",
+	[MAP_ARENAS] = "arenas",
+	[MAP_TABLES] = "tables",
+	[MAP_CPUS] = "cpus",
+	[MAP_STATE] = "shared",
+	[MAP_HOT_SLOTS] = "hot_slots",
+	[MAP_TRACES] = "traces",
+	[MAP_DATAGRAMS] = "datagrams",
+	[MAP_OVERSIZED] = "oversized",
+	[MAP_COUNTER_PAGES] = "counter_pages",
+	[MAP_NEW_FLOWS] = "new_flows",
+	[MAP_NAT_NOTICES] = "nat_notices",
+	[MAP_MASQUERADED] = "masqueraded",
+	[MAP_ACTIVITY] = "activity",
 };
 
 bool mapping_open(struct mapping *mapping, int fd, GError **error)

@@ -14,7 +14,7 @@ static const struct {
 	uint32_t first_priority;
 	const char *purpose;
 } kinds[] = {
-	[TC_RESTORE] = { BPF_TC_EGRESS, LAST_PRIORITY, "a backend on this host needs" },
+	[TC_RESTORE] = { BPF_TC_EGRESS, LAST_PRIORITY, "`nat` needs to see what the host sends" },
 	[TC_SEND] = { BPF_TC_INGRESS, 1, "sends what XDP cannot" },
 };
 

@@ -4,7 +4,7 @@
 #include "base/error.h"
 
 enum tc_filter {
-	TC_RESTORE, /* on egress: translates the replies of NAT backends on this host */
+	TC_RESTORE, /* on egress: for NAT, sees what the host sends */
 	TC_SEND,    /* on ingress: sends what XDP cannot */
 };
 

@@ -27,10 +27,9 @@ static struct intent *load_intent(const char *state_dir, const char *config_path
 
 static void check_preflight(json_t *findings, const struct dry_run *run)
 {
-	g_autoptr(host_ports) ports = nullptr;
 	g_autoptr(GError) error = nullptr;
 
-	if (!preflight(run->network, run->nothing, run->intent->config, &ports, &error))
+	if (!preflight(run->network, run->nothing, run->intent->config, &error))
 		find_refusal(findings, LEVEL_FAULT, "config", error->message);
 }
 

@@ -113,7 +113,8 @@ void ports_free(struct host_ports *ports)
 	g_free(ports);
 }
 
-bool ports_is_ephemeral(const struct host_ports *ports, uint16_t port)
+/* Whether the host may give the port to an outgoing connection. */
+static bool is_ephemeral(const struct host_ports *ports, uint16_t port)
 {
 	return port >= ports->ephemeral_first && port <= ports->ephemeral_last &&
 	       !(ports->reserved[port / 8] & 1 << port % 8);
@@ -155,7 +156,7 @@ bool ports_check(const struct host_ports *ports, uint8_t protocol, const struct 
 			    tcp ? "TCP" : "UDP", show_endpoint(&socket->local).text,
 			    tcp ? "t" : "u", socket->local.port);
 	for (uint32_t port = first; port <= last; port++)
-		if (ports_is_ephemeral(ports, port))
+		if (is_ephemeral(ports, port))
 			return fail(error,
 				    "port %u of %s is among the host's ephemeral ports (%u-%u), so "
 				    "its own connections would break; choose another, or add "

@@ -20,9 +20,6 @@ void ports_free(struct host_ports *ports);
 typedef struct host_ports host_ports;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(host_ports, ports_free)
 
-/* Whether the host may give the port to an outgoing connection. */
-bool ports_is_ephemeral(const struct host_ports *ports, uint16_t port);
-
 /* Refuses the ports from `first` to `last`, on an address of the host's, if a socket has one of
  * them or the host may give one out. */
 bool ports_check(const struct host_ports *ports, uint8_t protocol, const struct address *address,

@@ -6,13 +6,13 @@
 #include "dataplane/counters.h"
 #include "dataplane/draft.h"
 #include "dataplane/root_reader.h"
+#include "nat_entry.h"
 #include "publish/remembering.h"
 
 struct writer {
 	struct dataplane *dataplane;
 	struct store *store;
 	const struct backends *backends;
-	const struct host_ports *ports;
 	const struct snapshot *snapshot;
 	const struct root *live; /* or nullptr */
 	struct root *root;
@@ -156,7 +156,8 @@ static uint32_t timeout_of(const struct listener_state *listener)
 
 	if (!timeout && forward_modes[listener->forward].translates)
 		timeout = service_flow_timeout(&by_default, listener->at.protocol);
-	return ticks_from_milliseconds(timeout);
+	return ticks_from_milliseconds(timeout) +
+	       (service_lingers(listener->service, listener->at.protocol) ? IDLE_LIFE : 0);
 }
 
 static bool is_in_root(const struct ring_place *ring)
@@ -193,6 +194,8 @@ static struct rule rule_of(const struct store *store, const struct listener_stat
 		rule.flags |= RULE_SAMPLE;
 		rule.pool = name_hash(service->pool);
 	}
+	if (service_lingers(service, listener->at.protocol))
+		rule.flags |= RULE_LINGERS;
 	if (service->udp_replies)
 		rule.flags |= RULE_ONE_REPLY;
 	if (listener->filter) {
@@ -235,19 +238,18 @@ static void choose_sources(struct writer *writer)
 	}
 }
 
-/* Leaves out the ports of services on a source address, and those that the host gives out. */
+/* Leaves out the ports of services on a source address, and those of the probes. The ones that
+ * the host uses are avoided packet by packet: see bpf/nat_host.h. */
 static bool choose_ports(struct writer *writer, GError **error)
 {
 	const struct backends *backends = writer->backends;
 	const struct settings *settings = writer->snapshot->config->settings;
 	g_autofree bool *taken = g_new0(bool, UINT16_MAX + 1);
 	struct nat *nat = &writer->root->nat;
-	bool shares_with_host = !settings->nat_source_count;
 
 	for (uint32_t slot = 0; slot < writer->root->source_count; slot++) {
 		if (!writer->source_used[slot])
 			continue;
-		shares_with_host |= network_is_local(backends->network, &nat->sources[slot]);
 		if (snapshot_has_vip(writer->snapshot, &nat->sources[slot]))
 			EACH_LISTENER(listener, writer->snapshot)
 				if (address_equal(&listener->at.address, &nat->sources[slot]))
@@ -256,17 +258,12 @@ static bool choose_ports(struct writer *writer, GError **error)
 	}
 	nat->port_count = 0;
 	for (uint32_t port = settings->nat_first_port; port <= settings->nat_last_port; port++)
-		if (!taken[port] &&
-		    !(shares_with_host && (ports_is_ephemeral(writer->ports, port) ||
-					   prober_owns_port(backends->prober, port))))
+		if (!taken[port] && !prober_owns_port(backends->prober, port))
 			nat->ports[nat->port_count++] = htons(port);
 	return nat->port_count ||
 	       fail(error,
-		    "`nat` has no ports: the host's ephemeral range (%u-%u) and the services take "
-		    "all of %u-%u; set "
-		    "some aside with the sysctl net.ipv4.ip_local_reserved_ports, or change `nat: "
-		    "ports`",
-		    writer->ports->ephemeral_first, writer->ports->ephemeral_last,
+		    "`nat` has no ports: the services and the health probes take all of %u-%u; "
+		    "widen `nat: ports`",
 		    settings->nat_first_port, settings->nat_last_port);
 }
 
@@ -289,8 +286,9 @@ bool write_root(struct dataplane *dataplane, struct store *store, const struct r
 		struct root *root, GError **error)
 {
 	const struct snapshot *snapshot = source->snapshot;
-	struct writer writer = { dataplane,	  store, source->backends, source->ports, snapshot,
-				 dataplane->root, root };
+	struct writer writer = {
+		dataplane, store, source->backends, snapshot, dataplane->root, root
+	};
 
 	if (!lay_out_rings(&writer, error))
 		return false;

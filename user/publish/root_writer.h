@@ -3,12 +3,10 @@
 
 #include "backends/backends.h"
 #include "dataplane/store.h"
-#include "net/ports.h"
 
 struct root_source {
 	const struct snapshot *snapshot;
 	const struct backends *backends; /* their next hops, and the interfaces */
-	const struct host_ports *ports;
 };
 
 /* The root has the places of its flow tables already. */

@@ -15,7 +15,7 @@ struct xdp_publisher {
 	struct exits *exits;
 	struct resizer *resizer;
 	struct fragmenter *fragmenter;
-	bool restores; /* the prepared root has NAT backends on this host */
+	bool restores; /* the prepared root has a NAT service */
 };
 
 struct xdp_publisher *xdp_publisher_new(struct event_base *base, struct dataplane *dataplane,
@@ -90,14 +90,6 @@ static uint32_t flows_needed(const struct snapshot *snapshot, enum table_kind ki
 	return 0;
 }
 
-static bool has_local_backend(const struct backends *backends)
-{
-	EACH_BACKEND(backend, backends)
-		if (backend->hop && backend->hop->state == HOP_LOCAL)
-			return true;
-	return false;
-}
-
 /* Whether the live root is still the one that was converted from the last release's. */
 static bool follows_release(const struct xdp_publisher *publisher)
 {
@@ -121,17 +113,16 @@ bool xdp_attach(struct xdp_publisher *publisher, const struct config *config, GE
 	return interfaces_attach(publisher->interfaces, config, error);
 }
 
-bool xdp_prepare(struct xdp_publisher *publisher, const struct snapshot *snapshot,
-		 const struct host_ports *ports, GError **error)
+bool xdp_prepare(struct xdp_publisher *publisher, const struct snapshot *snapshot, GError **error)
 {
 	if (!publisher)
 		return true;
 
 	uint32_t nat_flows = flows_needed(snapshot, TABLE_NAT);
 	struct root *root = dataplane_spare(publisher->dataplane, error);
-	struct root_source source = { snapshot, publisher->backends, ports };
+	struct root_source source = { snapshot, publisher->backends };
 
-	publisher->restores = nat_flows && has_local_backend(publisher->backends);
+	publisher->restores = nat_flows;
 	return root &&
 	       resizer_place(publisher->resizer, TABLE_TRACKED,
 			     flows_needed(snapshot, TABLE_TRACKED), &root->tracked, error) &&

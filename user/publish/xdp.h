@@ -4,7 +4,6 @@
 #pragma once
 
 #include "backends/backends.h"
-#include "net/ports.h"
 
 struct xdp_publisher;
 
@@ -22,8 +21,7 @@ bool xdp_attach(struct xdp_publisher *publisher, const struct config *config, GE
 /* To be called just before a live snapshot is compiled. Sets conditions->last_untracked. */
 void xdp_begin(struct xdp_publisher *publisher, struct conditions *conditions);
 /* NAT keeps clear of `ports`, which may be nullptr if no service has it. */
-bool xdp_prepare(struct xdp_publisher *publisher, const struct snapshot *snapshot,
-		 const struct host_ports *ports, GError **error);
+bool xdp_prepare(struct xdp_publisher *publisher, const struct snapshot *snapshot, GError **error);
 bool xdp_commit(struct xdp_publisher *publisher, GError **error);
 /* Must follow xdp_begin(), whether or not anything was committed. */
 void xdp_end(struct xdp_publisher *publisher);

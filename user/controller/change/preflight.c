@@ -1,6 +1,7 @@
 #include "controller/change/preflight.h"
 
 #include "base/tls.h"
+#include "net/ports.h"
 #include "redis/credentials.h"
 
 static bool pool_has_local_backend(const struct network *network, const struct pool *pool)
@@ -39,17 +40,16 @@ static bool check_ports(const struct network *network, const struct host_ports *
 }
 
 static bool check_listeners(const struct network *network, const struct snapshot *live,
-			    const struct config *config, struct host_ports **ports, GError **error)
+			    const struct config *config, GError **error)
 {
+	g_autoptr(host_ports) ports = nullptr;
+
 	EACH_SERVICE(service, config) {
 		EACH_OF(listener, service->listeners, service->listener_count) {
-			bool on_host = is_new_on_host(network, live, listener);
-
-			if (!*ports && (on_host || forward_modes[service->forward].translates) &&
-			    !(*ports = ports_read(error)))
-				return false;
-			if (on_host &&
-			    !check_ports(network, *ports, config, service, listener, error))
+			if (!is_new_on_host(network, live, listener))
+				continue;
+			if ((!ports && !(ports = ports_read(error))) ||
+			    !check_ports(network, ports, config, service, listener, error))
 				return false;
 		}
 	}
@@ -77,7 +77,7 @@ static bool check_files(const struct config *config, GError **error)
 }
 
 bool preflight(const struct network *network, const struct snapshot *live,
-	       const struct config *config, struct host_ports **ports, GError **error)
+	       const struct config *config, GError **error)
 {
-	return check_listeners(network, live, config, ports, error) && check_files(config, error);
+	return check_listeners(network, live, config, error) && check_files(config, error);
 }

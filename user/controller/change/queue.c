@@ -28,7 +28,6 @@ static proposer *const proposers[REQUEST_KINDS] = {
 
 struct change {
 	struct proposal proposal;
-	struct host_ports *ports; /* if its preflight read them */
 	change_done *done;
 	void *user;
 };
@@ -54,7 +53,6 @@ static void report_and_clear(struct change *change, const GError *error)
 	change->done(error ? nullptr : &change->proposal.outcome, error, change->user);
 	outcome_clear(&change->proposal.outcome);
 	intent_free(change->proposal.next);
-	g_clear_pointer(&change->ports, ports_free);
 }
 
 static void finish(struct change *change, const GError *error)
@@ -82,7 +80,7 @@ static bool suits_host(const struct controller *controller, struct change *chang
 	     (controller->xdp || config_needs_xdp(config)) && *name; name++)
 		if (!interface_check(&controller->interfaces, in_force, config, name, error))
 			return false;
-	return preflight(controller->network, controller->live, config, &change->ports, error);
+	return preflight(controller->network, controller->live, config, error);
 }
 
 static bool propose(const struct controller *controller, struct change *change, GError **error)
@@ -204,14 +202,8 @@ static bool commit(struct queue *queue, GError **error)
  * undoes that. */
 static void switch_host(struct queue *queue)
 {
-	struct host_ports *ports = queue->controller->ports;
-
 	routing_switch(&queue->controller->monitor->backends);
 	precheck_switch(queue->precheck);
-	if (queue->active->ports) {
-		queue->controller->ports = queue->active->ports;
-		queue->active->ports = ports;
-	}
 }
 
 static void log_refusal(const struct outcome *outcome, const GError *error, void *user)

@@ -1,0 +1,8 @@
+/* Resets both ends of a NAT connection, though neither is sending. */
+#pragma once
+
+#include "backends/backends.h"
+#include "table.h"
+
+/* The entry is a copy of one that has ended, or is marked_as_reset(). */
+void nat_send_resets(struct backends *backends, const struct entry *entry);
