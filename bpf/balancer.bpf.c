@@ -130,11 +130,8 @@ INLINE int serve_fast(struct xdp_md *context, const struct root *root, struct cp
 		return START_OVER;
 	if (unlikely(outcome))
 		return outcome;
-	if (rule->remembers && !packet.motion) {
-		note_flow(frame_of(context), cpu, rule, &packet);
-		if (rule->remembers & REMEMBERS_CLIENTS)
-			note_activity(client_cell(packet.position), tick_now(cpu));
-	}
+	if (rule->remembers)
+		leave_stamps(frame_of(context), cpu, rule, &packet);
 	if (likely(rule->forward != FORWARD_GUE))
 		return send_fast(context, root, cpu, &packet, rule, ipv6,
 				 rule->forward == FORWARD_L2 ? FORWARD_L2 : FORWARD_IPIP,

@@ -276,11 +276,9 @@ GLOBAL_FUNC int serve_dsr(struct xdp_md *context, const struct root *root, struc
 		pick(root, packet);
 	if (rule->remembers & REMEMBERS_CLIENTS)
 		keep_client(root, cpu);
-	if (!packet->motion) {
-		note_flow(frame_of(context), cpu, rule, packet);
-	} else if (is_one_shot(frame_of(context), rule, packet)) {
+	if (packet->motion && is_one_shot(frame_of(context), rule, packet)) {
 		packet->backend = packet->owner;
-	} else {
+	} else if (packet->motion) {
 		/* Without its ports there is no telling whether the fragment's flow is remembered.
 		 */
 		enum drop_reason reason = packet->flow.destination_port
@@ -291,6 +289,8 @@ GLOBAL_FUNC int serve_dsr(struct xdp_md *context, const struct root *root, struc
 		if (reason)
 			return drop(reason);
 	}
+	if (rule->remembers)
+		leave_stamps(frame_of(context), cpu, rule, packet);
 
 	__u32 other = rule->forward == FORWARD_GUE ? other_owner(root, rule, packet) : NO_BACKEND;
 

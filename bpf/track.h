@@ -33,13 +33,27 @@ INLINE bool is_one_shot(struct frame frame, const struct rule *rule, const struc
 	return rule->remembers & REMEMBERS_UDP_FLOWS && is_dns_query(frame, packet);
 }
 
-/* For a packet on an arc that does not consult the table. */
-INLINE void note_flow(struct frame frame, struct cpu *cpu, const struct rule *rule,
-		      const struct packet *packet)
+/* Leaves the stamps of a packet whose backend has been chosen. On an arc that consults the table,
+ * that of its flow is up to track(), and that of its client to keep_client(). */
+INLINE void leave_stamps(struct frame frame, struct cpu *cpu, const struct rule *rule,
+			 const struct packet *packet)
 {
-	if (rule->remembers & REMEMBERS_UDP_FLOWS && has_transport_header(packet) &&
-	    !is_dns_query(frame, packet))
-		note_activity(flow_cell(packet->position, &packet->flow), tick_now(cpu));
+	struct activity *array = inner_element(&activity, 0, 0);
+	__u32 now = tick_now(cpu);
+
+	if (!array || !has_transport_header(packet))
+		return;
+	if (rule->remembers & REMEMBERS_UDP_BACKENDS)
+		set_stamp(&array->backends[within(packet->backend, BACKEND_SLOTS)], now);
+	if (packet->motion)
+		return;
+	if (rule->remembers & REMEMBERS_UDP_FLOWS && !is_dns_query(frame, packet))
+		set_stamp(&array->cells[within(flow_cell(packet->position, &packet->flow),
+					       ACTIVITY_CELLS)],
+			  now);
+	if (rule->remembers & REMEMBERS_CLIENTS)
+		set_stamp(&array->cells[within(client_cell(packet->position), ACTIVITY_CELLS)],
+			  now);
 }
 
 /* Where the arc's flows live if they have no entry. */

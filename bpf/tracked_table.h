@@ -14,18 +14,18 @@ INLINE __u32 old_owner(const struct packet *packet)
 }
 
 /* Writing only when the stamp changes lets CPUs share the cache line. */
+INLINE void set_stamp(__u16 *stamp, __u32 now)
+{
+	if (unlikely(*stamp != activity_stamp(now)))
+		*stamp = activity_stamp(now);
+}
+
 INLINE void note_activity(__u32 cell, __u32 now)
 {
 	struct activity *array = inner_element(&activity, 0, 0);
-	__u16 stamp = activity_stamp(now);
 
-	if (!array)
-		return;
-
-	__u16 *last = &array->cells[within(cell, ACTIVITY_CELLS)];
-
-	if (unlikely(*last != stamp))
-		*last = stamp;
+	if (array)
+		set_stamp(&array->cells[within(cell, ACTIVITY_CELLS)], now);
 }
 
 GLOBAL_FUNC int was_active(__u32 cell, __u32 now, __u32 timeout)

@@ -6,12 +6,13 @@
  * shares a cell with an active one only looks old, and stays with its arc's old owner. */
 #pragma once
 
-#include "flow.h"
+#include "root.h"
 
 #define ACTIVITY_CELLS (1 << 22)
 
 struct activity {
-	__u16 cells[ACTIVITY_CELLS]; /* 0: never */
+	__u16 cells[ACTIVITY_CELLS];   /* 0: never */
+	__u16 backends[BACKEND_SLOTS]; /* when each was last sent UDP; see backends/udp_watch.h */
 };
 
 INLINE __u32 client_cell(__u32 position)

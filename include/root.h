@@ -63,8 +63,12 @@ enum rule_flag {
 	RULE_LINGERS = 1 << 5,	      /* `timeout` includes IDLE_LIFE; see include/nat_entry.h */
 };
 
-/* What a listener keeps on its backend through a change, besides TCP connections and NAT flows. */
-enum remembered { REMEMBERS_UDP_FLOWS = 1 << 0, REMEMBERS_CLIENTS = 1 << 1 };
+/* The stamps that a listener's packets leave; see include/activity.h. */
+enum remembered {
+	REMEMBERS_UDP_FLOWS = 1 << 0,
+	REMEMBERS_CLIENTS = 1 << 1,
+	REMEMBERS_UDP_BACKENDS = 1 << 2,
+};
 
 /* What to do with the packets of a listener. */
 struct rule {

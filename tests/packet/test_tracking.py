@@ -149,6 +149,19 @@ def test_a_full_table_evicts_nothing_and_sends_newcomers_to_the_old_owner(lab):
     assert rig.counters()["flows_untracked"] >= list(owners.values()).count(OLD)
 
 
+def test_a_table_that_is_nearly_used_up_is_a_problem(lab):
+    rig = Rig(lab, tracked_flows=1024)
+    rig.serve("ipip", 4, [OLD])
+    move_to(rig, NEW)
+    packets = [request(4) for _ in range(900)]
+    assert {goes(rig, packet) for packet in packets} == {OLD}
+    wait_until(lambda: "nearly used up (900 of 1024); raise `tracked_flows`"
+               in "".join(rig.host.status()["problems"]), "status says so")
+    wait_until(lambda: "problem tracked_flows" in rig.host.logs(), "the log says so")
+    assert {goes(rig, packet, FIN | ACK) for packet in packets} == {OLD}
+    wait_until(lambda: not rig.host.status()["problems"], "closed connections do not count")
+
+
 @pytest.mark.parametrize("ending", [[(FIN | ACK, 0)], [(FIN | ACK, 0), (ACK, 1)], [(RST, 0)]],
                          ids=["backend closes", "client closes", "reset"])
 def test_closed_connections_do_not_fill_the_table(lab, ending):

@@ -1,16 +1,24 @@
 /* The rules that keep connections, against seeded histories of changes, crashes and full tables.
- * send_packet() does what bpf/track.h does with a packet; all else is the controller's own code. */
+ * send_packet() and send_as_client() do what bpf/track.h and bpf/clients.h do with a packet; all
+ * else is the controller's own code. */
 #include "rings.h"
 
+#include "activity.h"
+#include "base/each.h"
 #include "compile/transition.h"
 
 enum { SEEDS = 150, STEPS = 400, BACKENDS = 6, CONNECTIONS = 200, TIMEOUT = 40 };
+
+/* A client of `steer: client` counts as one connection, whose every packet opens a flow. */
+enum kind { TCP_CONNECTION, UDP_FLOW, CLIENT, KINDS };
 
 struct connection {
 	uint32_t position;
 	uint32_t backend; /* NO_BACKEND if it is not open */
 	uint32_t sent_at;
 	uint32_t entry, deadline; /* in the table of tracked flows, until then */
+	enum kind kind;
+	uint16_t stamp; /* in the array of activity */
 };
 
 struct world {
@@ -20,12 +28,13 @@ struct world {
 	struct ring_transition *live;
 	struct connection connections[CONNECTIONS];
 	uint32_t table_size;
+	uint32_t kinds;	  /* that are in use; clients are promised nothing in a full table */
 	uint32_t gc_next; /* the connection whose entry the GC pass visits next */
 };
 
 /* What the histories must have met, or they prove little. */
 static struct {
-	uint32_t kept, overflows, settled;
+	uint32_t kept[KINDS], overflows, settled;
 } met;
 
 static bool one_in(struct world *world, uint32_t count)
@@ -57,24 +66,64 @@ static bool table_is_full(const struct world *world)
 	return count >= world->table_size;
 }
 
+static bool is_on_ring(const struct world *world, uint32_t backend)
+{
+	return packed_ring_share(world->live->packed, backend) > 0;
+}
+
+static bool was_active(const struct world *world, const struct connection *connection)
+{
+	return stamp_is_within(connection->stamp, world->conditions.now, TIMEOUT);
+}
+
+static void note_activity(const struct world *world, struct connection *connection)
+{
+	connection->stamp = activity_stamp(world->conditions.now);
+}
+
+static uint32_t send_as_client(struct world *world, struct connection *client, uint32_t owner,
+			       uint32_t motion)
+{
+	uint32_t old_owner = motion & ~MOTION_CONSULT;
+
+	if (!motion || (!old_owner && !has_entry(world, client))) {
+		note_activity(world, client);
+		return owner;
+	}
+	if (!has_entry(world, client))
+		client->entry = was_active(world, client) ? old_owner : owner;
+	if (!is_on_ring(world, client->entry))
+		client->entry = owner;
+	client->deadline = world->conditions.now + TIMEOUT;
+	return client->entry;
+}
+
 /* Returns the backend that gets the packet, or NO_BACKEND if it is dropped. */
-static uint32_t send_packet(struct world *world, struct connection *connection, bool syn)
+static uint32_t send_packet(struct world *world, struct connection *connection, bool first)
 {
 	uint32_t now = world->conditions.now;
 	uint32_t owner = packed_owner(world->live->packed, connection->position);
 	uint32_t motion = packed_owner(world->live->motion, connection->position);
 	uint32_t old_owner = motion & ~MOTION_CONSULT;
+	bool udp = connection->kind == UDP_FLOW;
 
 	connection->sent_at = now;
-	if (!motion || (!old_owner && !has_entry(world, connection)))
+	if (connection->kind == CLIENT)
+		return send_as_client(world, connection, owner, motion);
+	if (!motion || (!old_owner && !has_entry(world, connection))) {
+		note_activity(world, connection);
 		return owner;
+	}
 	if (!has_entry(world, connection)) {
 		if (table_is_full(world)) {
 			world->conditions.last_untracked = now;
 			met.overflows++;
-			return syn && is_dead(world, old_owner) ? NO_BACKEND : old_owner;
+			note_activity(world, connection);
+			return first && is_dead(world, old_owner) ? NO_BACKEND : old_owner;
 		}
-		connection->entry = syn ? owner : old_owner;
+		connection->entry =
+			(udp ? !was_active(world, connection) : first) ? owner : old_owner;
+		assert_true(!first || connection->entry == owner);
 	}
 	connection->deadline = now + TIMEOUT;
 	return connection->entry;
@@ -127,8 +176,10 @@ static void collect_some(struct world *world)
 		struct connection *connection = &world->connections[world->gc_next++];
 
 		if (has_entry(world, connection) &&
-		    !transition_keeps_entry(world->live, connection->position, connection->entry))
+		    !transition_keeps_entry(world->live, connection->position, connection->entry)) {
+			note_activity(world, connection);
 			connection->deadline = 0;
+		}
 	}
 	if (world->gc_next == CONNECTIONS) {
 		transition_end_gc(world->live);
@@ -141,18 +192,22 @@ static void carry_traffic(struct world *world, bool opens)
 {
 	for (struct connection *connection = world->connections;
 	     connection < world->connections + CONNECTIONS; connection++) {
-		if (is_dead(world, connection->backend) || one_in(world, 150))
+		if (is_dead(world, connection->backend) || one_in(world, 150) ||
+		    (connection->kind == CLIENT && !is_on_ring(world, connection->backend)))
 			connection->backend = NO_BACKEND;
 		if (!connection->backend && opens && one_in(world, 10)) {
-			*connection = (struct connection){ g_rand_int(world->random) };
+			*connection = (struct connection){ g_rand_int(world->random),
+							   .kind = g_rand_int(world->random) %
+								   world->kinds };
 			connection->backend = send_packet(world, connection, true);
 		} else if (connection->backend &&
 			   (world->conditions.now - connection->sent_at == TIMEOUT - 1 ||
 			    one_in(world, 100))) {
 			assert_int_equal(send_packet(world, connection, false),
 					 connection->backend);
-			met.kept += connection->backend !=
-				    packed_owner(world->live->packed, connection->position);
+			met.kept[connection->kind] +=
+				connection->backend !=
+				packed_owner(world->live->packed, connection->position);
 		}
 	}
 }
@@ -170,9 +225,11 @@ static void live_through(uint32_t seed)
 {
 	g_autoptr(GRand) random = g_rand_new_with_seed(seed);
 	g_autoptr(GArray) backends = backend_list_new(BACKENDS + 1);
-	struct world world = {
-		random, backends, { backends, 1000 }, .table_size = seed % 3 ? CONNECTIONS : 40
-	};
+	struct world world = { random,
+			       backends,
+			       { backends, 1000 },
+			       .table_size = seed % 3 ? CONNECTIONS : 40,
+			       .kinds = seed % 3 ? KINDS : CLIENT };
 
 	for (int step = 0; step < STEPS; step++) {
 		if (!step || one_in(&world, 10 + seed % 50)) {
@@ -203,7 +260,9 @@ static void no_history_breaks_a_connection(void **state)
 {
 	for (uint32_t seed = 0; seed < SEEDS; seed++)
 		live_through(seed);
-	assert_true(met.kept > 10000 && met.overflows > 1000 && met.settled > 100);
+	for (enum kind kind = 0; kind < KINDS; kind++)
+		assert_true(met.kept[kind] > 3000);
+	assert_true(met.overflows > 1000 && met.settled > 100);
 }
 
 static void an_arc_settles_only_after_a_whole_quiet_timeout(void **state)
@@ -228,10 +287,28 @@ static void an_arc_settles_only_after_a_whole_quiet_timeout(void **state)
 	packed_ring_unref(two);
 }
 
-int main(void)
+static void a_stamp_lasts_its_timeout_and_little_longer(void **state)
+{
+	static const uint32_t timeouts[] = { 2, TICKS(30), TICKS(900), TICKS(7 * 86400) };
+
+	for (uint32_t sent = (1 << 17) - 9; sent < (1 << 17) + 9; sent++) {
+		EACH_OF(timeout, timeouts, G_N_ELEMENTS(timeouts)) {
+			assert_false(stamp_is_within(0, sent, *timeout));
+			assert_true(stamp_is_within(activity_stamp(sent), sent - 1, *timeout));
+			assert_true(
+				stamp_is_within(activity_stamp(sent), sent + *timeout, *timeout));
+			assert_int_equal(stamp_is_within(activity_stamp(sent), sent + *timeout + 9,
+							 *timeout),
+					 *timeout > 1 << 17);
+		}
+	}
+}
+
+int main()
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(no_history_breaks_a_connection),
+		cmocka_unit_test(a_stamp_lasts_its_timeout_and_little_longer),
 		cmocka_unit_test(an_arc_settles_only_after_a_whole_quiet_timeout),
 	};
 

@@ -6,6 +6,7 @@ churn: packages-test binary
 	@$(RUN_PYTHON) -u -m lab.churn $(CHURN)
 	@$(RUN_PYTHON) -u -m lab.churn --flood 20000 $(CHURN)
 	@$(RUN_PYTHON) -u -m lab.nat_loads $(LOADS)
+	@$(RUN_PYTHON) -u -m lab.direct_loads $(DIRECT_LOADS)
 
 soak: packages-test binary
 	@$(RUN_PYTHON) -u -m lab.soak $(SOAK)

@@ -25,6 +25,7 @@ static gboolean backend_same(gconstpointer left, gconstpointer right)
 static void remove_backend(struct backends *backends, struct backend_state *backend)
 {
 	backend_set_plan(backend, nullptr);
+	check_stop(backend->udp_check);
 	network_release(backends->network, backend->hop);
 	network_release(backends->network, backend->other_hop);
 	g_hash_table_remove(backends->by_address, backend);
@@ -116,6 +117,7 @@ void backends_init(struct backends *backends, const struct interfaces *interface
 
 		uint32_t flags = interfaces->dataplane->root->backends[id].flags;
 
+		backend->udp_closed = flags & BACKEND_UDP_CLOSED;
 		backend->verdict = flags & BACKEND_PENDING	 ? VERDICT_PENDING
 				   : flags & BACKEND_FAILS_CHECK ? VERDICT_DOWN
 								 : VERDICT_UP;
@@ -286,6 +288,8 @@ char *backend_trouble(const struct backend_state *backend)
 		return network_explain(backend->owner->network, backend->hop);
 	if (backend->failed)
 		return g_strdup("its cluster agrees that it has failed");
+	if (backend->udp_closed && !backend->down)
+		return g_strdup("its UDP port is closed, so it gets no UDP while another is open");
 	if (backend->check && check_report(backend->check)->error[0])
 		return g_strdup(check_report(backend->check)->error);
 	return nullptr;
@@ -311,6 +315,7 @@ GArray *backends_list(const struct backends *backends)
 			.used = true,
 			.configured = backend->configured,
 			.down = backend->down,
+			.udp_closed = backend->udp_closed,
 			.dead = backend_is_dead(backend),
 		};
 	return list;
@@ -337,6 +342,17 @@ static void log_change(const struct backend_state *backend)
 		log_info("pool \"%s\": backend %s is up", pool, show_endpoint(&backend->at).text);
 }
 
+static void judge_udp_port(struct backend_state *backend)
+{
+	bool closed = check_report(backend->udp_check)->verdict == VERDICT_DOWN;
+
+	if (closed != backend->udp_closed)
+		log_warning("pool \"%s\": backend %s: its UDP port is %s",
+			    backend->pool_name ?: "(removed)", show_endpoint(&backend->at).text,
+			    closed ? "closed" : "open again");
+	backend->udp_closed = closed;
+}
+
 bool backends_judge(struct backends *backends)
 {
 	int64_t now = g_get_monotonic_time();
@@ -357,6 +373,8 @@ bool backends_judge(struct backends *backends)
 			log_change(backend);
 		backend->judged |= !pending && backend->hop;
 		backend->adopted &= pending || !backend->hop;
+		if (backend->udp_check)
+			judge_udp_port(backend);
 		advance_warming(backend, now);
 		warming |= backend->warming_step != 0;
 	}

@@ -31,6 +31,11 @@ struct backend_state {
 	uint8_t first_step;    /* from which this controller took it on... */
 	int64_t warming_since; /* ...and when, by g_get_monotonic_time() */
 
+	/* See udp_watch.h. */
+	struct check *udp_check;
+	bool udp_closed; /* as last judged */
+	uint16_t udp_refused_port;
+
 	uint32_t named_in;	       /* the last GC pass during which something named it */
 	uint32_t flows, flows_counted; /* open ones, as of the last pass and so far in this one */
 };

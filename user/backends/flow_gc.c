@@ -1,8 +1,10 @@
 #include "backends/flow_gc.h"
 
 #include <arpa/inet.h>
+#include <inttypes.h>
 
 #include "backends/tracked_gc.h"
+#include "base/problems.h"
 
 enum { SLICE_BUCKETS = 512, REST_MICROSECONDS = 1000000, SHORT_REST_MICROSECONDS = 100000 };
 
@@ -174,6 +176,17 @@ const struct nat_gc *flow_gc_nat(const struct flow_gc *gc)
 struct flow_counts flow_gc_counts(const struct flow_gc *gc)
 {
 	return gc->counts;
+}
+
+void flow_gc_problems(const struct flow_gc *gc, GPtrArray *problems)
+{
+	enum { NEARLY_FULL_PERCENT = 80 };
+	uint32_t limit = table_live(gc->dataplane, TABLE_TRACKED)->limit;
+
+	if (limit && 100 * gc->counts.tracked_in_use >= (uint64_t)NEARLY_FULL_PERCENT * limit)
+		problem_add(problems, "tracked_flows", "raise `tracked_flows`",
+			    "the table of tracked flows is nearly used up (%" PRIu64 " of %u)",
+			    gc->counts.tracked_in_use, limit);
 }
 
 bool count_flows(struct dataplane *dataplane, struct backends *backends, struct flow_counts *counts,

@@ -23,6 +23,8 @@ void flow_gc_soon(struct flow_gc *gc);
 const struct nat_gc *flow_gc_nat(const struct flow_gc *gc);
 /* As of the last pass. */
 struct flow_counts flow_gc_counts(const struct flow_gc *gc);
+/* Adds to a list of struct problem. */
+void flow_gc_problems(const struct flow_gc *gc, GPtrArray *problems);
 
 /* Without a live controller: makes the counts that a pass would, and changes no entry. */
 bool count_flows(struct dataplane *dataplane, struct backends *backends, struct flow_counts *counts,

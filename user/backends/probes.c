@@ -151,6 +151,22 @@ static bool host_has_family(const struct backends *backends, const struct snapsh
 	return nexthop_source(backends->network, snapshot, &nowhere, family, &source);
 }
 
+static void fill_path(const struct backends *backends, const struct snapshot *snapshot,
+		      const struct listener_state *listener, enum health_kind kind,
+		      struct probe_path *path)
+{
+	memset(path, 0, sizeof(*path)); /* it is hashed, padding and all */
+	path->to.port = listener->first_port;
+	path->protocol = check_protocol(kind, listener->at.protocol);
+	path->direct = kind == HEALTH_COMMAND || forward_modes[listener->forward].translates ||
+		       !host_has_family(backends, snapshot, address_family(&listener->at.address));
+	if (!path->direct) {
+		path->to.address = listener->at.address;
+		path->forward = listener->forward;
+		path->gue_port = listener->service->gue_port;
+	}
+}
+
 static void add_listener_path(const struct backends *backends, const struct snapshot *snapshot,
 			      GHashTable *asked, const struct listener_state *listener,
 			      const struct base_ring *base_ring)
@@ -168,16 +184,7 @@ static void add_listener_path(const struct backends *backends, const struct snap
 		list->pool = pool;
 		g_hash_table_insert(asked, (void *)base_ring, list);
 	}
-	memset(&path, 0, sizeof(path)); /* it is hashed, padding and all */
-	path.to.port = listener->first_port;
-	path.protocol = check_protocol(kind, listener->at.protocol);
-	path.direct = kind == HEALTH_COMMAND || forward_modes[listener->forward].translates ||
-		      !host_has_family(backends, snapshot, address_family(&listener->at.address));
-	if (!path.direct) {
-		path.to.address = listener->at.address;
-		path.forward = listener->forward;
-		path.gue_port = listener->service->gue_port;
-	}
+	fill_path(backends, snapshot, listener, kind, &path);
 	add_path(list, &path,
 		 kind != HEALTH_TCP || pool->health.port || listener->at.protocol != IPPROTO_TCP);
 }
@@ -219,6 +226,20 @@ const struct probe_plan *probes_plan_for(const struct backends *backends,
 		add_listener_path(backends, snapshot, asked, listeners->pdata[i], base_ring);
 	return g_hash_table_size(asked) ? make_plan(g_hash_table_lookup(asked, base_ring))
 					: nullptr;
+}
+
+const struct probe_plan *probes_plan_with(const struct backends *backends,
+					  const GPtrArray *listeners, const struct health *health)
+{
+	struct pool_paths list = { 0 };
+	struct probe_path path;
+
+	EACH_POINTER(const struct listener_state, listener, listeners) {
+		fill_path(backends, backends->live, listener, health->kind, &path);
+		add_path(&list, &path, false);
+	}
+	return probe_plan_copy(
+		&(struct probe_plan){ *health, .paths = list.paths, .path_count = list.count });
 }
 
 /* A backend on several base rings is probed on the paths of them all. Backends on the same ones

@@ -20,3 +20,6 @@ const struct probe_plan *probes_plan_for(const struct backends *backends,
 					 const struct base_ring *base_ring);
 /* The kind of check that the pool gets: HEALTH_NONE if it is unchecked. */
 enum health_kind health_kind_of(const struct pool *pool, bool serves_tcp);
+/* A new plan for that check, on the paths of those live listeners. */
+const struct probe_plan *probes_plan_with(const struct backends *backends,
+					  const GPtrArray *listeners, const struct health *health);

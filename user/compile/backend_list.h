@@ -13,7 +13,8 @@ struct backend_entry {
 	bool configured; /* on a ring of the config in force, or of one that is being left */
 	bool from_file;	 /* it was read from a published file, and the kernel does not have it */
 	bool down;
-	bool dead; /* down, and nothing at all answers at its address */
+	bool udp_closed; /* see backends/udp_watch.h */
+	bool dead;	 /* down, and nothing at all answers at its address */
 };
 
 /* With `count` free numbers. */

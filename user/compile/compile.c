@@ -317,6 +317,41 @@ static bool add_listener(struct compiler *compiler, struct listener_state listen
 	       add_part(compiler, listener, next, listener.at.last, nullptr);
 }
 
+/* The same ring less the backends whose UDP port is closed, unless that is all of them. */
+static struct packed_ring *around_closed_ports(struct compiler *compiler,
+					       struct packed_ring *packed)
+{
+	size_t count, closed = 0;
+	const uint32_t *owners = packed_ring_owners(packed, &count);
+	uint64_t hash = packed->points.hash.low64 ^ packed->owners.hash.low64;
+
+	for (size_t i = 0; i < count; i++) {
+		if (backend_list_at(compiler->new->backends, owners[i])->udp_closed) {
+			hash = XXH3_64bits_withSeed(&owners[i], sizeof(*owners), hash);
+			closed++;
+		}
+	}
+	if (!closed || closed == count)
+		return packed;
+
+	void *key = GSIZE_TO_POINTER(hash);
+	struct packed_ring *known = known_packed_ring(compiler, key);
+
+	if (known)
+		return known;
+
+	g_autofree uint8_t *weights = g_new(uint8_t, compiler->new->backends->len);
+
+	for (size_t i = 0; i < count; i++)
+		weights[owners[i]] = backend_list_at(compiler->new->backends, owners[i])->udp_closed
+					     ? 0
+					     : WEIGHT_FULL;
+	return keep_packed_ring(
+		compiler, key,
+		packed_ring_new(ring_fail_over(packed->ring, weights, compiler->error),
+				compiler->error));
+}
+
 static bool bind_listener(struct compiler *compiler, struct listener_state listener)
 {
 	const struct view *view = view_of(compiler, listener.base_ring, listener.from);
@@ -329,14 +364,16 @@ static bool bind_listener(struct compiler *compiler, struct listener_state liste
 	if (!view || (stages && !target))
 		return false;
 	listener.all_down = view->all_down;
-	compiler->step.packed = view->packed;
+	compiler->step.packed = listener_avoids_closed_ports(&listener)
+					? around_closed_ports(compiler, view->packed)
+					: view->packed;
 	compiler->step.staged = target ? target->packed : nullptr;
 	compiler->step.names_other = names_other;
 	compiler->step.timeout = tracks_motion(listener.forward, listener.steer)
 					 ? ticks_from_milliseconds(service_flow_timeout(
 						   listener.service, listener.at.protocol))
 					 : 0;
-	return add_listener(compiler, listener);
+	return compiler->step.packed && add_listener(compiler, listener);
 }
 
 static struct keyed_ring keyed(const struct view *view, const struct base_ring *base_ring)

@@ -164,6 +164,12 @@ struct listener_state *snapshot_file_of(const struct snapshot *snapshot,
 	return snapshot_overlap(snapshot, &at, nullptr);
 }
 
+bool listener_avoids_closed_ports(const struct listener_state *listener)
+{
+	return !listener->is_file && listener->at.protocol == IPPROTO_UDP && listener->at.first == listener->at.last &&
+	       steer_modes[listener->steer].layout == LAYOUT_POINTS;
+}
+
 bool snapshot_has_vip(const struct snapshot *snapshot, const struct address *address)
 {
 	const struct listener_state *listener = seek(snapshot, address, 0, 0);

@@ -66,6 +66,9 @@ struct listener_state *snapshot_overlap(const struct snapshot *snapshot, const s
 					const struct listener_state *after);
 struct listener_state *snapshot_find(const struct snapshot *snapshot, const struct address *address,
 				     uint8_t protocol, uint16_t port);
+/* Whether its ring leaves out backends whose UDP port is closed. In a range of ports, many are
+ * rightly closed. */
+bool listener_avoids_closed_ports(const struct listener_state *listener);
 bool snapshot_has_vip(const struct snapshot *snapshot, const struct address *address);
 
 bool snapshot_has_base_ring(const struct snapshot *snapshot, const struct base_ring *base_ring);

@@ -1,6 +1,7 @@
 #include "controller/controller.h"
 
 #include "backends/routing.h"
+#include "backends/udp_watch.h"
 #include "base/log.h"
 #include "base/problems.h"
 #include "dataplane/counters.h"
@@ -245,6 +246,7 @@ static GPtrArray *controller_problems(const struct controller *controller)
 	xdp_problems(controller->xdp, problems);
 	files_problems(controller->files, problems);
 	nat_gc_problems(flow_gc_nat(controller->flow_gc), problems);
+	flow_gc_problems(controller->flow_gc, problems);
 	drop_history_problems(&controller->drops, problems);
 	return problems;
 }
@@ -265,6 +267,7 @@ void controller_watch(struct controller *controller)
 		refresh_soon(controller);
 	if (files_watch(controller->files))
 		refresh_soon(controller);
+	udp_watch(&controller->monitor->backends);
 	drop_history_sample(&controller->drops, controller->dataplane);
 	log_problems(controller);
 }

@@ -43,3 +43,10 @@ void activity_collect(struct dataplane *dataplane)
 	mapping_close(&dataplane->activity);
 	bpf_map_delete_elem(dataplane->maps[MAP_ACTIVITY], &(uint32_t){ 0 });
 }
+
+bool activity_backend_got_udp(const struct dataplane *dataplane, uint32_t backend, uint32_t ticks)
+{
+	const struct activity *activity = dataplane->activity.memory;
+
+	return activity && stamp_is_within(activity->backends[backend], tick_now(), ticks);
+}

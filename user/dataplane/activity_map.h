@@ -11,3 +11,5 @@ bool activity_reserve(struct dataplane *dataplane, const struct root *root, bool
 /* Frees it, if the live root does not. */
 void activity_collect(struct dataplane *dataplane);
 void activity_note(const struct dataplane *dataplane, uint32_t cell, uint32_t now);
+/* Whether direct return has sent the backend a datagram within so many ticks. */
+bool activity_backend_got_udp(const struct dataplane *dataplane, uint32_t backend, uint32_t ticks);

@@ -24,6 +24,8 @@ void remembering_fill(const struct store *store, const struct listener_state *li
 			store_blob_place(store, packed_ring_members(listener->transition->packed));
 		rule->members.bits = 1;
 	}
+	if (listener_avoids_closed_ports(listener) && !forward_modes[listener->forward].translates)
+		rule->remembers |= REMEMBERS_UDP_BACKENDS;
 	if (!listener->transition->timeout)
 		return;
 	if (listener->at.protocol == IPPROTO_UDP && !forward_modes[listener->forward].translates)
@@ -38,6 +40,9 @@ void remembering_mark_backends(const struct snapshot *snapshot, struct root *roo
 {
 	g_autoptr(GHashTable) rings = g_hash_table_new(nullptr, nullptr);
 
+	for (uint32_t id = 0; id < snapshot->backends->len; id++)
+		if (backend_list_at(snapshot->backends, id)->udp_closed)
+			root->backends[id].flags |= BACKEND_UDP_CLOSED;
 	EACH_BASE_RING(base_ring, snapshot)
 		for (uint32_t i = 0; i < base_ring->count; i++)
 			root->backends[base_ring->ids[i]].flags |= BACKEND_STANDS_BY;

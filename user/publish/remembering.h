@@ -10,5 +10,5 @@ void remembering_want(struct store *store, const struct listener_state *listener
 /* After it: sets the rule's `remembers`, `members` and `selection`. */
 void remembering_fill(const struct store *store, const struct listener_state *listener,
 		      struct rule *rule);
-/* Sets BACKEND_STANDS_BY. */
+/* Sets BACKEND_UDP_CLOSED and BACKEND_STANDS_BY. */
 void remembering_mark_backends(const struct snapshot *snapshot, struct root *root);
