@@ -4,7 +4,7 @@ import socket
 
 from lab.process import wait_until
 
-KEYS = [f"/img/{number}.png" for number in range(3000)]
+KEYS = [f"/{'img/' * (number % 13)}{number}.png" for number in range(3000)]
 RING = "rings/web.ring"
 QUICK = {"tcp": True, "interval": "50ms", "timeout": "10s", "rise": 1, "fall": 1}
 

@@ -1,14 +1,13 @@
-/* Times ringlb's rings. It speaks the protocol of a peer (docs/testing.md), and takes the
- * kind of ring as a fourth argument. */
+/* Times libringlb, through the shared library's public calls. It speaks the protocol of a peer
+ * (docs/testing.md), and takes the kind of ring as a fourth argument. */
 #include <jansson.h>
 #include <stdio.h>
 #include <time.h>
 
 #include "base/text.h"
-#include "ring/pack.h"
-#include "ring/ring.h"
+#include "lib/ringlb.h"
 
-enum { BATCH = 1024, OWNERS_SHOWN = 10000 };
+enum { OWNERS_SHOWN = 10000 };
 
 struct keys {
 	char **text;
@@ -19,7 +18,7 @@ static double milliseconds(void)
 {
 	struct timespec now;
 
-	clock_gettime(CLOCK_MONOTONIC, &now);
+	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
 	return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
 }
 
@@ -48,37 +47,16 @@ static uint32_t number(const char *text)
 	return value;
 }
 
-/* From the members to the form that the kernel searches. */
-static struct search_array *build(enum ring_kind kind, const struct ring_member *members,
-				  uint32_t count)
-{
-	g_autofree struct ring *ring =
-		ring_place(kind, kind == RING_KETAMA ? 160 : 64, members, count, nullptr);
-
-	return ring_pack(ring, count);
-}
-
-static double time_lookups(enum ring_kind kind, const struct search_array *packed,
-			   const struct keys *keys, uint32_t *owners, bool batched)
+static double time_lookups(const struct ringlb *ring, const struct keys *keys, uint32_t *owners)
 {
 	double start = milliseconds();
 
-	for (size_t first = 0; first < keys->count; first += BATCH) {
-		size_t end = MIN(first + BATCH, keys->count);
-
-		for (size_t i = first; i < end; i++) {
-			uint32_t position = ring_position(kind, keys->text[i], keys->lengths[i]);
-
-			owners[i] = batched ? position : search_array_find(packed, position);
-		}
-		if (batched)
-			search_array_find_many(packed, owners + first, end - first);
-	}
+	for (size_t i = 0; i < keys->count; i++)
+		owners[i] = ringlb_lookup(ring, keys->text[i], keys->lengths[i])->index;
 	return (milliseconds() - start) * 1e6 / (double)keys->count;
 }
 
-static void look_up(json_t *report, enum ring_kind kind, const struct search_array *packed,
-		    const char *path)
+static void look_up(json_t *report, const struct ringlb *ring, const char *path)
 {
 	struct keys keys;
 	json_t *shown = json_array();
@@ -89,10 +67,7 @@ static void look_up(json_t *report, enum ring_kind kind, const struct search_arr
 
 	for (size_t i = 0; i < keys.count; i++)
 		owners[i] = keys.lengths[i] = strlen(keys.text[i]);
-	json_object_set_new(report, "lookup_ns",
-			    json_real(time_lookups(kind, packed, &keys, owners, false)));
-	json_object_set_new(report, "batched_ns",
-			    json_real(time_lookups(kind, packed, &keys, owners, true)));
+	json_object_set_new(report, "lookup_ns", json_real(time_lookups(ring, &keys, owners)));
 	for (size_t i = 0; i < MIN(keys.count, OWNERS_SHOWN); i++)
 		json_array_append_new(shown, json_integer(owners[i]));
 	json_object_set_new(report, "owners", shown);
@@ -104,24 +79,27 @@ int main(int argc, char **argv)
 		fputs("usage: rings SERVERS KEYS BUILDS balanced|ketama\n", stderr);
 		return 2;
 	}
-	enum ring_kind kind = strcmp(argv[4], "ketama") ? RING_BALANCED : RING_KETAMA;
+	enum ringlb_kind kind = strcmp(argv[4], "ketama") ? RINGLB_BALANCED : RINGLB_KETAMA;
 	size_t count;
 	g_autofree char **servers = read_lines(argv[1], &count);
-	g_autofree struct ring_member *members = g_new(struct ring_member, count);
-	g_autofree struct search_array *packed = nullptr;
+	g_autofree struct ringlb_server *members = g_new0(struct ringlb_server, count);
+	struct ringlb *ring = nullptr;
+	struct ringlb_error error;
 	json_t *builds = json_array(), *report = json_pack("{so}", "build_ms", builds);
 
 	for (size_t i = 0; i < count; i++) {
-		members[i].key = strsep(&servers[i], " ");
+		members[i].address = strsep(&servers[i], " ");
 		members[i].weight = number(servers[i]);
 	}
 	for (uint32_t left = number(argv[3]); left; left--) {
-		g_free(packed);
+		ringlb_close(ring);
 		double start = milliseconds();
 
-		packed = build(kind, members, count);
+		ring = ringlb_build(kind, 0, members, count, &error);
+		if (!ring)
+			g_error("%s", error.message);
 		json_array_append_new(builds, json_real(milliseconds() - start));
 	}
-	look_up(report, kind, packed, argv[2]);
+	look_up(report, ring, argv[2]);
 	return json_dumpf(report, stdout, 0) ? 1 : 0;
 }

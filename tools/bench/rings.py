@@ -10,17 +10,22 @@ import re
 import statistics
 import subprocess
 import tempfile
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from bench.table import print_head, print_row
+from lab.libringlb import Ring
 from lab.machine import ringlb_binary
 from lab.process import wait_until
+from lab.publisher import Publisher
 
 ROUNDS = 5
 KEYS = 500_000
-KETAMA_POOLS = [(1000, 1), (10_000, 1), (1000, 125)]  # backends, and the weight of each
+# Backends, and the weight of each.
+SMALL_POOLS = [(10, 1), (100, 1)]
+KETAMA_POOLS = [(1000, 1), (10_000, 1), (1000, 125)]
 CHANGES = 20
 
 
@@ -46,7 +51,7 @@ def write_config(path: Path, weights: Sequence[int], **pool: object) -> Path:
 
 
 def build_time(rounds: Sequence[Any]) -> float:
-    return float(statistics.median(time for one in rounds for time in one["build_ms"]))
+    return float(statistics.median(took for one in rounds for took in one["build_ms"]))
 
 
 def median(rounds: Sequence[Any], name: str) -> float:
@@ -73,13 +78,12 @@ class Bench:
             ours.append(run_json(self.meter, self.servers, self.keys, builds, "ketama"))
             if self.peer:
                 theirs.append(run_json(self.peer, self.servers, self.keys, builds))
-        build, single, batched = build_time(ours), median(ours, "lookup_ns"), \
-            median(ours, "batched_ns")
-        cells = [f"{build:.1f}", f"{single:.0f}", f"{batched:.0f}"]
+        build, single = build_time(ours), median(ours, "lookup_ns")
+        cells = [f"{build:.2f}", f"{single:.1f}"]
         if theirs:
             slow_build, slow_lookup = build_time(theirs), median(theirs, "lookup_ns")
             same = statistics.mean(a == b for a, b in zip(ours[0]["owners"], theirs[0]["owners"]))
-            cells += [f"{slow_build:.1f}", f"{slow_lookup:.0f}", f"{slow_build / build:.1f}×",
+            cells += [f"{slow_build:.2f}", f"{slow_lookup:.1f}", f"{slow_build / build:.1f}×",
                       f"{slow_lookup / single:.1f}×", f"{same:.2%}"]
         print_row(f"{160 * count * weight:,}", *cells)
 
@@ -133,8 +137,8 @@ class Bench:
 def report_speed(bench: Bench) -> None:
     peer = ["peer's build, ms", "peer's lookup, ns", "build speed-up", "lookup speed-up",
             "same answers"] if bench.peer else []
-    print_head("Ketama rings", "points", "build, ms", "lookup, ns", "batched, ns", *peer)
-    for count, weight in KETAMA_POOLS:
+    print_head("Ketama rings", "points", "build, ms", "lookup, ns", *peer)
+    for count, weight in SMALL_POOLS + KETAMA_POOLS:
         bench.ketama(count, weight)
     print_head("Balanced rings", "backends", "weights", "build, ms", "lookup, ns")
     for count in (100, 1000, 10_000, 60_000):
@@ -160,6 +164,35 @@ def report_quality(bench: Bench) -> None:
         bench.quality("slot table", count, "--slots")
 
 
+def time_changes(kind: str, count: int) -> None:
+    """From starting `ringlb backend weight` until a reader has the new ring mapped and checked."""
+    backends = [f"127.1.{n // 250}.{n % 250 + 1}:80" for n in range(count)]
+    times = []
+    with Publisher() as publisher:
+        publisher.start({
+            "pools": [{"name": "web", "ring": kind, "health": "none", "backends": backends}],
+            "services": [{"name": "www", "pool": "web", "publish": "web.ring"}]})
+        reader = Ring.open(publisher.home / "web.ring")
+        for backend in backends[:CHANGES]:
+            with subprocess.Popen([publisher.binary, "backend", "weight", "web", backend, "2"],
+                                  stdout=subprocess.DEVNULL, **publisher.as_user) as command:
+                start = time.monotonic()
+                while not reader.refresh() and not command.poll():
+                    time.sleep(0.0001)
+                times.append((time.monotonic() - start) * 1000)
+        size = (publisher.home / "web.ring").stat().st_size
+    print_row(kind, f"{count:,}", f"{statistics.median(times):.1f}", f"{max(times):.1f}",
+              f"{size:,}")
+
+
+def report_publishing() -> None:
+    print_head("From a command to a reader of a published ring", "ring", "backends", "median, ms",
+               "worst, ms", "file, bytes")
+    for count in (1000, 5000):
+        for kind in ("balanced", "ketama"):
+            time_changes(kind, count)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--meter", type=Path, required=True, help="tools/bench/rings.c, built")
@@ -168,6 +201,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(Path(folder), options.meter, options.peer)
         report_speed(bench)
+        report_publishing()
         report_quality(bench)
 
 

@@ -9,8 +9,8 @@ bench-rings: packages-bench binary $(BUILD)/rings-meter
 rings-picture: binary
 	$(RUN_PYTHON) tools/bench/rings_picture.py > docs/rings.svg
 
-$(BUILD)/rings-meter: $(BUILD)/tools/bench/rings.o \
-		$(filter $(BUILD)/user/base/% $(BUILD)/user/ring/%,$(OBJECTS))
-	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LDLIBS) -o $@
+$(BUILD)/rings-meter: $(BUILD)/tools/bench/rings.o $(filter $(BUILD)/user/base/%,$(OBJECTS)) \
+		$(BUILD)/libringlb.so
+	$(CC) $(CFLAGS) $(LDFLAGS) $^ -Wl,-rpath,'$$ORIGIN' $(LDLIBS) -o $@
 
 -include $(BUILD)/tools/bench/rings.d

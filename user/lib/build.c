@@ -98,6 +98,7 @@ static bool place_backends(struct ringlb *ring, enum ring_kind kind, uint32_t po
 	ring->maps[ring->map_count++] =
 		(struct table_pair){ RING_SIZE, ring->tables[0], ring->tables[0] };
 	ring->points = points;
+	version_tune(ring);
 	measure_shares(ring, arcs);
 	return true;
 }

@@ -1,4 +1,5 @@
 #include "lib/version.h"
+#include "lib/wide.h"
 #include "ring/place.h"
 #include "search.h"
 
@@ -44,21 +45,57 @@ static uint32_t find_arc(struct key_place place)
 	return first;
 }
 
-INLINE const struct ringlb_backend *owner_at(struct key_place place)
+typedef uint32_t window_search(const uint32_t *window, uint32_t last, uint32_t target);
+
+static inline uint32_t search_scalar(const uint32_t *window, uint32_t last, uint32_t target)
+{
+	return search_window(window, last, target);
+}
+
+[[gnu::noinline]] static const struct ringlb_backend *owner_in_crowd(struct key_place place)
+{
+	return backend_of(place.table, place.table->words[find_arc(place)]);
+}
+
+INLINE const struct ringlb_backend *owner_at(struct key_place place, window_search *search)
 {
 	const struct search_table *table = place.table;
+	uint8_t owner = table->slices ? table->slices[place.position >> SLICE_SHIFT] : SHARED_SLICE;
+
+	if (owner != SHARED_SLICE)
+		return table->owners[owner];
+
 	const uint32_t *index = table->words + search_bucket(place.position, table->bits);
 	uint32_t first = index[0], others = index[1] - first;
 
 	if (others >= SEARCH_WINDOW || first >= table->word_count)
-		return backend_of(table, table->words[find_arc(place)]);
-	return backend_of(table, search_window(table->words + first, others,
-					       search_target(place.position, table->bits)));
+		return owner_in_crowd(place);
+	return backend_of(table, search(table->words + first, others,
+					search_target(place.position, table->bits)));
 }
+
+[[gnu::noinline]] static const struct ringlb_backend *owner_by(const struct table_pair *map,
+							       const void *key, size_t size)
+{
+	return owner_at(place_of(map, key, size), search_scalar);
+}
+
+#ifdef WIDE
+/* On a small ring, calls would cost as much as the work. So this has all of a lookup inline. */
+WIDE [[gnu::flatten]] static const struct ringlb_backend *
+owner_by_crc(const struct search_table *table, const void *key, size_t size)
+{
+	return owner_at((struct key_place){ table, folded_crc(key, size) }, search_wide);
+}
+#endif
 
 const struct ringlb_backend *ringlb_lookup(const struct ringlb *ring, const void *key, size_t size)
 {
-	return owner_at(place_of(ring->maps, key, size));
+#ifdef WIDE
+	if (ring->is_wide && size >= CRC_BLOCK)
+		return owner_by_crc(&ring->maps->first, key, size);
+#endif
+	return owner_by(ring->maps, key, size);
 }
 
 const struct ringlb_backend *ringlb_previous(const struct ringlb *ring, const void *key,
@@ -67,8 +104,7 @@ const struct ringlb_backend *ringlb_previous(const struct ringlb *ring, const vo
 	const struct ringlb_backend *owner = ringlb_lookup(ring, key, size);
 
 	for (uint32_t i = 1; i < ring->map_count; i++) {
-		const struct ringlb_backend *earlier =
-			owner_at(place_of(&ring->maps[i], key, size));
+		const struct ringlb_backend *earlier = owner_by(&ring->maps[i], key, size);
 
 		if (earlier && earlier != owner && earlier->up)
 			return earlier;

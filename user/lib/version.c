@@ -4,6 +4,8 @@
 #include <stdio.h>
 
 #include "lib/mapping.h"
+#include "lib/wide.h"
+#include "search.h"
 
 struct ringlb *version_new(uint32_t count, size_t texts_size)
 {
@@ -27,6 +29,7 @@ void version_unref(struct ringlb *ring)
 		return;
 	for (int i = 0; i < FILE_TABLES; i++)
 		free((void *)ring->tables[i].owners);
+	free(ring->maps->first.slices);
 	file_unmap(ring->file);
 	free(ring->words);
 	free(ring->texts);
@@ -69,6 +72,49 @@ bool table_set_owners(struct search_table *table, const struct ringlb *ring,
 		table->owners[i] = index < ring->count ? &ring->backends[index].public : nullptr;
 	}
 	return table->owners;
+}
+
+static void fill_slices(const struct search_table *table, uint64_t start, uint64_t end,
+			uint32_t point)
+{
+	uint64_t first = howmany(start, 1 << SLICE_SHIFT), beyond = end >> SLICE_SHIFT;
+
+	if (first < beyond)
+		memset(table->slices + first,
+		       (int)MIN(search_owner(point, table->bits), table->owner_count),
+		       beyond - first);
+}
+
+/* With this few points, over nine keys in ten fall in a slice that has one owner, and need no
+ * search. */
+static void slice_if_small(struct search_table *table)
+{
+	enum { MOST_WORDS = 6000, SLICES = RING_SIZE >> SLICE_SHIFT };
+	uint32_t buckets = 1U << table->bits, bucket = 0, point = 0;
+	uint64_t start = 0;
+
+	if (table->word_count > MOST_WORDS || table->owner_count >= SHARED_SLICE ||
+	    !(table->slices = malloc(SLICES)))
+		return;
+	memset(table->slices, SHARED_SLICE, SLICES);
+	for (uint32_t i = buckets + 1; i < table->word_count; i++) {
+		while (bucket + 1 < buckets && table->words[bucket + 1] < i)
+			bucket++;
+
+		uint32_t end = bucket << (32 - table->bits) | table->words[i] >> table->bits;
+
+		fill_slices(table, start, end, point);
+		start = end;
+		point = table->words[i];
+	}
+	fill_slices(table, start, RING_SIZE, point);
+}
+
+void version_tune(struct ringlb *ring)
+{
+	slice_if_small(&ring->maps->first);
+	ring->is_wide = ring->maps->first.kind == RING_KETAMA && ring->maps->cut == RING_SIZE &&
+			can_go_wide();
 }
 
 static void read_backends(struct ringlb *ring, const struct file_parts *parts)
@@ -115,6 +161,7 @@ struct ringlb *version_of_file(const struct file_parts *parts)
 					     ring->tables[map->tables[1]] };
 	ring->points = header->points;
 	ring->generation = header->generation;
+	version_tune(ring);
 	return ring;
 }
 

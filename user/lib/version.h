@@ -9,12 +9,16 @@
 #include "lib/format.h"
 #include "ring/arcs.h"
 
+enum { SLICE_SHIFT = 16, SHARED_SLICE = UINT8_MAX };
+
 struct search_table {
 	const uint32_t *words; /* see include/search.h */
 	uint32_t bits, word_count;
 	enum ring_kind kind;
 	uint32_t owner_count;
 	const struct ringlb_backend **owners; /* one more than the count; nullptr is nobody */
+	/* In a small ring, the owner of each slice of positions that has only one. Else nullptr. */
+	uint8_t *slices;
 };
 
 /* See struct file_map. */
@@ -34,6 +38,7 @@ struct backend_record {
 
 struct ringlb {
 	struct table_pair maps[FILE_MAPS]; /* the live one first */
+	bool is_wide; /* it is one ketama ring, and the processor can do as lib/wide.h asks */
 	uint32_t map_count;
 	uint32_t count, live_count; /* of all backends, and of those with a share */
 	uint32_t points;
@@ -60,6 +65,9 @@ void record_set_address(struct backend_record *record, const struct address *add
 /* `indexes` has the backend of each owner; with nullptr, owner N is backend N. */
 bool table_set_owners(struct search_table *table, const struct ringlb *ring,
 		      const uint32_t *indexes);
+
+/* Prepares the quicker ways to look a key up, once the maps are set. */
+void version_tune(struct ringlb *ring);
 
 /* The file's bytes must outlive the result. */
 struct ringlb *version_of_file(const struct file_parts *parts);

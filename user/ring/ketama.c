@@ -6,6 +6,10 @@
 
 #include "ring/points.h"
 
+#ifdef __x86_64__
+#include "ring/crc32_x86.h"
+#endif
+
 /* CRC32 is linear, so point[i + STRIDE] is a fixed function of point[i], XOR point[STRIDE - 1].
  * That makes STRIDE chains which the processor can follow at once. */
 enum { STRIDE = 8 };
@@ -48,13 +52,22 @@ static inline uint32_t extend_crc(uint32_t crc, const void *bytes, size_t size)
 		memcpy(words, key, sizeof(words));
 		crc = word_after(crc ^ words[0], 4) ^ word_after(words[1], 0);
 	}
-	for (; size; size--)
+	if (size >= sizeof(*words)) {
+		memcpy(words, key, sizeof(*words));
+		crc = word_after(crc ^ words[0], 0);
+		key += sizeof(*words);
+	}
+	for (size %= sizeof(*words); size; size--)
 		crc = after[0][(crc ^ *key++) & 255] ^ crc >> 8;
 	return ~crc;
 }
 
 uint32_t ketama_position(const uint8_t *key, size_t size)
 {
+#ifdef __x86_64__
+	if (size >= CRC_BLOCK && can_fold_crc())
+		return folded_crc(key, size);
+#endif
 	return extend_crc(0, key, size);
 }
 
