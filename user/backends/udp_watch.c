@@ -92,7 +92,7 @@ void udp_watch(struct backends *backends)
 		if (!plan)
 			continue;
 		g_ptr_array_add(plans, plan);
-		g_hash_table_insert(by_pool, GSIZE_TO_POINTER(pool_key(base_ring->pool->name)),
+		g_hash_table_insert(by_pool, GSIZE_TO_POINTER(name_hash(base_ring->pool->name)),
 				    plan);
 		EACH_RING_BACKEND(backend, backends, base_ring)
 			g_hash_table_insert(by_backend, backend, plan);
