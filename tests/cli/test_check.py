@@ -238,6 +238,9 @@ def test_accepted(printed, text):
     (health("{http: /, body: ''}"), 5, "is empty"),
     (health("{https: /, command: a}"), 5, "choose between https and command"),
     (health("{tcp: true, path: /a}"), 5, "choose between tcp and http"),
+    (config(pool="tls: true; backends: [192.0.2.11]"), 5, "check with `health: https`"),
+    (config(pool="tls: {key: a}; backends: [192.0.2.11]"), 5, "add `cert`"),
+    (config(pool="tls: ca.pem; backends: [192.0.2.11]"), 5, "as in {ca: ca.pem}"),
     (health("command"), 5, "needs its command"),
     (health("{rise: 0}"), 5, "from 1 to 1000"),
 ], ids=lambda value: value if isinstance(value, str) and "\n" not in value else "")

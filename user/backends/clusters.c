@@ -17,7 +17,8 @@ struct cluster {
 	uint64_t key;
 	uint64_t version; /* changes with its topology */
 	struct follower *follower;
-	uint64_t logged_layout; /* a hash */
+	struct credentials credentials; /* to close; its texts are not kept */
+	uint64_t logged_layout;		/* a hash */
 	bool logged_lost;
 };
 
@@ -26,6 +27,7 @@ static void cluster_free(void *pointer)
 	struct cluster *cluster = pointer;
 
 	follower_free(cluster->follower);
+	credentials_close(&cluster->credentials);
 	g_free(cluster);
 }
 
@@ -131,7 +133,8 @@ static bool follow(struct clusters *clusters, const struct pool *pool, GError **
 					    ? saved_topology(clusters->state_dir, cluster_key(pool))
 					    : nullptr;
 	struct follower_options options = { pool->redis_cluster,
-					    { pool->user, pool->password_file },
+					    { pool->user, pool->password_file, pool->tls,
+					      pool->tls_files },
 					    saved,
 					    topology_changed,
 					    cluster };
@@ -139,7 +142,9 @@ static bool follow(struct clusters *clusters, const struct pool *pool, GError **
 	/* Base rings are cached by this version, so a new follower must not repeat an old one's. */
 	*cluster = (struct cluster){ clusters, cluster_key(pool),
 				     (uint64_t)g_get_monotonic_time() << 20 };
-	cluster->follower = follower_new(clusters->base, &options, error);
+	if (credentials_open(&options.credentials, options.seeds, error))
+		cluster->follower = follower_new(clusters->base, &options, error);
+	cluster->credentials = options.credentials;
 	if (!cluster->follower) {
 		g_prefix_error(error, "pool \"%s\": ", pool->name);
 		cluster_free(cluster);

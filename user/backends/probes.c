@@ -6,6 +6,7 @@
 #include "dataplane/sender.h"
 #include "health/checks.h"
 #include "redis/credentials.h"
+#include "redis/seed.h"
 
 /* Each interval probes one path, so more of them would only delay noticing a failure. */
 enum { MOST_PATHS = 16 };
@@ -195,6 +196,8 @@ static const struct probe_plan *make_plan(const struct pool_paths *list)
 	g_autofree char *password = pool->health.kind == HEALTH_REDIS && pool->password_file
 					    ? password_read(pool->password_file, nullptr)
 					    : nullptr;
+	g_autofree char *seed =
+		pool->redis_cluster[0] ? seed_host(pool->redis_cluster[0], nullptr) : nullptr;
 	struct probe_plan plan = { pool->health, pool->user, password, list->paths, list->count };
 	const struct tls_files verified = { pool->health.ca };
 
@@ -203,6 +206,10 @@ static const struct probe_plan *make_plan(const struct pool_paths *list)
 		plan.pool = pool->name;
 	if (plan.health.kind == HEALTH_HTTPS)
 		plan.tls_files = &verified;
+	if (plan.health.kind == HEALTH_REDIS && pool->tls) {
+		plan.tls_files = &pool->tls_files;
+		plan.health.host = plan.health.host ?: seed;
+	}
 	return probe_plan_copy(&plan);
 }
 

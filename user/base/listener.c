@@ -1,6 +1,12 @@
 #include "base/listener.h"
 
+#include <errno.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
 #include "base/log.h"
+#include "base/sockets.h"
 
 enum { BACKLOG = 65535, PAUSE_MICROSECONDS = 10000, WARN_EVERY = 10 * G_USEC_PER_SEC };
 
@@ -31,5 +37,59 @@ struct evconnlistener *listen_on(struct event_base *base, const struct endpoint 
 	else
 		fail(error, "cannot listen on %s: %m; choose another address or port",
 		     show_endpoint(at).text);
+	return listener;
+}
+
+static bool remove_stale_socket(const struct sockaddr_un *address, GError **error)
+{
+	auto_close int caller = open_socket(AF_UNIX, SOCK_STREAM, 0);
+	struct stat status;
+
+	if (lstat(address->sun_path, &status))
+		return true;
+	if (!S_ISSOCK(status.st_mode))
+		return fail(
+			error,
+			"cannot listen on %s: it exists, and is not a socket; choose another path",
+			address->sun_path);
+	if (!connect(caller, (const struct sockaddr *)address, sizeof(*address)) ||
+	    errno != ECONNREFUSED)
+		return fail(error,
+			    "cannot listen on %s: another process does; stop it, or choose another "
+			    "path",
+			    address->sun_path);
+	unlink(address->sun_path);
+	return true;
+}
+
+struct evconnlistener *listen_on_path(struct event_base *base, const char *path, mode_t mode,
+				      evconnlistener_cb accepted, void *context, GError **error)
+{
+	struct sockaddr_un address = { AF_UNIX };
+
+	if (!*path ||
+	    g_strlcpy(address.sun_path, path, sizeof(address.sun_path)) >= sizeof(address.sun_path))
+		return fail_null(error,
+				 "\"%s\" cannot name a socket; give a path of 1 to %zu bytes", path,
+				 sizeof(address.sun_path) - 1);
+	if (!remove_stale_socket(&address, error))
+		return nullptr;
+
+	auto_close int fd = open_socket(AF_UNIX, SOCK_STREAM, 0);
+	struct evconnlistener *listener = nullptr;
+
+	/* Nobody can connect before listen(), by when the mode is right. */
+	if (fd >= 0 && !bind(fd, (struct sockaddr *)&address, sizeof(address)) &&
+	    !chmod(path, mode))
+		listener = evconnlistener_new(base, accepted, context,
+					      LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC,
+					      BACKLOG, fd);
+	if (!listener)
+		return fail_null(
+			error,
+			"cannot listen on %s: %m; choose a folder that this user may write to",
+			path);
+	fd = -1;
+	evconnlistener_set_error_cb(listener, on_accept_error);
 	return listener;
 }

@@ -1,4 +1,4 @@
-/* A TCP listener on a libevent loop. */
+/* A TCP or Unix listener on a libevent loop. */
 #pragma once
 
 #include <event2/listener.h>
@@ -8,3 +8,6 @@
 /* Accepted sockets do not block. Free the listener with evconnlistener_free(). */
 struct evconnlistener *listen_on(struct event_base *base, const struct endpoint *at,
 				 evconnlistener_cb accepted, void *context, GError **error);
+/* It replaces a socket file on which nothing listens. The caller removes the file in the end. */
+struct evconnlistener *listen_on_path(struct event_base *base, const char *path, mode_t mode,
+				      evconnlistener_cb accepted, void *context, GError **error);

@@ -361,6 +361,17 @@ static char *explain_failure(const struct tls_link *link)
 	}
 }
 
+void tls_start(struct tls_link *link)
+{
+	if (SSL_get_error(link->ssl, SSL_do_handshake(link->ssl)) != SSL_ERROR_WANT_READ)
+		link->failure = explain_failure(link);
+}
+
+bool tls_has_input(const struct tls_link *link)
+{
+	return link->input_size || SSL_pending(link->ssl);
+}
+
 void tls_feed(struct tls_link *link, const void *data, size_t size)
 {
 	link->input = data;
@@ -373,8 +384,7 @@ ssize_t tls_read(struct tls_link *link, void *data, size_t room)
 
 	if (link->failure)
 		return TLS_FAILED;
-	/* This saves a call that would take a buffer and give it back. */
-	if (!link->input_size && !SSL_pending(link->ssl) && tls_is_ready(link))
+	if (!tls_has_input(link))
 		return 0;
 	if (SSL_read_ex(link->ssl, data, room, &size))
 		return (ssize_t)size;

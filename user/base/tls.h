@@ -50,11 +50,15 @@ void tls_link_free(struct tls_link *link);
 
 enum { TLS_FAILED = -1, TLS_CLOSED = -2 };
 
+/* A client's first step. */
+void tls_start(struct tls_link *link);
 /* Lends it bytes from the peer, until tls_read() returns 0 or less. */
 void tls_feed(struct tls_link *link, const void *data, size_t size);
 /* Returns how many bytes it has decrypted; 0 if it needs more from the peer. It also carries on the
- * handshake, so a client starts with a call to it. */
+ * handshake. */
 ssize_t tls_read(struct tls_link *link, void *data, size_t room);
+/* Whether tls_read() has anything to work on. */
+bool tls_has_input(const struct tls_link *link);
 /* Whether the handshake is done, which tls_write() and tls_close() need. */
 bool tls_is_ready(const struct tls_link *link);
 bool tls_write(struct tls_link *link, const void *data, size_t size);

@@ -1,5 +1,7 @@
-#include "gateway/gateway.h"
+#include <sys/stat.h>
+
 #include "cli/command.h"
+#include "gateway/gateway.h"
 #include "redis/seed.h"
 
 enum { MAX_THREADS = 256, SHORTEST_TIMEOUT = 100, LONGEST_TIMEOUT = 24 * 3600 * 1000 };
@@ -8,10 +10,12 @@ static struct {
 	char *listen, *metrics, *threads, *timeout, *max_clients, *client_memory, *max_memory;
 	char *read_from, *miss_timeout;
 	char **clusters, **allowed;
+	char *unix_socket, *unix_socket_mode;
+	struct tls_files tls_files;
 	struct credentials credentials;
 	gboolean cluster_mode, no_io_uring, split_transactions, miss_on_error;
 } given = {
-	.listen = "127.0.0.1:6379",
+	.unix_socket_mode = "660",
 	.threads = "1",
 	.timeout = "5s",
 	.read_from = "primary",
@@ -23,6 +27,16 @@ static const GOptionEntry options[] = {
 	{ "listen", 0, 0, G_OPTION_ARG_STRING, &given.listen,
 	  "Where clients connect; a port alone is on loopback (default: 127.0.0.1:6379)",
 	  "ADDR:PORT" },
+	{ "unix-socket", 0, 0, G_OPTION_ARG_FILENAME, &given.unix_socket,
+	  "Listen on this Unix socket; on TCP too only with --listen", "PATH" },
+	{ "unix-socket-mode", 0, 0, G_OPTION_ARG_STRING, &given.unix_socket_mode,
+	  "Who may use it, as for chmod (default: 660)", "MODE" },
+	{ "tls-cert", 0, 0, G_OPTION_ARG_FILENAME, &given.tls_files.cert,
+	  "Serve only TLS on --listen, with this certificate and its chain", "FILE" },
+	{ "tls-key", 0, 0, G_OPTION_ARG_FILENAME, &given.tls_files.key,
+	  "Its key, if that is in another file", "FILE" },
+	{ "tls-client-ca", 0, 0, G_OPTION_ARG_FILENAME, &given.tls_files.ca,
+	  "Serve only clients with a certificate from these CAs", "FILE" },
 	{ "cluster", 0, 0, G_OPTION_ARG_STRING_ARRAY, &given.clusters,
 	  "A node of the cluster; give several, so that one may be down", "HOST:PORT" },
 	{ "allow", 0, 0, G_OPTION_ARG_STRING_ARRAY, &given.allowed,
@@ -136,11 +150,39 @@ static bool parse_allowed(char **texts, GArray *allowed, GError **error)
 	return true;
 }
 
+static bool parse_mode(const char *text, mode_t *mode, GError **error)
+{
+	guint64 bits = 0;
+	bool valid = g_ascii_string_to_unsigned(text, 8, 0, ACCESSPERMS, &bits, nullptr);
+
+	*mode = bits;
+	return valid || fail(error, "\"%.80s\" is not a mode; write it in octal, like 660", text);
+}
+
+static bool load_certificates(struct tls_context **context, bool on_tcp, GError **error)
+{
+	const struct tls_files *files = &given.tls_files;
+
+	if (!files->cert)
+		return (!files->key && !files->ca) ||
+		       fail_usage(error,
+				  "--%s needs --tls-cert; give the gateway's own certificate",
+				  files->key ? "tls-key" : "tls-client-ca");
+	if (!on_tcp)
+		return fail_usage(error,
+				  "--tls-cert is for TCP, and not for --unix-socket; add --listen");
+	*context = tls_context_new(files, TLS_SERVER);
+	return tls_context_load(*context, error);
+}
+
 /* The name of the option that is wrong, or nullptr. */
 static const char *parse_options(struct gateway_options *parsed, GError **error)
 {
-	if (!parse_listen(given.listen, &parsed->listen, error))
+	if ((given.listen || !given.unix_socket) &&
+	    !parse_listen(given.listen ?: "127.0.0.1:6379", &parsed->listen, error))
 		return "listen";
+	if (!parse_mode(given.unix_socket_mode, &parsed->unix_socket_mode, error))
+		return "unix-socket-mode";
 	if (given.metrics && !parse_listen(given.metrics, &parsed->metrics, error))
 		return "metrics";
 	if (!parse_allowed(given.allowed, parsed->allowed, error))
@@ -195,7 +237,7 @@ static bool run(char **arguments, GError **error)
 					  .cluster_mode = given.cluster_mode,
 					  .split_transactions = given.split_transactions,
 					  .miss_on_error = given.miss_on_error,
-					  .credentials = given.credentials,
+					  .unix_socket = given.unix_socket,
 					  .io_uring = !given.no_io_uring };
 
 	if (!seeds || !*seeds)
@@ -205,6 +247,15 @@ static bool run(char **arguments, GError **error)
 
 	if (wrong)
 		return fail_usage(error, "--%s: %s", wrong, (*error)->message);
+
+	g_auto(Credentials) credentials = given.credentials;
+	g_autoptr(TlsContext) tls = nullptr;
+
+	if (!load_certificates(&tls, parsed.listen.port, error) ||
+	    !credentials_open(&credentials, seeds, error))
+		return false;
+	parsed.tls = tls;
+	parsed.credentials = credentials;
 	return gateway_run(&parsed, error);
 }
 
@@ -216,7 +267,7 @@ COMMAND(gateway) = {
 		"Splits MGET, MSET, DEL, SUNION and the like by slot, with one round trip for "
 		"each node,\nand follows failovers and resharding. It needs no root and no XDP. "
 		"Clients log in with their own\ncredentials; --user and --password-file only read "
-		"the cluster's layout. SIGTERM drains it.",
+		"the cluster's layout. SIGTERM drains it,\nand SIGHUP reloads its certificates.",
 	.group = GROUP_REDIS,
 	.options = options,
 	.run = run,

@@ -1,5 +1,4 @@
 #include <netdb.h>
-#include <signal.h>
 #include <stdio.h>
 
 #include "cli/chart.h"
@@ -113,14 +112,18 @@ static json_t *advice_on(const json_t *pool)
 				    : SPREAD_READS);
 }
 
-static redisContext *dial_gateway(GError **error)
+static struct querier *dial_gateway(GError **error)
 {
 	struct seed *seed = seed_new(gateway_option, nullptr);
 	struct addrinfo *found = nullptr;
-	redisContext *redis = nullptr;
+	struct querier *redis = nullptr;
 
 	if (!seed) {
 		fail_usage(error, "--gateway: write HOST:PORT, like 127.0.0.1:6379");
+		return nullptr;
+	}
+	if (!credentials_open(&credentials, (char *[]){ (char *)gateway_option, nullptr }, error)) {
+		seed_free(seed);
 		return nullptr;
 	}
 
@@ -133,7 +136,8 @@ static redisContext *dial_gateway(GError **error)
 		struct endpoint at = endpoint_from_socket(next->ai_addr);
 
 		g_clear_error(error);
-		redis = query_connect(&at, &credentials, error);
+		redis = query_connect(&at, (const char *[]){ seed->host, nullptr }, &credentials,
+				      error);
 	}
 	g_clear_pointer(&found, freeaddrinfo);
 	seed_free(seed);
@@ -144,12 +148,9 @@ static redisContext *dial_gateway(GError **error)
 
 static json_t *ask_gateway(uint32_t most, GError **error)
 {
-	/* Only while talking to it, so that `| head` still ends us. */
-	sighandler_t usual = signal(SIGPIPE, SIG_IGN);
-	g_autoptr(redisContext) redis = dial_gateway(error);
+	g_autoptr(Querier) redis = dial_gateway(error);
 	g_autoptr(redisReply) reply = redis ? query(redis, "RINGLB HOT", error) : nullptr;
 
-	signal(SIGPIPE, usual);
 	if (reply)
 		return hot_report_of_gateway(gateway_option, reply, most);
 	if (redis)

@@ -1,6 +1,5 @@
 #include "cli/redis_shards.h"
 
-#include <signal.h>
 #include <stdio.h>
 
 #include "cli/command.h"
@@ -10,13 +9,12 @@ struct shard_options shard_options;
 
 static struct shards *ask_cluster(GError **error)
 {
-	/* Ignore SIGPIPE only while talking to Redis, so that `| head` still ends us.
-	 */
-	sighandler_t usual = signal(SIGPIPE, SIG_IGN);
+	g_auto(Credentials) credentials = shard_options.credentials;
 	g_autoptr(Topology) topology =
-		topology_fetch(shard_options.cluster, &shard_options.credentials, error);
+		credentials_open(&credentials, shard_options.cluster, error)
+			? topology_fetch(shard_options.cluster, &credentials, error)
+			: nullptr;
 
-	signal(SIGPIPE, usual);
 	return topology ? shards_of(topology) : nullptr;
 }
 

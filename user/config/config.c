@@ -31,6 +31,7 @@ static void pool_clear(void *memory)
 	g_strfreev(pool->redis_cluster);
 	g_free(pool->user);
 	g_free(pool->password_file);
+	tls_files_clear(&pool->tls_files);
 	g_bytes_unref(pool->text);
 }
 

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "base/prefix_list.h"
+#include "base/tls.h"
 #include "capacity.h"
 #include "config/health.h"
 #include "config/traits.h"
@@ -38,6 +39,8 @@ struct pool {
 	uint32_t backend_count;
 	char **redis_cluster; /* seeds, as HOST:PORT */
 	char *user, *password_file;
+	bool tls; /* for questions to Redis */
+	struct tls_files tls_files;
 	GBytes *text;	 /* the pool as config_print() prints it */
 	uint64_t digest; /* equal for pools that mean the same, whatever the order of backends */
 };

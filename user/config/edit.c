@@ -38,6 +38,7 @@ static struct pool *pool_copy(const struct config *config, const char *name, GEr
 	copy->redis_cluster = g_strdupv(pool->redis_cluster);
 	copy->user = g_strdup(pool->user);
 	copy->password_file = g_strdup(pool->password_file);
+	copy->tls_files = tls_files_copy(&pool->tls_files);
 	copy->text = nullptr;
 	copy->backends = backends;
 	for (uint32_t i = 0; i < pool->backend_count; i++)

@@ -1,4 +1,4 @@
-/* The keys of a health check. */
+/* The keys of a health check, and of the other questions that a pool's backends are asked. */
 #include "config/schema.h"
 
 enum { MAX_PATH_BYTES = 1024 };
@@ -188,7 +188,7 @@ static bool check_keys(const struct health *health, GError **error)
 	if (health->target && health->target[0] == '/' && !is_http(kind))
 		return fail(error, "a health check is of one kind; choose between %s and http",
 			    health_names[kind]);
-	if (health->host && !is_http(kind))
+	if (health->host && !is_http(kind) && kind != HEALTH_REDIS)
 		return fail(error,
 			    "`host: %s` is the Host header of an HTTP check; add `http: /path`, or "
 			    "remove it",
@@ -252,3 +252,29 @@ static void preset_health(const struct key *key, void *object)
 }
 
 const struct type health_type = { read_health, print_health, preset_health };
+
+static bool read_tls(struct reader *reader, const struct key *key, const struct node *node,
+		     void *object)
+{
+	struct pool *pool = object;
+
+	if (node->kind == NODE_TEXT) {
+		pool->tls = truth_of(node->text) > 0;
+		return truth_of(node->text) >= 0 ||
+		       fail(reader->error,
+			    "\"%.80s\" is not known; give true, or files, as in {ca: ca.pem}",
+			    node->text);
+	}
+	pool->tls = true;
+	return shape_read(reader, key->shape, node, pool) &&
+	       (pool->tls_files.cert || !pool->tls_files.key ||
+		fail(reader->error, "`key` needs its certificate; add `cert`"));
+}
+
+static bool print_tls(GString *out, const struct key *key, const void *object)
+{
+	return ((const struct pool *)object)->tls &&
+	       (shape_print_inline(out, key->shape, object) || g_string_append(out, "true"));
+}
+
+const struct type tls_type = { read_tls, print_tls };

@@ -45,6 +45,14 @@ const struct shape backend_shape = { "a backend", backend_keys };
 #undef AT
 
 #define AT(field) offsetof(struct pool, field)
+static const struct key tls_keys[] = {
+	{ "ca", &path_type, AT(tls_files.ca) },
+	{ "cert", &path_type, AT(tls_files.cert) },
+	{ "key", &path_type, AT(tls_files.key) },
+	{ 0 },
+};
+static const struct shape tls_shape = { "`tls`", tls_keys };
+
 static const struct key pool_keys[] = {
 	{ "name", &name_type, AT(name), .example = "web" },
 	{ "ring", &choice_type, AT(ring), .words = ring_names },
@@ -55,6 +63,7 @@ static const struct key pool_keys[] = {
 	{ "redis_cluster", &seeds_type, AT(redis_cluster), .most = MAX_SEEDS },
 	{ "user", &name_type, AT(user) },
 	{ "password_file", &path_type, AT(password_file) },
+	{ "tls", &tls_type, .shape = &tls_shape },
 	{ "backends", &backends_type, .shape = &backend_shape },
 	{ 0 },
 };

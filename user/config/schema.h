@@ -102,4 +102,4 @@ bool is_host_name(const char *text, size_t length);
 
 /* probes.c */
 extern const struct type health_type, probe_type, probe_kind_type, probe_host_type, probe_text_type,
-	probe_status_type;
+	probe_status_type, tls_type;

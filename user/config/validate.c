@@ -33,6 +33,14 @@ static bool check_pool(const struct pool *pool, struct location *where, GError *
 {
 	uint64_t points = 0;
 
+	where->key = "tls";
+	if (pool->tls && !pool->redis_cluster[0] && pool->health.kind != HEALTH_REDIS)
+		return fail(error,
+			    "pool \"%s\" has `tls`, which is only for `redis_cluster` and `health: "
+			    "redis`; "
+			    "remove it, since clients' TLS passes through as it is, and check with "
+			    "`health: https`",
+			    pool->name);
 	where->key = "user";
 	if (pool->user && !pool->password_file)
 		return fail(error,

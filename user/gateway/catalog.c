@@ -180,10 +180,11 @@ static struct catalog *catalog_new(const redisReply *hello, const redisReply *co
 	return catalog;
 }
 
-static struct catalog *fetch_from(const struct endpoint *at, const struct credentials *credentials,
-				  classifier *classify, GError **error)
+static struct catalog *fetch_from(const struct redis_node *node,
+				  const struct credentials *credentials, classifier *classify,
+				  GError **error)
 {
-	g_autoptr(redisContext) redis = query_connect(at, credentials, error);
+	g_autoptr(Querier) redis = query_connect(&node->at, NODE_NAMES(node), credentials, error);
 	g_autoptr(redisReply) hello = redis ? query(redis, "HELLO 2", error) : nullptr;
 	g_autoptr(redisReply) commands = hello ? query(redis, "COMMAND", error) : nullptr;
 
@@ -213,7 +214,7 @@ struct catalog *catalog_fetch(const struct topology *topology,
 		tried++;
 		g_clear_error(&last);
 
-		struct catalog *catalog = fetch_from(&node->at, credentials, classify, &last);
+		struct catalog *catalog = fetch_from(node, credentials, classify, &last);
 
 		if (catalog)
 			return catalog;

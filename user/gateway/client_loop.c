@@ -57,7 +57,7 @@ static void client_close(struct client *client)
 	worker->client_count--;
 	worker->shared->clients--;
 	budget_release_client(&worker->shared->budget);
-	close(client->stream.fd);
+	stream_close(&client->stream);
 	login_release(client->login);
 	buffer_clear(&client->input);
 	buffer_clear(&client->output);
@@ -83,6 +83,8 @@ void client_open(struct worker *worker, int fd)
 	};
 	LIST_INSERT_HEAD(&worker->clients, client, among_all);
 	count(&worker->stats.connections, 1);
+	if (worker->options->tls && !stream_is_unix(&client->stream))
+		stream_accept_tls(&client->stream, worker->options->tls, worker->loop.now);
 	client->must_close = !stream_watch(&client->stream, worker->loop.epoll);
 	access_check(client);
 	client_wake(client);
@@ -226,8 +228,9 @@ static bool wants_input(const struct client *client)
 {
 	const struct worker *worker = client->worker;
 
+	/* A client that is turned away must end its handshake to hear why. */
 	if (client->ended || client->quitting)
-		return false;
+		return !client->ended && stream_is_in_handshake(&client->stream);
 	return client->needs_input ||
 	       (client->stuck_since && worker->loop.now - client->stuck_since >= STUCK_AFTER &&
 		!worker->short_of_memory &&
@@ -393,6 +396,8 @@ uint32_t clients_review(struct worker *worker)
 			client_drop(client);
 		if (is_over_limit(client))
 			client_cut(client, "--client-memory");
+		else if (stream_is_overdue(&client->stream, worker->loop.now))
+			client_close(client);
 		else if (corked || client->stuck_since || client->quitting || worker->drain_until)
 			client_wake(client);
 	}

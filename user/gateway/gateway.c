@@ -27,7 +27,7 @@ struct gateway {
 	struct metrics_page page;
 	struct event_base *base;
 	struct follower *follower;
-	struct evconnlistener *listener;
+	struct evconnlistener *listener, *unix_listener;
 	struct metrics_server *metrics;
 	GPtrArray *events;
 	struct catalog_fetcher *fetcher;
@@ -142,6 +142,33 @@ static void on_wakeup(evutil_socket_t fd, short events, void *data)
 		event_base_loopbreak(gateway->base);
 }
 
+/* The file goes first, while it cannot yet be a successor's. */
+static void stop_listening(struct gateway *gateway)
+{
+	if (gateway->unix_listener)
+		unlink(gateway->shared.options->unix_socket);
+	g_clear_pointer(&gateway->unix_listener, evconnlistener_free);
+	g_clear_pointer(&gateway->listener, evconnlistener_free);
+}
+
+static void reload(struct tls_context *context, const char *side)
+{
+	g_autoptr(GError) error = nullptr;
+
+	if (context && tls_context_load(context, &error))
+		log_info("reloaded the certificates for %s", side);
+	else if (context)
+		log_error("keeping the old certificates for %s: %s", side, error->message);
+}
+
+static void on_hangup(evutil_socket_t number, short events, void *data)
+{
+	const struct gateway_options *options = ((struct gateway *)data)->shared.options;
+
+	reload(options->tls, "clients");
+	reload(options->credentials.tls, "the cluster");
+}
+
 /* As with Redis, a second Ctrl-C ends it at once. */
 static void on_signal(evutil_socket_t number, short events, void *data)
 {
@@ -156,7 +183,7 @@ static void on_signal(evutil_socket_t number, short events, void *data)
 	log_info("received SIG%s; draining %u clients", sigabbrev_np(number),
 		 (unsigned)gateway->shared.clients);
 	sd_notify(false, "STOPPING=1");
-	g_clear_pointer(&gateway->listener, evconnlistener_free);
+	stop_listening(gateway);
 	gateway->shared.draining = true;
 	wake_workers(&gateway->shared);
 	if (!is_serving(gateway))
@@ -201,7 +228,9 @@ static void on_accept(struct evconnlistener *listener, evutil_socket_t fd, struc
 	if (admit(&gateway->shared, fd))
 		return;
 	gateway->page.refused_clients++;
-	send(fd, full, strlen(full), MSG_NOSIGNAL);
+	/* As with Redis, no handshake is spent on a client that is turned away. */
+	if (!gateway->shared.options->tls || listener == gateway->unix_listener)
+		send(fd, full, strlen(full), MSG_NOSIGNAL);
 	close(fd);
 }
 
@@ -227,8 +256,14 @@ static bool open_ports(struct gateway *gateway, GError **error)
 			return false;
 		metrics_serve_health(gateway->metrics, find_trouble, gateway);
 	}
-	gateway->listener = listen_on(gateway->base, &options->listen, on_accept, gateway, error);
-	return gateway->listener;
+	if (options->unix_socket &&
+	    !(gateway->unix_listener =
+		      listen_on_path(gateway->base, options->unix_socket, options->unix_socket_mode,
+				     on_accept, gateway, error)))
+		return false;
+	return !options->listen.port ||
+	       (gateway->listener =
+			listen_on(gateway->base, &options->listen, on_accept, gateway, error));
 }
 
 /* The ports stay closed until the cluster is known, but one that is taken is reported at once. */
@@ -236,14 +271,23 @@ static bool try_ports(struct gateway *gateway, GError **error)
 {
 	bool opened = open_ports(gateway, error);
 
-	g_clear_pointer(&gateway->listener, evconnlistener_free);
+	stop_listening(gateway);
 	g_clear_pointer(&gateway->metrics, metrics_server_free);
 	return opened;
+}
+
+static char *describe_listeners(const struct gateway_options *options)
+{
+	if (!options->listen.port)
+		return g_strdup(options->unix_socket);
+	return g_strconcat(show_endpoint(&options->listen).text, options->tls ? " with TLS" : "",
+			   options->unix_socket ? " and " : nullptr, options->unix_socket, nullptr);
 }
 
 static void start_serving(struct gateway *gateway, struct catalog *catalog)
 {
 	struct shared_state *shared = &gateway->shared;
+	g_autofree char *listeners = describe_listeners(shared->options);
 	g_autoptr(GError) error = nullptr;
 
 	publish(shared, nullptr, catalog);
@@ -254,9 +298,9 @@ static void start_serving(struct gateway *gateway, struct catalog *catalog)
 	gateway->waiting = false;
 	for (guint i = 0; i < shared->workers->len; i++)
 		worker_start(shared->workers->pdata[i]);
-	log_info("listening on %s for up to %u clients, before %u nodes of %s %s",
-		 show_endpoint(&shared->options->listen).text, shared->budget.max_clients,
-		 shared->topology->node_count, catalog->server, catalog->version);
+	log_info("listening on %s for up to %u clients, before %u nodes of %s %s", listeners,
+		 shared->budget.max_clients, shared->topology->node_count, catalog->server,
+		 catalog->version);
 	sd_notify(false, "READY=1");
 }
 
@@ -319,6 +363,7 @@ static bool run_loop(struct gateway *gateway, GError **error)
 {
 	watch(gateway, SIGTERM, EV_SIGNAL, on_signal, nullptr);
 	watch(gateway, SIGINT, EV_SIGNAL, on_signal, nullptr);
+	watch(gateway, SIGHUP, EV_SIGNAL, on_hangup, nullptr);
 	watch(gateway, gateway->shared.wakeup_fd, EV_READ, on_wakeup, nullptr);
 	watch(gateway, -1, 0, on_second, &(struct timeval){ .tv_sec = 1 });
 	event_base_dispatch(gateway->base);
@@ -351,7 +396,7 @@ static void gateway_free(struct gateway *gateway)
 	g_ptr_array_unref(gateway->shared.workers);
 	script_cache_free(gateway->shared.scripts);
 	g_ptr_array_unref(gateway->events);
-	g_clear_pointer(&gateway->listener, evconnlistener_free);
+	stop_listening(gateway);
 	metrics_server_free(gateway->metrics);
 	follower_free(gateway->follower);
 	event_base_free(gateway->base);

@@ -9,7 +9,10 @@ enum read_from { READ_FROM_PRIMARY, READ_FROM_REPLICA, READ_FROM_ANY };
 static const char *const read_from_names[] = { "primary", "replica", "any" };
 
 struct gateway_options {
-	struct endpoint listen;
+	struct endpoint listen;	 /* port 0: only the Unix socket */
+	struct tls_context *tls; /* for `listen`, or nullptr */
+	const char *unix_socket; /* or nullptr */
+	mode_t unix_socket_mode;
 	struct endpoint metrics; /* port 0: off */
 	char **seeds;
 	struct credentials credentials;

@@ -86,7 +86,7 @@ void upstream_close(struct upstream *upstream, const char *reason, struct text r
 	if (!upstream_is_open(upstream))
 		return;
 	if (!upstream->error)
-		close(upstream->stream.fd);
+		stream_close(&upstream->stream);
 	upstream->stream.fd = -1;
 	if (upstream->owner)
 		worker->listener->closing(upstream);

@@ -122,8 +122,9 @@ static void receive(struct upstream *upstream)
 		if (got < 0) {
 			upstream->login->cut_off |=
 				upstream->answered && upstream->login->auth_size;
-			upstream_fail(upstream, got == STREAM_ENDED ? "it closed the connection"
-								    : g_strerror(errno));
+			upstream_fail(upstream, got == STREAM_ENDED
+							? "it closed the connection"
+							: stream_failure(&upstream->stream));
 		} else if (got) {
 			note_life(upstream);
 			take_replies(upstream);
@@ -180,7 +181,7 @@ static void transmit(struct upstream *upstream)
 		ssize_t sent = stream_write(&upstream->stream, wire.data, wire.size);
 
 		if (sent < 0) {
-			upstream_fail(upstream, g_strerror(errno));
+			upstream_fail(upstream, stream_failure(&upstream->stream));
 			return;
 		}
 		if (sent && upstream->unsent == upstream->first)
@@ -196,13 +197,21 @@ static void transmit(struct upstream *upstream)
 
 void upstream_connect(struct upstream *upstream)
 {
+	const struct credentials *credentials = &upstream->worker->options->credentials;
+
 	upstream->stream = (struct stream){ .on_event = on_event };
 	if (!upstream->error &&
 	    !stream_connect(&upstream->stream, &upstream_node(upstream)->known.at,
 			    upstream->worker->loop.epoll))
 		upstream->error = errno;
-	if (upstream->error)
+	if (upstream->error) {
 		upstream_schedule(upstream);
+	} else if (credentials->tls) {
+		g_autofree const char **names = credentials_tls_names(
+			credentials, NODE_NAMES(&upstream_node(upstream)->known));
+
+		stream_connect_tls(&upstream->stream, credentials->tls, names);
+	}
 }
 
 static void close_unconnected(struct upstream *upstream)

@@ -62,18 +62,25 @@ static void add_output(const void *data, size_t size, void *probe)
 	g_string_append_len(((struct probe *)probe)->output, data, (gssize)size);
 }
 
-/* The certificate must be for the check's `host`, or else for the address probed. */
+/* The certificate must be for the check's `host`, or else for the address probed. A Redis node's
+ * may be for either. */
 static void start_tls(struct probe *probe)
 {
 	const struct probe_plan *plan = probe->question.plan;
 	const char *host = plan->health.host;
 	struct endpoint at = probe->question.to;
+	struct shown address = show_address(&at.address);
 	g_autofree char *name = host && !endpoint_parse(host, &at, nullptr)
 					? g_strndup(host, strcspn(host, ":"))
 					: g_strdup(show_address(&at.address).text);
 
-	probe->tls = tls_link_new(plan->tls, (const char *[]){ name, nullptr }, add_output, probe);
-	tls_read(probe->tls, &(char){ 0 }, 1);
+	probe->tls = tls_link_new(
+		plan->tls,
+		(const char *[]){
+			name, host && plan->health.kind == HEALTH_REDIS ? address.text : nullptr,
+			nullptr },
+		add_output, probe);
+	tls_start(probe->tls);
 }
 
 static const struct transport *choose_transport(const struct probe *probe)

@@ -1,20 +1,13 @@
 #include "redis/contact.h"
 
-#include <hiredis/adapters/libevent.h>
-
 #include "redis/query.h"
 
 enum { ANSWER_TIMEOUT = 2 * G_USEC_PER_SEC, SETTINGS_EVERY = G_USEC_PER_SEC };
 
 static void hang_up(struct contact *contact)
 {
-	redisAsyncContext *redis = g_steal_pointer(&contact->redis);
-
 	contact->waiting = false;
-	if (redis) {
-		redis->data = nullptr;
-		redisAsyncFree(redis);
-	}
+	g_clear_pointer(&contact->connection, connection_close);
 }
 
 static void contact_free(void *contact)
@@ -30,16 +23,9 @@ static void lose(struct contact *contact, enum loss loss, const char *reason)
 	hang_up(contact);
 }
 
-/* hiredis frees the context itself after this. */
-static void on_closed(const redisAsyncContext *redis, int status)
+static void on_closed(const char *reason, bool lasting, void *contact)
 {
-	struct contact *contact = redis->data;
-
-	if (!contact || !contact->redis)
-		return;
-	contact->redis->data = nullptr;
-	contact->redis = nullptr;
-	lose(contact, LOSS_SILENCE, redis->err ? redis->c.errstr : "the connection closed");
+	lose(contact, lasting ? LOSS_REFUSAL : LOSS_SILENCE, reason);
 }
 
 /* The fix for an error reply that will not pass by itself, or nullptr. */
@@ -56,41 +42,38 @@ static const char *explain(const char *error)
 	return nullptr;
 }
 
-/* The contact, if the reply is one to go on with. */
-static struct contact *accept_reply(redisAsyncContext *redis, const redisReply *reply)
+/* Whether the reply is one to go on with. */
+static bool accept_reply(struct contact *contact, const redisReply *reply)
 {
-	if (!reply)
-		on_closed(redis, REDIS_ERR);
-	else if (redis->data && reply->type == REDIS_REPLY_ERROR && explain(reply->str))
-		lose(redis->data, LOSS_REFUSAL, explain(reply->str));
-	else if (redis->data && reply->type == REDIS_REPLY_ERROR)
-		lose(redis->data, LOSS_NOT_READY, reply->str);
-	return redis->data;
+	if (reply->type != REDIS_REPLY_ERROR)
+		return true;
+	lose(contact, explain(reply->str) ? LOSS_REFUSAL : LOSS_NOT_READY,
+	     explain(reply->str) ?: reply->str);
+	return false;
 }
 
 /* The node's own words are left out, since "unknown command" would quote the password. */
-static void on_auth(redisAsyncContext *redis, void *data, void *unused)
+static void on_auth(redisReply **answer, void *contact)
 {
-	const redisReply *reply = data;
+	const redisReply *reply = *answer;
 
-	if (!reply || !redis->data || reply->type != REDIS_REPLY_ERROR ||
-	    g_str_has_prefix(reply->str, "DENIED") ||
+	if (reply->type != REDIS_REPLY_ERROR || g_str_has_prefix(reply->str, "DENIED") ||
 	    g_str_has_prefix(reply->str, "ERR max number of clients"))
-		accept_reply(redis, reply);
+		accept_reply(contact, reply);
 	else if (strstr(reply->str, "without any password"))
-		lose(redis->data, LOSS_REFUSAL, "it has no password; leave the password file out");
+		lose(contact, LOSS_REFUSAL, "it has no password; leave the password file out");
 	else
-		lose(redis->data, LOSS_REFUSAL,
+		lose(contact, LOSS_REFUSAL,
 		     "it refused the password; check the user, and the file for stray spaces");
 }
 
 /* CLUSTER SLOTS lists a node's "ip" among its extras only when the endpoint is something else. */
-static void on_slots(redisAsyncContext *redis, void *reply, void *unused)
+static void on_slots(redisReply **reply, void *data)
 {
-	struct contact *contact = accept_reply(redis, reply);
-	const redisReply *node = reply_element(reply_element(reply, 0), 2);
+	struct contact *contact = data;
+	const redisReply *node = reply_element(reply_element(*reply, 0), 2);
 
-	if (!contact || !reply_element(node, 0))
+	if (!accept_reply(contact, *reply) || !reply_element(node, 0))
 		return;
 	if (!reply_element(node, 0)->str)
 		contact->endpoint_type = ENDPOINT_UNKNOWN;
@@ -100,13 +83,13 @@ static void on_slots(redisAsyncContext *redis, void *reply, void *unused)
 		contact->endpoint_type = ENDPOINT_IP;
 }
 
-static void on_nodes(redisAsyncContext *redis, void *data, void *unused)
+static void on_nodes(redisReply **answer, void *data)
 {
-	const redisReply *reply = data;
-	struct contact *contact = accept_reply(redis, reply);
+	const redisReply *reply = *answer;
+	struct contact *contact = data;
 	g_autoptr(GError) error = nullptr;
 
-	if (!contact)
+	if (!accept_reply(contact, reply))
 		return;
 
 	const char *id = contact->contacts->on_view(contact, reply->str ? reply->str : "",
@@ -121,7 +104,7 @@ static void on_nodes(redisAsyncContext *redis, void *data, void *unused)
 	g_strlcpy(contact->id, id, sizeof(contact->id));
 }
 
-static bool dial(struct contact *contact)
+static bool dial(struct contact *contact, const char *const *names)
 {
 	g_autoptr(GError) error = nullptr;
 	g_autoptr(GBytes) auth = credentials_command(&contact->contacts->credentials, &error);
@@ -130,34 +113,30 @@ static bool dial(struct contact *contact)
 		lose(contact, LOSS_NOT_READY, error->message);
 		return false;
 	}
-	contact->redis =
-		redisAsyncConnect(show_address(&contact->at.address).text, contact->at.port);
-	if (!contact->redis || contact->redis->err) {
-		lose(contact, LOSS_SILENCE,
-		     contact->redis ? contact->redis->c.errstr : "out of memory");
+	contact->connection =
+		connection_open(contact->contacts->base, &contact->at,
+				&contact->contacts->credentials, names, on_closed, contact, &error);
+	if (!contact->connection) {
+		lose(contact, LOSS_SILENCE, error->message);
 		return false;
 	}
-	contact->redis->data = contact;
 	contact->settings_at = 0;
-	redisLibeventAttach(contact->redis, contact->contacts->base);
-	redisAsyncSetDisconnectCallback(contact->redis, on_closed);
 	if (g_bytes_get_size(auth))
-		redisAsyncFormattedCommand(contact->redis, on_auth, nullptr,
-					   g_bytes_get_data(auth, nullptr), g_bytes_get_size(auth));
+		connection_send(contact->connection, auth, on_auth);
 	return true;
 }
 
-void contact_ask(struct contact *contact)
+void contact_ask(struct contact *contact, const char *const *names)
 {
 	int64_t now = g_get_monotonic_time();
 
-	if (contact->waiting || (!contact->redis && !dial(contact)))
+	if (contact->waiting || (!contact->connection && !dial(contact, names)))
 		return;
 	if (!contact->settings_at || now - contact->settings_at >= SETTINGS_EVERY) {
-		redisAsyncCommand(contact->redis, on_slots, nullptr, "CLUSTER SLOTS");
+		connection_ask(contact->connection, "CLUSTER SLOTS", on_slots);
 		contact->settings_at = now;
 	}
-	redisAsyncCommand(contact->redis, on_nodes, nullptr, "CLUSTER NODES");
+	connection_ask(contact->connection, "CLUSTER NODES", on_nodes);
 	contact->waiting = true;
 	contact->asked_at = now;
 }
@@ -204,7 +183,7 @@ static gboolean review(void *key, void *value, void *now)
 	bool wanted = contact->wanted;
 
 	if (contact->waiting && *(int64_t *)now - contact->asked_at > ANSWER_TIMEOUT)
-		lose(contact, LOSS_SILENCE, "it does not answer");
+		lose(contact, LOSS_SILENCE, connection_explain_silence(contact->connection));
 	contact->wanted = false;
 	return !wanted;
 }

@@ -18,7 +18,7 @@ struct contact {
 	enum endpoint_type endpoint_type;
 
 	struct contacts *contacts;
-	struct redisAsyncContext *redis; /* nullptr when closed */
+	struct connection *connection; /* nullptr when closed */
 	bool waiting, wanted;
 	int64_t asked_at, settings_at;
 };
@@ -47,5 +47,5 @@ struct contact *contacts_want(struct contacts *contacts, const struct endpoint *
 void contacts_review(struct contacts *contacts);
 bool contacts_any(const struct contacts *contacts, enum reach reach);
 
-/* Does nothing while an earlier question is open. */
-void contact_ask(struct contact *contact);
+/* Does nothing while an earlier question is open. `names` are the node's, for TLS. */
+void contact_ask(struct contact *contact, const char *const *names);

@@ -3,9 +3,46 @@
 #include <hiredis/hiredis.h>
 #include <stdio.h>
 
+#include "redis/seed.h"
+
 enum { MAX_PASSWORD_FILE = 4096 };
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(FILE, fclose)
+
+bool credentials_open(struct credentials *credentials, char **seeds, GError **error)
+{
+	const struct tls_files *files = &credentials->tls_files;
+
+	if (!credentials->wants_tls && !files->ca && !files->cert && !files->key)
+		return true;
+	credentials->seed_hosts = g_new0(char *, g_strv_length(seeds) + 1);
+	for (size_t i = 0; seeds[i]; i++)
+		if (!(credentials->seed_hosts[i] = seed_host(seeds[i], error)))
+			return false;
+	credentials->tls = tls_context_new(files, TLS_CLIENT);
+	return tls_context_load(credentials->tls, error);
+}
+
+void credentials_close(struct credentials *credentials)
+{
+	g_clear_pointer(&credentials->tls, tls_context_free);
+	g_clear_pointer(&credentials->seed_hosts, g_strfreev);
+}
+
+const char **credentials_tls_names(const struct credentials *credentials, const char *const *own)
+{
+	const char *const *lists[] = { own, (const char *const *)credentials->seed_hosts };
+	const char **names =
+		g_new0(const char *,
+		       g_strv_length((char **)own) + g_strv_length(credentials->seed_hosts) + 1);
+	size_t count = 0;
+
+	for (size_t i = 0; i < G_N_ELEMENTS(lists); i++)
+		for (const char *const *name = lists[i]; *name; name++)
+			if (**name && !g_strv_contains(names, *name))
+				names[count++] = *name;
+	return names;
+}
 
 char *password_read(const char *path, GError **error)
 {

@@ -1,5 +1,4 @@
-/* Follows a Redis Cluster from a libevent loop. It needs CLUSTER NODES and CLUSTER SLOTS. A process
- * that keeps a follower should ignore SIGPIPE, since hiredis writes with write(). */
+/* Follows a Redis Cluster from a libevent loop. It needs CLUSTER NODES and CLUSTER SLOTS. */
 #pragma once
 
 #include <event2/event.h>
@@ -20,8 +19,9 @@ struct follower_options {
 	void *context;
 };
 
-/* Copies the options. Fails only on a malformed seed or an unusable password file. The file is
- * read again for each new connection, so a changed password needs no restart. */
+/* Copies the options, but borrows what credentials_open() made. Fails only on a malformed seed or
+ * an unusable password file. The file is read again for each new connection, so a changed password
+ * needs no restart. */
 struct follower *follower_new(struct event_base *base, const struct follower_options *options,
 			      GError **error);
 void follower_free(struct follower *follower);

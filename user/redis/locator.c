@@ -111,7 +111,7 @@ static enum reach try_at(struct locator *locator, const struct member *member,
 	struct contact *contact = contacts_want(locator->contacts, at);
 
 	if (ask || contact->reach == REACH_UNTRIED)
-		contact_ask(contact);
+		contact_ask(contact, NODE_NAMES(&member->node));
 	return reach_at(locator, member, at);
 }
 
@@ -200,6 +200,7 @@ bool locate_seed(struct locator *locator, const struct seed *seed, GError **erro
 
 	EACH_ELEMENT(struct address, address, found->addresses)
 		contact_ask(contacts_want(locator->contacts,
-					  &(struct endpoint){ *address, seed->port }));
+					  &(struct endpoint){ *address, seed->port }),
+			    (const char *const[]){ seed->host, nullptr });
 	return !found->pending;
 }

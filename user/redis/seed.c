@@ -25,3 +25,10 @@ void seed_free(void *data)
 	g_free(seed->host);
 	g_free(seed);
 }
+
+char *seed_host(const char *text, GError **error)
+{
+	g_autofree struct seed *seed = seed_new(text, error);
+
+	return seed ? seed->host : nullptr;
+}

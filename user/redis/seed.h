@@ -10,3 +10,5 @@ struct seed {
 
 struct seed *seed_new(const char *text, GError **error);
 void seed_free(void *seed);
+/* A copy of the HOST alone. */
+char *seed_host(const char *text, GError **error);

@@ -39,6 +39,9 @@ static inline bool node_has_address(const struct redis_node *node)
 	return node->at.port;
 }
 
+/* What its certificate may be for. */
+#define NODE_NAMES(node) ((const char *const[]){ (node)->hostname, (node)->host, nullptr })
+
 /* Its address and port, or its name while it has no address. */
 struct shown show_node(const struct redis_node *node);
 

@@ -359,6 +359,10 @@ uint64_t cluster_key(const struct pool *pool)
 	uint64_t key = name_hash(pool->user ? pool->user : "") +
 		       3 * name_hash(pool->password_file ? pool->password_file : "");
 
+	if (pool->tls)
+		key += 7 * name_hash(pool->tls_files.ca ?: "") +
+		       11 * name_hash(pool->tls_files.cert ?: "") +
+		       13 * name_hash(pool->tls_files.key ?: "");
 	for (char **seed = pool->redis_cluster; *seed; seed++)
 		key += 5 * name_hash(*seed);
 	return key;

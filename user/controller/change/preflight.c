@@ -70,6 +70,7 @@ static bool check_files(const struct config *config, GError **error)
 			pool->password_file ? password_read(pool->password_file, error) : nullptr;
 
 		if ((pool->password_file && !password) ||
+		    (pool->tls && !can_load(&pool->tls_files, error)) ||
 		    (pool->health.ca && !can_load(&(struct tls_files){ pool->health.ca }, error)))
 			return fail_within(error, "pool \"%s\": ", pool->name);
 	}

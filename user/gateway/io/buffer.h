@@ -54,6 +54,23 @@ static inline char *buffer_reserve(struct buffer *buffer, size_t room)
 	return buffer->block + buffer->end;
 }
 
+enum { USUAL_READ = 64 << 10, SMALLEST_READ = 16 << 10, LARGEST_STEP = 2 << 20 };
+
+/* Where to read to, when the message at the front is `needed` bytes long at least. The buffer grows
+ * with the bytes received, not with the length that the peer announces, so a short header cannot
+ * make it allocate much. */
+static inline char *buffer_reserve_input(struct buffer *input, size_t needed)
+{
+	size_t size = buffer_size(input), missing = needed > size ? needed - size : 0;
+	size_t step = size < USUAL_READ ? USUAL_READ : MAX(size, LARGEST_STEP);
+
+	if (!size)
+		return buffer_reserve(input, USUAL_READ);
+	if (missing && input->capacity - input->end >= MIN(missing, USUAL_READ))
+		return buffer_reserve(input, 1);
+	return buffer_reserve(input, MAX(MIN(missing, step), SMALLEST_READ));
+}
+
 /* Adds `size` bytes for the caller to fill. */
 static inline void *buffer_extend(struct buffer *buffer, size_t size)
 {

@@ -10,8 +10,8 @@
 #include <unistd.h>
 
 #include "base/sockets.h"
+#include "gateway/io/tls_stream.h"
 
-enum { USUAL_READ = 64 << 10, SMALLEST_READ = 16 << 10, LARGEST_STEP = 2 << 20 };
 enum { MAX_WRITE = 1 << 30 }; /* the kernel cuts a longer one short, even with room to spare */
 enum { KEEPALIVE_SECONDS = 60, KEEPALIVE_INTERVAL = 10 };
 
@@ -48,31 +48,29 @@ bool stream_connect(struct stream *stream, const struct endpoint *to, int epoll)
 	return false;
 }
 
+void stream_close(struct stream *stream)
+{
+	if (stream->tls)
+		tls_stream_close(stream);
+	close(stream->fd);
+}
+
 void stream_note(struct stream *stream, uint32_t events)
 {
 	stream->hung_up |= !!(events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR));
 	stream->readable |= stream->hung_up || events & EPOLLIN;
 	stream->writable |= !!(events & (EPOLLOUT | EPOLLHUP | EPOLLERR));
+	if (stream->tls)
+		tls_stream_note(stream);
 	stream->on_event(stream);
-}
-
-/* The buffer grows with the bytes received, not with the length that the peer announces, so a short
- * header cannot make it allocate much. */
-static size_t room_for(const struct buffer *input, size_t needed)
-{
-	size_t size = buffer_size(input), missing = needed > size ? needed - size : 0;
-	size_t step = size < USUAL_READ ? USUAL_READ : MAX(size, LARGEST_STEP);
-
-	if (!size)
-		return USUAL_READ;
-	if (missing && input->capacity - input->end >= MIN(missing, USUAL_READ))
-		return 1;
-	return MAX(MIN(missing, step), SMALLEST_READ);
 }
 
 struct transfer stream_begin_read(const struct stream *stream, struct buffer *input, size_t needed)
 {
-	char *at = buffer_reserve(input, room_for(input, needed));
+	if (stream->tls)
+		return tls_stream_begin_read(stream, needed);
+
+	char *at = buffer_reserve_input(input, needed);
 	size_t missing = needed > buffer_size(input) ? needed - buffer_size(input) : 0;
 	/* Reading no further than the end of a large message lets its block be handed over without
 	 * a copy. */
@@ -91,6 +89,9 @@ static ssize_t outcome(const struct transfer *transfer)
 
 ssize_t stream_end_read(struct stream *stream, struct buffer *input, const struct transfer *read)
 {
+	if (stream->tls)
+		return tls_stream_end_read(stream, input, read);
+
 	ssize_t got = read->result;
 
 	input->end += MAX(got, 0);
@@ -111,11 +112,15 @@ ssize_t stream_read(struct stream *stream, struct buffer *input, size_t needed)
 
 struct transfer stream_begin_write(const struct stream *stream, const char *data, size_t size)
 {
+	if (stream->tls)
+		return tls_stream_begin_write(stream, data, size);
 	return (struct transfer){ stream->fd, true, (char *)data, MIN(size, MAX_WRITE) };
 }
 
 ssize_t stream_end_write(struct stream *stream, const struct transfer *write)
 {
+	if (stream->tls)
+		return tls_stream_end_write(stream, write);
 	stream->writable = write->result == (ssize_t)write->size;
 	return outcome(write);
 }
@@ -146,12 +151,24 @@ bool stream_finish(const struct stream *stream)
 	struct tcp_info info = { 0 };
 	socklen_t size = sizeof(info);
 
-	getsockopt(stream->fd, IPPROTO_TCP, TCP_INFO, &info, &size);
+	if (stream->tls && !tls_stream_finish(stream))
+		return false;
+	/* What is written to a Unix socket is with the peer at once. */
+	if (getsockopt(stream->fd, IPPROTO_TCP, TCP_INFO, &info, &size))
+		return true;
 	/* Only once: every call wakes epoll, even one that changes nothing. */
 	if (info.tcpi_state == TCP_ESTABLISHED || info.tcpi_state == TCP_CLOSE_WAIT)
 		shutdown(stream->fd, SHUT_WR);
 	/* The FIN counts as one. After a reset or a timeout, the count stays where it was. */
 	return unacknowledged(stream) <= 1 || info.tcpi_state == TCP_CLOSE;
+}
+
+bool stream_is_unix(const struct stream *stream)
+{
+	int family = AF_UNSPEC;
+
+	getsockopt(stream->fd, SOL_SOCKET, SO_DOMAIN, &family, &(socklen_t){ sizeof(family) });
+	return family == AF_UNIX;
 }
 
 struct endpoint stream_endpoint(const struct stream *stream, bool peer)
@@ -163,5 +180,7 @@ struct endpoint stream_endpoint(const struct stream *stream, bool peer)
 		getpeername(stream->fd, (struct sockaddr *)&address, &size);
 	else
 		getsockname(stream->fd, (struct sockaddr *)&address, &size);
+	if (address.ss_family == AF_UNIX)
+		return (struct endpoint){ address_from_ipv4(htonl(INADDR_LOOPBACK)) };
 	return endpoint_from_socket((struct sockaddr *)&address);
 }
