@@ -1,6 +1,7 @@
 """What gets installed must do the main job alone: no checkout, and no compiler."""
 
 import os
+import re
 import shutil
 import subprocess
 
@@ -9,6 +10,7 @@ import pytest
 from lab import VIP4
 from lab.load import split
 from lab.machine import ROOT
+from lab.publisher import Publisher
 
 COMPILERS = ["cc", "gcc", "clang", "clang-19", "bpftool", "llc", "ld", "as"]
 
@@ -42,11 +44,17 @@ def assert_does_the_main_job(site, binary, monkeypatch):
     assert set(split(site.client, VIP4, 100)) == {"web1", "web2", "web3"}
 
 
-@pytest.mark.long
-def test_the_package(ringlb, site, tmp_path, monkeypatch):
-    run("make", "-s", "deb", f"BUILD={os.path.relpath(ringlb.parent, ROOT)}", f"DEBS={tmp_path}",
+@pytest.fixture(scope="module")
+def packages(ringlb, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("packages")
+    run("make", "-s", "deb", f"BUILD={os.path.relpath(ringlb.parent, ROOT)}", f"DEBS={folder}",
         cwd=ROOT)
-    package, = tmp_path.glob("ringlb_*.deb")
+    return folder
+
+
+@pytest.mark.long
+def test_the_package(packages, site, tmp_path, monkeypatch):
+    package, = packages.glob("ringlb_*.deb")
     depends = run("dpkg-deb", "--field", package, "Depends")
     assert "libxdp1" in depends and "clang" not in depends and "-dev" not in depends
     run("dpkg-deb", "--extract", package, tmp_path / "root")
@@ -56,6 +64,33 @@ def test_the_package(ringlb, site, tmp_path, monkeypatch):
     binary = tmp_path / "root/usr/bin/ringlb"
     run(binary, "check", tmp_path / "root/usr/share/doc/ringlb/examples/ringlb.yaml")
     assert_does_the_main_job(site, binary, monkeypatch)
+
+
+@pytest.mark.long
+def test_the_example_builds_against_the_packages(tmp_path, packages):
+    root, elsewhere = tmp_path / "root", tmp_path / "elsewhere"
+    for package in packages.glob("*.deb"):
+        run("dpkg-deb", "--extract", package, root)
+    package, = packages.glob("libringlb1_*.deb")
+    assert re.fullmatch(r"libc6 \(.*\)\n", run("dpkg-deb", "--field", package, "Depends"))
+    libraries = next(root.glob("usr/lib/*/libringlb.so")).parent
+    assert "Library soname: [libringlb.so.1]" in run("readelf", "-d", libraries / "libringlb.so")
+    declared = set(re.findall(r"(ringlb_\w+)\(", (root / "usr/include/ringlb.h").read_text()))
+    for listing in ("-D", libraries / "libringlb.so"), ("-g", libraries / "libringlb.a"):
+        assert set(re.findall(r" [B-Z] (\w+)", run("nm", "--defined-only", *listing))) == declared
+
+    elsewhere.mkdir()
+    shutil.copy(root / "usr/share/doc/ringlb/examples/lookup.c", elsewhere)
+    finder = ["env", f"PKG_CONFIG_SYSROOT_DIR={root}", f"PKG_CONFIG_LIBDIR={libraries}/pkgconfig",
+              "pkg-config", "--cflags", "--libs", "ringlb"]
+    with Publisher() as publisher:
+        publisher.start({"pools": [{"name": "web", "health": "none", "backends": "127.0.0.1:81"}],
+                         "services": [{"name": "www", "pool": "web", "publish": "web.ring"}]})
+        for options in (["-std=c99", *run(*finder).split()],
+                        ["-static", *run(*finder, "--static").split()]):
+            run(*os.environ["CC"].split(), "-pedantic-errors", "lookup.c", *options, cwd=elsewhere)
+            assert run("env", f"LD_LIBRARY_PATH={libraries}", elsewhere / "a.out",
+                       publisher.home / "web.ring", input="/a\n") == "127.0.0.1:81\n"
 
 
 @pytest.mark.timeout(600)

@@ -71,6 +71,18 @@ def test_the_controller_and_receive(site):
     assert "xdp" not in site.balancer.ip("link show eth0")
 
 
+def test_other_users_can_read_what_the_unit_publishes(site):
+    paths = ["/var/lib/ringlb-rings/tier/web.ring", "/run/ringlb/web.ring"]
+    (ETC / "ringlb.yaml").write_text(json.dumps({
+        "pools": [{"name": "web", "backends": [backend.ip4 for backend in site.backends]}],
+        "services": [{"name": path, "pool": "web", "publish": path} for path in paths]}))
+    systemd = Systemd(site.balancer)
+    systemd.ctl("start", "ringlb")
+    systemd.run("ringlb", "backend", "drain", "web", site.backends[0].ip4)
+    systemd.ctl("stop", "ringlb")
+    systemd.run("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "cksum", *paths)
+
+
 def test_the_gateway_runs_without_privilege(site):
     cluster = start_cluster(site.backends[:1], 1)
     (ETC / "gateway.env").write_text(

@@ -50,7 +50,7 @@ class Balancer(Host):
             self.write_config(config)
         self.controller = self.spawn(self.binary, "run", self.config_path)
         self.controller.wait_until(
-            lambda: "is forwarding" in self.controller.output() and
+            lambda: re.search("is (forwarding|publishing)", self.controller.output()) and
             self.ringlb("status", check=False).returncode == 0, "the controller is up", timeout)
         return self.controller
 

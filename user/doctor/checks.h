@@ -19,5 +19,6 @@ void check_resets(json_t *findings, const struct dry_run *run);
 void check_bypass(json_t *findings, const struct config *config);
 
 /* These need the probes to have run. */
+void check_files(json_t *findings, const struct config *config);
 void check_paths(json_t *findings, const struct dry_run *run);
 void check_backends(json_t *findings, const struct dry_run *run);

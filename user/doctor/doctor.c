@@ -56,10 +56,13 @@ static void check_dry_run(json_t *findings, const char *state_dir, struct intent
 		find_refusal(findings, LEVEL_FAULT, "kernel", error->message);
 		return;
 	}
-	check_program(findings, run);
-	check_interfaces(findings, run);
-	check_resets(findings, run);
-	check_bypass(findings, run->intent->config);
+	if (!run->dataplane->blank) {
+		check_program(findings, run);
+		check_interfaces(findings, run);
+		check_resets(findings, run);
+		check_bypass(findings, run->intent->config);
+	}
+	check_files(findings, run->intent->config);
 	check_preflight(findings, run);
 	if (!dry_run_probe(run, &error)) {
 		find_refusal(findings, LEVEL_FAULT, "config", error->message);
@@ -73,14 +76,12 @@ json_t *doctor_examine(const char *state_dir, const char *config_path)
 {
 	json_t *findings = json_array();
 	g_autoptr(GError) error = nullptr;
+	g_autoptr(Intent) intent = load_intent(state_dir, config_path, &error);
 
-	if (!check_system(findings))
+	if ((!intent || config_needs_xdp(intent->config)) && !check_system(findings))
 		return findings;
-
-	struct intent *intent = load_intent(state_dir, config_path, &error);
-
 	if (intent)
-		check_dry_run(findings, state_dir, intent);
+		check_dry_run(findings, state_dir, g_steal_pointer(&intent));
 	else
 		find_refusal(findings, LEVEL_FAULT, "config", error->message);
 	return findings;

@@ -21,8 +21,10 @@ struct dry_run *dry_run_new(const char *state_dir, struct intent *intent, GError
 	check_unchecked_pools(intent->config);
 	if (!run->base)
 		return fail_null(error, "cannot make an event loop: %m");
-	if (!(run->dataplane = dataplane_create(instance_of(state_dir), error)) ||
-	    !(run->nothing = root_read(run->dataplane, error)) ||
+	run->dataplane = config_needs_xdp(intent->config)
+				 ? dataplane_create(instance_of(state_dir), error)
+				 : dataplane_blank(0);
+	if (!run->dataplane || !(run->nothing = root_read(run->dataplane, error)) ||
 	    !(run->network = network_new(run->base, nullptr, nullptr, error)))
 		return nullptr;
 	interfaces_init(&run->interfaces, run->dataplane, run->network, nullptr);

@@ -7,6 +7,9 @@ if [ "$1" = purge ] && [ -d "$state" ]; then
 	find "$state/" -mindepth 1 -delete
 	rmdir "$state" 2>/dev/null || true
 fi
+if [ "$1" = purge ]; then
+	rmdir "${DPKG_ROOT:-}/var/lib/ringlb-rings" 2>/dev/null || true
+fi
 if [ -z "${DPKG_ROOT:-}" ] && [ -d /run/systemd/system ]; then
 	systemctl daemon-reload
 fi
