@@ -37,7 +37,7 @@ BPF_FLAGS = -target bpf -mcpu=v3 $(STANDARD) -O2 -g -ffreestanding $(WARNINGS) -
 	-isystem $(CURDIR)/bpf/libc -idirafter $(SYSROOT)/usr/include/$(CPU)-linux-gnu \
 	-D__TARGET_ARCH_$(KERNEL_ARCH)
 
-SOURCES := $(wildcard user/*/*.c user/*/*/*.c)
+SOURCES := $(filter-out user/nginx/%,$(wildcard user/*/*.c user/*/*/*.c))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 LIBRARY_OBJECTS := $(filter-out %/cli/main.o,$(OBJECTS))
 SKELETONS := $(patsubst bpf/%.bpf.c,$(BUILD)/bpf/%.skel.h,$(wildcard bpf/*.bpf.c))
