@@ -34,6 +34,9 @@ def test_the_demo_shows_what_it_claims(start):
     assert steps == pytest.approx([10, 50, 90, 0], abs=6)
     assert shown.count(", 0 failed.") == 2
     assert "    gold\n" in shown
+    extra = [int(count) for count in re.findall(r"(?:once|owner) +\d+% +(\d+)\n", shown)]
+    assert len(extra) == 4 and extra[1] < extra[0] / 10 and extra[3] < extra[2] / 10
+    assert "was rolled back, because the guard failed" in shown
 
 
 @pytest.mark.long

@@ -8,15 +8,18 @@ from typing import Any
 
 import yaml
 
-from lab import VIP4, Backend, Site, wait_until
+from lab import VIP4, Backend, Site, tier_moves, wait_until
 from lab.caches import start_cluster
 from lab.launch import launch, start_site
 from lab.load import Load, split
 from lab.machine import IN_VM
+from lab.tier import Tier
 
 REQUESTS = 600 if IN_VM else 4000
 CONNECTIONS = 50 if IN_VM else 500
 CACHE_VIP, FIRST_SLOT_PORT = "203.0.113.2", 10000
+TIER_TRAFFIC = tier_moves.Traffic(objects=100 if IN_VM else 500, warm_up=300 if IN_VM else 1500,
+                                  window=50 if IN_VM else 200, before=0, steps=5, after=1)
 
 
 def heading(text: str) -> None:
@@ -131,6 +134,30 @@ def compare_with_gateway(site: Site) -> None:
     print(site.client.run(sys.executable, "-m", "lab.gateway_demo", timeout=60).stdout, end="")
 
 
+def move_a_cache_tier(tier: Tier) -> None:
+    heading("6. nginx routes URLs by a published ring, which changes with no reload")
+    print(f"{len(tier.caches)} nginx caches are on a ketama ring of 160 points. "
+          "Traffic follows Zipf's law.")
+    print(f"    {'move to':<19}{'how':<36}lowest hit rate  extra origin requests")
+    for name, ring in tier_moves.RINGS.items():
+        for way in tier_moves.WAYS:
+            windows = tier_moves.move(tier, TIER_TRAFFIC, ring, way)
+            print(f"    {name:<19}{way:<36}{tier_moves.lowest_hit_rate(windows):>15.0%}"
+                  f"{tier_moves.extra_requests(windows):>23}")
+
+
+def guard_the_hit_rate(tier: Tier) -> None:
+    heading("7. A guard rolls back when the hit rate falls")
+    print("The new node in broken.yaml is healthy, but caches nothing.")
+    print("$ ringlb apply broken.yaml --over 10s --wait "
+          f"--guard 'hit-rate-above.sh {tier_moves.LEAST_HIT_RATE}'")
+    guarded = tier_moves.move_to_broken_cache(tier, TIER_TRAFFIC)
+    print(f"    {guarded.output.splitlines()[-1]}")
+    if not guarded.status:
+        sys.exit("The guard let the migration finish.")
+    print("The hit rate was {:.0%} before, and is {:.0%} again.".format(*guarded.hit_rates))
+
+
 def tour() -> None:
     with Site(backends=4) as site:
         weights = start_site(site)
@@ -141,6 +168,9 @@ def tour() -> None:
         migrate_and_return(site)
         follow_a_failover(site)
         compare_with_gateway(site)
+        tier = Tier(site, caches=4)
+        move_a_cache_tier(tier)
+        guard_the_hit_rate(tier)
     print("\nThe lab is gone. `make lab` leaves one up for you to play in.")
 
 
