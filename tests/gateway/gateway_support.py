@@ -62,6 +62,13 @@ def wait_for_layout(gateway, cluster):
     wait_until(lambda: known() == owners, "the gateway to learn the layout")
 
 
+def catch_up(cluster):
+    """Until each primary's replica has all that is written so far."""
+    for node in cluster.primaries:
+        written = node.call("ROLE")[1]
+        wait_until(lambda: cluster.replica_of(node).call("ROLE")[4] >= written, "replication")
+
+
 class Remote:
     """Two hosts: `near` has the gateway, and `far` has whatever it reaches over a network."""
 

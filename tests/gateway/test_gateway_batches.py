@@ -31,6 +31,29 @@ def test_msetex_is_split_wherever_the_server_has_it(client):
         assert is_error(reply, "ERR unknown command")
 
 
+def test_msetex_follows_keys_that_have_moved(cluster, splitting):
+    """Valkey 9.1 would store them on the node that they have left."""
+    slot, commands = slot_of("m"), [("MSETEX", 1, "m", 1), ("MSETEX", 1, "m", 2, "XX"),
+                                    ("MSETEX", 2, "m", 3, "a", 3, "EX", 1000)]
+    target = other_than(cluster, cluster.owner(slot))
+    splitting("SET", "m", 0)
+    source = cluster.begin_move(slot, target)
+    cluster.move_keys(source, target, ["m"])
+    try:
+        replies = splitting.pipeline(commands) + [transact(splitting, c) for c in commands]
+        assert source.call("CLUSTER", "COUNTKEYSINSLOT", slot) == 0
+    finally:
+        cluster.finish_move(slot, source, target)
+    if has_command(splitting, "MSETEX"):
+        assert replies == [1, 1, 1, [1], [1], [1]] and splitting("GET", "m") == b"3"
+        for count in 3900, 3901:
+            pairs = [word for n in range(count) for word in (f"{{m}}{n}", count)]
+            assert splitting("MSETEX", count, *pairs, "PX", 99999) == 1
+            assert splitting("MSETEX", count + 1, *pairs, "a", 1, "EX", 99) == 1
+    else:
+        assert all(map(is_error, replies))
+
+
 def test_sets_in_one_slot_are_combined_by_their_node(cluster, client):
     client.pipeline([("SADD", key, 1, key) for key in ("{a}1", "{a}2")])
     owner = cluster.owner(slot_of("a"))

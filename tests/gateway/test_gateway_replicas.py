@@ -4,7 +4,7 @@ import itertools
 import random
 
 import pytest
-from gateway_support import PATIENT, info_number, is_error, key_on, slot_of
+from gateway_support import PATIENT, catch_up, info_number, is_error, key_on, slot_of
 
 from lab.gateway_demo import compare_hot_node
 from lab.redis_cluster import Place, RedisCluster, free_port, wait_until
@@ -37,12 +37,6 @@ def calls(node, command):
 def reset(cluster):
     for node in cluster.live:
         node.call("CONFIG", "RESETSTAT")
-
-
-def catch_up(cluster):
-    for node in cluster.primaries:
-        written = node.call("ROLE")[1]
-        wait_until(lambda: cluster.replica_of(node).call("ROLE")[4] >= written, "replication")
 
 
 def test_reads_go_to_replicas_and_the_rest_to_primaries(replicated, reading):

@@ -29,9 +29,10 @@ BATCHES = ["MGET [K]", "MSET [K,V]", "DEL [K]", "UNLINK [K]", "EXISTS [K]", "TOU
 OF_SETS = ["SADD U [N]", "SADD U [N] V", "SREM U [N]", "SUNION [U]", "SINTER [U]", "SDIFF U U",
            "SDIFF [U]", "SINTER U K", "SDIFF U K", "SINTERCARD # [U]", "SINTERCARD 2 U U LIMIT N",
            "ZINTERCARD # [U]", "ZINTERCARD 2 K U LIMIT N"]
-# Only newer servers have MSETEX. A time in the past deletes the keys.
+# Only newer servers have MSETEX.
 EXPIRING = ["MSETEX # [K,V]", "MSETEX # [K,V] EXAT 9999999999", "MSETEX # [K,V] KEEPTTL",
-            "MSETEX # [K,V] PXAT 1", "MSETEX # [K,V] EX 0", "MSETEX # [T,V] NX", "EXPIRETIME K"]
+            "MSETEX # [T,V] XX", "MSETEX # [K,V] EX 0", "MSETEX # [T,V] NX",
+            "EXPIRETIME K"]
 IN_ONE_SLOT = ["MSETNX [T,V]", "RENAME T T", "LMOVE T T LEFT RIGHT", "SUNIONSTORE T [T]", "GET T",
                "INCR T", "MGET [T]", "EVAL return{KEYS[1],redis.call('exists',KEYS[2])} 2 T T"]
 BLOCKING = ["BLPOP K 0", "BLMOVE T T LEFT RIGHT 0"]

@@ -13,11 +13,12 @@ import socket
 import statistics
 import subprocess
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from lab.gateway import Connection, Gateway
-from lab.gateway_demo import print_drive_times
+from lab.gateway import Connection, Gateway, encode
+from lab.gateway_demo import print_drive_times, print_hot_node
 from lab.process import cpu_seconds
 from lab.redis_cluster import Place, RedisCluster, RedisServer, free_port, wait_until
 
@@ -137,8 +138,52 @@ def compare(proxies: list[Proxy], load: Load, rounds: int) -> None:
               f"  {verdict}", flush=True)
 
 
+def batch_with_expiry(number: int, transaction: bool) -> tuple[bytes, bytes]:
+    """An MSET of 100 keys and an EXPIRE for each, and the replies, as they are on the wire."""
+    keys = [f"key:{(number * 100 + n) % KEYSPACE:012}" for n in range(100)]
+    commands = encode("MSET", *[word for key in keys for word in (key, VALUE)]) + b"".join(
+        encode("EXPIRE", key, 86400) for key in keys)
+    replies = b"+OK\r\n" + b":1\r\n" * 100
+    if transaction:
+        return (encode("MULTI") + commands + encode("EXEC"),
+                b"+OK\r\n" + b"+QUEUED\r\n" * 101 + b"*101\r\n" + replies)
+    return commands, replies
+
+
+def write_batches(cluster: RedisCluster, gateway: Gateway, transaction: bool) -> list[float]:
+    """Microseconds for a batch: of the gateway's CPU, of the nodes', and of time."""
+    batches, turns = [batch_with_expiry(n, transaction) for n in range(20)], 150
+
+    def clocks() -> list[float]:
+        return [cpu_seconds(gateway.process.pid),
+                sum(cpu_seconds(node.process.pid) for node in cluster.nodes), time.monotonic()]
+
+    with contextlib.ExitStack() as stack:
+        clients = [stack.enter_context(contextlib.closing(gateway.connect())) for _ in batches]
+        before = clocks()
+        for _turn in range(turns):
+            for client, (commands, _) in zip(clients, batches):
+                client.socket.sendall(commands)
+            if any(client.file.read(len(replies)) != replies
+                   for client, (_, replies) in zip(clients, batches)):
+                raise RuntimeError("a batch got wrong replies")
+        return [(end - start) / turns / len(batches) * 1e6 for start, end in zip(before, clocks())]
+
+
+def compare_transaction(cluster: RedisCluster, gateway: Gateway, rounds: int) -> None:
+    runs = [[write_batches(cluster, gateway, transaction) for transaction in (False, True)]
+            for _ in range(rounds)]
+    print(f"{'MSET and 100 EXPIREs, µs':28}{'gateway CPU':>12}{'nodes CPU':>12}{'time':>12}")
+    for index, name in enumerate(["pipelined", "as a split transaction"]):
+        figures = map(statistics.median, zip(*(run[index] for run in runs)))
+        print(f"{name:28}" + "".join(f"{figure:12.1f}" for figure in figures))
+    ratios = [statistics.median(split[n] / plain[n] for plain, split in runs) for n in range(3)]
+    print(f"{'ratio':28}" + "".join(f"{ratio:11.2f}×" for ratio in ratios) +
+          f"  target 1.2× for the gateway: {'met' if ratios[0] <= 1.2 else 'MISSED'}", flush=True)
+
+
 def main() -> None:
-    names = [*(load.name for load in LOADS), "drive-times"]
+    names = [*(load.name for load in LOADS), "transaction", "drive-times", "hot-node"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--predixy", type=Path, help="predixy's binary")
     parser.add_argument("--pin", action="store_true", help="give the proxies a CPU of their own")
@@ -167,8 +212,13 @@ def main() -> None:
         for load in LOADS:
             if load.name in chosen:
                 compare(proxies, load, options.rounds)
+        if "transaction" in chosen:
+            with Gateway(cluster.seeds, "--split-transactions", prefix=bench.pin) as splitting:
+                compare_transaction(cluster, splitting, options.rounds)
         if "drive-times" in chosen:
             print_drive_times(cluster, gateway)
+    if "hot-node" in chosen:
+        print_hot_node()
 
 
 if __name__ == "__main__":

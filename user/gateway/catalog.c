@@ -118,6 +118,10 @@ static void add_command(struct catalog *catalog, const redisReply *command)
 		spec->flags |= COMMAND_OTHER_KEYS;
 	if (reply_element(reply_element(command, AT_SUBCOMMANDS), 0))
 		spec->flags |= COMMAND_SUBCOMMANDS;
+	/* Valkey can be set to call itself Redis 7.2. */
+	if (!strcmp(spec->name, "msetex") && (g_strcmp0(catalog->server, "redis") != 0 ||
+					      g_str_has_prefix(catalog->version ?: "", "7.")))
+		spec->flags |= COMMAND_UNROUTED;
 	catalog->classify(spec, &traits);
 }
 

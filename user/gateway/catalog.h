@@ -51,8 +51,9 @@ enum spec_flag {
 	COMMAND_STATEFUL =
 		1 << 14,	  /* for all the gateway knows, it leaves state on its connection */
 	COMMAND_SPLITS = 1 << 15, /* see split_command.h */
-	COMMAND_SPREADS = 1 << 16, /* --read-from applies to it */
-	COMMAND_MISSES = 1 << 17,  /* --miss-on-error does */
+	COMMAND_SPREADS = 1 << 16,  /* --read-from applies to it */
+	COMMAND_MISSES = 1 << 17,   /* --miss-on-error does */
+	COMMAND_UNROUTED = 1 << 18, /* see msetex.h */
 };
 
 /* The first key is enough to route by, since the node refuses keys in other slots itself. Counted

@@ -29,6 +29,8 @@ struct room {
 	char reply[128], command[128];
 };
 
+static_assert(sizeof(struct redis_request) + sizeof(struct room) <= 512, "the next size is 1024");
+
 INLINE bool forward(struct client *client, const struct command_spec *spec, struct redis_call *call,
 		    const struct request_kind *kind, uint32_t read_modes)
 {

@@ -40,7 +40,8 @@ static void batch_send(struct redis_request *request)
 	struct split_state *state = request->state;
 
 	split_send(request, &state->split, strlen(ASKING) + split_command_overhead(&state->command),
-		   0, send_groups);
+		   split_command_repeats(&state->command, buffer_size(&request->command)),
+		   send_groups);
 }
 
 static void take_error(struct redis_request *request, const struct part *part,
@@ -126,7 +127,9 @@ bool handle_split(struct client *client, const struct command_spec *spec, struct
 	/* A node can combine the sets of one slot without sending them. */
 	if (!splits || (command->key_count == 1 && !(read_modes & COMMAND_MISSES)) ||
 	    (split_command_merges_sets(command) && !keys_are_scattered(spec, call)))
-		return handle_forward(client, spec, call);
+		return spec->flags & COMMAND_UNROUTED
+			       ? msetex_as_script(client, spec, call, handle_forward)
+			       : handle_forward(client, spec, call);
 	if (alone && !order_take_turn(client))
 		return false;
 	state.split.key_count = command->key_count;

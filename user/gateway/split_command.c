@@ -74,6 +74,7 @@ bool split_command_read(struct split_command *command, const struct command_spec
 					   .stride = stride,
 					   .name_offset = offset + name,
 					   .name_size = end_of(call, 0) - name,
+					   .unrouted = spec->flags & COMMAND_UNROUTED,
 					   .merge = spec->merge };
 	return spec->keys.counted ? read_counted(command, spec, call, offset)
 				  : (call->count - 1) % stride == 0;
@@ -96,6 +97,19 @@ void split_command_list_keys(const struct split_command *command, const struct r
 	/* SDIFF of one key gives its members, which are then taken from the first slot's. */
 	for (uint32_t i = 1; command->merge == MERGE_DIFFERENCE && i < command->key_count; i++)
 		keys[i].apart = keys[i].slot != keys[0].slot;
+}
+
+char *split_command_write_script(const struct split_command *command, const char *request,
+				 struct key_run run, char *at)
+{
+	at = write_header(at, '*', 4 + 3 * run.count + command->option_count);
+	at = write_bulk_number(stpcpy(at, MSETEX_SCRIPT), run.count);
+	for (uint32_t i = run.first; run.count--; i = run.keys[i].next) {
+		struct text pair = { request + run.keys[i].offset, run.keys[i].size };
+
+		at = short_copy(at, pair.data, value_size(pair));
+	}
+	return at;
 }
 
 static void keep_value(struct split_key *key, struct text value, struct buffer *values)

@@ -2,7 +2,7 @@
  * how to make one reply of theirs. It does no I/O. */
 #pragma once
 
-#include "gateway/catalog.h"
+#include "gateway/msetex.h"
 
 /* Keys are numbered from 1, so that 0 ends a list. */
 struct split_key {
@@ -23,6 +23,7 @@ struct split_command {
 	uint32_t name_offset, name_size, options_offset, options_size, option_count;
 	const char *stand_in; /* or nullptr: the name to send in place of its own, on the wire */
 	bool counted;	      /* the number of keys goes before them */
+	bool unrouted;	      /* see msetex.h */
 	enum merge merge;
 	uint64_t sum, limit;
 	size_t error_offset, error_size; /* in a transaction, the first error among the replies */
@@ -58,7 +59,14 @@ static inline bool split_command_merges_sets(const struct split_command *command
 /* The most bytes that a smaller command has besides its keys. */
 static inline size_t split_command_overhead(const struct split_command *command)
 {
-	return 3 * MAX_HEADER + command->name_size + command->options_size;
+	return 3 * MAX_HEADER + command->name_size + command->options_size +
+	       (command->unrouted ? 2 * MAX_HEADER + strlen(MSETEX_SCRIPT) : 0);
+}
+
+/* And the most that all of them add by repeating keys, given the size of the whole. */
+static inline size_t split_command_repeats(const struct split_command *command, size_t size)
+{
+	return command->unrouted ? size : 0;
 }
 
 /* Some keys of one command, linked by `next`, which go to a node together. */
@@ -67,15 +75,23 @@ struct key_run {
 	uint32_t first, count;
 };
 
-/* Returns the end of what it wrote. */
+/* Each returns the end of what it wrote. The first is a part of the second. */
+char *split_command_write_script(const struct split_command *command, const char *request,
+				 struct key_run run, char *at);
+
 static inline char *split_command_write(const struct split_command *command, const char *request,
 					struct key_run run, char *at)
 {
-	at = write_header(at, '*',
-			  1 + command->counted + run.count * command->stride +
-				  command->option_count);
-	at = command->stand_in ? stpcpy(at, command->stand_in)
-			       : short_copy(at, request + command->name_offset, command->name_size);
+	if (command->unrouted && run.count <= MAX_SCRIPTED_KEYS) {
+		at = split_command_write_script(command, request, run, at);
+	} else {
+		at = write_header(at, '*',
+				  1 + command->counted + run.count * command->stride +
+					  command->option_count);
+		at = command->stand_in
+			     ? stpcpy(at, command->stand_in)
+			     : short_copy(at, request + command->name_offset, command->name_size);
+	}
 	if (command->counted)
 		at = write_bulk_number(at, run.count);
 	for (uint32_t i = run.first; run.count--; i = run.keys[i].next)

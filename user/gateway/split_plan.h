@@ -8,7 +8,7 @@
 struct split_group {
 	uint32_t first, last, count; /* of its keys */
 	uint32_t next;		     /* for its node */
-	uint32_t replies;	     /* in a transaction: still to come */
+	uint32_t commands;	     /* in a transaction */
 	uint16_t slot;
 	bool asking;  /* ASKING goes first */
 	bool refused; /* in a transaction: the node turned a command away */

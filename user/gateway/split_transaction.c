@@ -42,7 +42,8 @@ void queued_keys_add(struct queued_keys *queued, const struct command_spec *spec
 	split_command_list_keys(&command, call, offset, keys);
 	for (uint32_t i = 0; i < command.key_count; i++)
 		keys[i].command = buffer_size(&queued->commands) / sizeof(command);
-	queued->overhead += command.key_count * split_command_overhead(&command);
+	queued->overhead += command.key_count * split_command_overhead(&command) +
+			    split_command_repeats(&command, call->frame.size);
 }
 
 void queued_keys_clear(struct queued_keys *queued)
@@ -70,6 +71,11 @@ static struct key_run next_run(struct split_key *keys, uint32_t *list)
 	return run;
 }
 
+static uint32_t replies_to(const struct split_group *group)
+{
+	return group->asking + group->commands + 2;
+}
+
 static char *write_group(struct redis_request *request, struct split_group *group, char *at)
 {
 	const struct split_execution *execution = request->state;
@@ -79,16 +85,13 @@ static char *write_group(struct redis_request *request, struct split_group *grou
 	if (group->asking)
 		at = stpcpy(at, ASKING);
 	at = mempcpy(at, MULTI, strlen(MULTI));
-	group->replies = 2;
-	for (uint32_t list = group->first; list; group->replies++) {
+	for (uint32_t list = group->first; list; group->commands++) {
 		const struct split_key *key = &keys[list];
 		struct key_run run = next_run(keys, &list);
 
 		at = key->command ? split_command_write(command_of(execution, key), wire, run, at)
 				  : short_copy(at, wire + key->offset, key->size);
 	}
-	/* From here on it counts commands, to tell MULTI's reply from theirs. */
-	group->count = group->replies - 2;
 	return mempcpy(at, EXEC, strlen(EXEC));
 }
 
@@ -105,7 +108,7 @@ static char *send_groups(struct redis_request *request, uint16_t node, uint32_t 
 	upstream->tainted |= !!(execution->flags & COMMAND_STATEFUL);
 	for (uint32_t g = first; g; g = groups[g].next) {
 		at = write_group(request, &groups[g], at);
-		replies += groups[g].asking + groups[g].replies;
+		replies += replies_to(&groups[g]);
 		execution->may_have_run++;
 		order_note_multi_key(request->client, groups[g].slot, true);
 		request_prefer_queue_slot(request, groups[g].slot);
@@ -116,7 +119,11 @@ static char *send_groups(struct redis_request *request, uint16_t node, uint32_t 
 
 		if (fenced)
 			script_preload(upstream, wire);
-		request_send(request, upstream, wire, replies)->cursor = first;
+
+		struct part *part = request_send(request, upstream, wire, replies);
+
+		part->cursor = first;
+		part->until_exec = replies_to(&groups[first]);
 		if (fenced)
 			fence_add(upstream);
 		start = at;
@@ -143,14 +150,14 @@ static void take_error(struct redis_request *request, const struct part *part,
 	struct split_key *keys = split_keys(&execution->split);
 
 	group->refused = true;
-	if (group->replies == group->count + 1) {
+	if (part->until_exec == group->commands + 1) {
 		exec_fail_for_multi(request, part);
 		return;
 	}
 
 	struct redirect redirect = request_redirect(request, part, group->slot, error);
 
-	execution->may_have_run -= group->replies || !text_starts(error, "-ERR ");
+	execution->may_have_run -= part->until_exec || !text_starts(error, "-ERR ");
 	keys[group->first].asked = redirect.asked;
 	if (redirect.kind == REDIRECT_NONE)
 		request_fail(request, error);
@@ -181,7 +188,7 @@ static bool take_replies(struct split_execution *execution, const struct split_g
 	struct split_key *keys = split_keys(&execution->split);
 	struct token header = token_next(&replies);
 
-	if (header.type != '*' || header.number != group->count)
+	if (header.type != '*' || header.number != group->commands)
 		return false;
 	for (uint32_t i = group->first; i; i = keys[i].next)
 		keys[i].answered = true;
@@ -206,19 +213,17 @@ static void execution_reply(struct redis_request *request, struct part *part,
 {
 	struct split_execution *execution = request->state;
 	struct split_group *group = &split_groups(&execution->split)[part->cursor];
+	bool to_asking = --part->until_exec == group->commands + 2;
 
-	if (group->asking) {
-		group->asking = false;
-		return;
-	}
-	if (!--group->replies)
-		part->cursor = group->next;
-	if (group->refused)
-		return;
-	if (is_error(frame_text(frame)))
+	if (!group->refused && !to_asking && is_error(frame_text(frame)))
 		take_error(request, part, group, frame_text(frame));
-	else if (!group->replies && !take_replies(execution, group, frame_text(frame)))
+	if (part->until_exec)
+		return;
+	if (!group->refused && !take_replies(execution, group, frame_text(frame)))
 		request_fail(request, LITERAL(MISFIT));
+	part->cursor = group->next;
+	if (part->replies)
+		part->until_exec = replies_to(&split_groups(&execution->split)[group->next]);
 }
 
 /* EXECABORT promises that nothing ran. */

@@ -175,6 +175,8 @@ bool transaction_queue(struct client *client, const struct command_spec *spec,
 {
 	struct transaction *transaction = client->transaction;
 
+	if (spec->flags & COMMAND_UNROUTED && !keys_are_scattered(spec, call))
+		return msetex_as_script(client, spec, call, transaction_queue);
 	if (!(spec->flags & COMMAND_QUEUES)) {
 		put_error(client_reply(client),
 			  "ERR the gateway does not support '%s' inside a transaction", spec->name);
@@ -200,6 +202,7 @@ static void exec_reply(struct redis_request *request, struct part *part, struct 
 {
 	struct text reply = frame_text(frame);
 
+	part->until_exec -= !!part->until_exec;
 	if (request->again || request->failed)
 		return;
 	if (is_error(reply) && part->replies == request->replies - 1) {
@@ -225,7 +228,7 @@ static void exec_send_on(struct redis_request *request, struct upstream *upstrea
 	if (execution->flags & COMMAND_FENCED)
 		script_send_on(request, upstream);
 	else
-		request_send_on(request, upstream);
+		request_send_on(request, upstream)->until_exec = request->replies;
 }
 
 static void exec_send(struct redis_request *request)

@@ -16,6 +16,9 @@ struct part {
 	struct text wire;	       /* the request owns these bytes */
 	uint32_t replies;	       /* still to come */
 	uint32_t cursor;	       /* for the request's own use */
+	/* Or 0. The replies up to and including the next EXEC's. An OK or QUEUED among them may be
+	 * skipped; the request counts this down for those that it is shown. */
+	uint32_t until_exec;
 	uint16_t node;
 	bool optional;	 /* the request can do without it */
 	bool to_replica; /* if it fails, the primary is asked */

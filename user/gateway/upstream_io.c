@@ -70,9 +70,34 @@ static void skip_unwanted(struct upstream *upstream)
 	upstream->scan.offset -= size;
 }
 
+/* Most of a transaction's replies say nothing, and are not worth a frame each. Returns whether
+ * that was all of the input. */
+static bool skip_queued(struct upstream *upstream)
+{
+	struct part *part = upstream->first;
+	struct text input = buffer_text(&upstream->input);
+	size_t size = 0;
+
+	if (!part || upstream->fences || upstream->scan.offset)
+		return false;
+	for (; part->until_exec > 1; part->until_exec--, part->replies--) {
+		if (input.size - size >= 9 && !memcmp(input.data + size, "+QUEUED\r\n", 9))
+			size += 9;
+		else if (input.size - size >= 5 && !memcmp(input.data + size, "+OK\r\n", 5))
+			size += 5;
+		else
+			break;
+	}
+	buffer_consume(&upstream->input, size);
+	return size == input.size;
+}
+
 static void take_replies(struct upstream *upstream)
 {
 	while (upstream_is_open(upstream) && buffer_size(&upstream->input)) {
+		if (upstream->input.block[upstream->input.start] == '+' && skip_queued(upstream))
+			return;
+
 		enum scan_result result =
 			upstream->fences ? fence_scan(upstream)
 					 : reply_scan(&upstream->scan,
