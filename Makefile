@@ -17,7 +17,7 @@ export PATH := $(PATH):/usr/sbin:/sbin
 SUBMAKE = $(MAKE) --no-print-directory $(if $(findstring -j,$(MAKEFLAGS)),,-j$(shell nproc))
 
 LIBRARIES := libbpf libxdp glib-2.0 yaml-0.1 jansson libevent libmnl hiredis zlib ncursesw libpcap \
-	libsystemd liburing openssl
+	libsystemd liburing libcares openssl
 WARNINGS := -Wall -Wextra -Wshadow -Wno-unused-parameter -Wno-missing-field-initializers $(WERROR)
 
 CFLAGS ?= -O2 -g
@@ -28,7 +28,7 @@ INCLUDES = -D_GNU_SOURCE -DRINGLB_VERSION='"$(VERSION)"' -Iinclude -Iuser -isyst
 ZERO_PADDING = $(if $(findstring clang,$(CC)),,-fzero-init-padding-bits=all)
 COMPILE = $(CC) $(STANDARD) $(ZERO_PADDING) -pthread $(WARNINGS) $(INCLUDES) $(CPPFLAGS) $(CFLAGS) \
 	-MMD -MP
-LDLIBS = -Wl,--as-needed $(shell pkg-config --libs $(LIBRARIES)) -lhttp_parser -pthread -lm
+LDLIBS = -Wl,--as-needed $(shell pkg-config --libs $(LIBRARIES)) -lhttp_parser -pthread -lm -lresolv
 # The CPU that $(CC) compiles for, such as x86_64, and the kernel's name for it.
 CPU = $(firstword $(subst -, ,$(shell $(CC) -dumpmachine)))
 KERNEL_ARCH = $(patsubst x86_64,x86,$(patsubst aarch64,arm64,$(CPU)))

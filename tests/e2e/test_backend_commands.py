@@ -31,7 +31,7 @@ def test_mistakes_are_named(site):
     assert '"web"' in refusal(site, "backend", "add", "wbe", "10.1.0.9")
     assert "with weight 1 and not 2" in refusal(site, "backend", "add", "web", one, 2)
     assert "10.1.0.99" in refusal(site, "backend", "drain", "web", "10.1.0.99")
-    assert "nonsense" in refusal(site, "backend", "add", "web", "nonsense")
+    assert "non/sense" in refusal(site, "backend", "add", "web", "non/sense")
     assert "weight" in refusal(site, "backend", "remove", "web", one)
     assert "last backend" in refusal(site, "backend", "drain", "web", one)
     assert site.balancer.ringlb("backend", "weight", "web", one, 65536, check=False).returncode == 2

@@ -63,6 +63,7 @@ METRIC_OF = backend_metrics("backends") | backend_metrics("leaving") | {
     "pools.migration.paused": "pool_migration_paused",
     "pools.migration.over": "pool_migration_duration_seconds",
     "pools.migration.remaining": "pool_migration_remaining_seconds",
+    "pools.dns_failing": "pool_dns_failing",
     "pools.cluster.reachable": "pool_cluster_reachable",
     "pools.cluster.slots": "pool_cluster_slots",
     "flows.tracked.entries": "flow_table_entries", "flows.nat.entries": "flow_table_entries",

@@ -32,6 +32,7 @@ struct monitor *monitor_new(const struct monitor_options *options, GError **erro
 	monitor->backends.user = options->user;
 	monitor->clusters =
 		clusters_new(options->base, options->state_dir, topology_changed, monitor);
+	monitor->discovery = discovery_new(options->base);
 	monitor->probes = probes_new(options->base, &monitor->backends, error);
 	if (monitor->probes)
 		return monitor;
@@ -45,6 +46,7 @@ void monitor_free(struct monitor *monitor)
 		return;
 	monitor_unstage(monitor);
 	clusters_free(monitor->clusters);
+	discovery_free(monitor->discovery);
 	backends_clear(&monitor->backends);
 	probes_free(monitor->probes);
 	g_free(monitor);

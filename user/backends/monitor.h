@@ -3,12 +3,14 @@
 #pragma once
 
 #include "backends/clusters.h"
+#include "backends/discovery.h"
 #include "compile/compile.h"
 
 struct monitor {
 	struct backends backends;
 	struct probes *probes;
 	struct clusters *clusters;
+	struct discovery *discovery;
 	uint64_t topology_changes;
 };
 

@@ -5,6 +5,21 @@
 #include "dataplane/instance.h"
 #include "state/saved.h"
 
+/* The config is this process's own, so its pools can be replaced. */
+static struct config *take_resolved_config(struct intent *intent)
+{
+	struct config *config = intent->config;
+
+	for (guint i = 0; config && i < config->pools->len; i++) {
+		g_autoptr(Pool) written = config->pools->pdata[i];
+		struct pool *resolved = intent_resolve(intent, written->name);
+
+		config->pools->pdata[i] = resolved;
+		g_hash_table_replace(config->pools_by_name, resolved->name, resolved);
+	}
+	return g_steal_pointer(&intent->config);
+}
+
 struct names *names_open(const char *state_dir, GError **error)
 {
 	struct dataplane *dataplane = dataplane_open(state_dir, error);
@@ -14,7 +29,7 @@ struct names *names_open(const char *state_dir, GError **error)
 
 	g_autoptr(Intent) intent = saved_load(state_dir, nullptr);
 	struct names *names =
-		NEW(struct names, dataplane, intent ? g_steal_pointer(&intent->config) : nullptr,
+		NEW(struct names, dataplane, intent ? take_resolved_config(intent) : nullptr,
 		    g_hash_table_new(nullptr, nullptr));
 
 	if (names->config)

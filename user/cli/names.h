@@ -6,7 +6,7 @@
 
 struct names {
 	struct dataplane *dataplane;
-	struct config *config; /* nullptr if the saved state cannot be read */
+	struct config *config; /* with addresses for DNS names; nullptr if it cannot be read */
 	GHashTable *services;  /* by name_hash() */
 };
 

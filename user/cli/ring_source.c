@@ -1,5 +1,8 @@
 #include "cli/ring_source.h"
 
+#include "backends/discovery.h"
+#include "config/resolve.h"
+
 struct ring_options ring_options;
 
 static bool steered_only_by_slot(const struct config *config, const struct pool *pool)
@@ -14,6 +17,21 @@ static bool steered_only_by_slot(const struct config *config, const struct pool 
 		used = true;
 	}
 	return used;
+}
+
+/* It looks up that pool's names alone. */
+static bool resolve_pool(struct ring_source *source, GError **error)
+{
+	g_autoptr(Intent) intent = intent_new();
+	struct pool *pool = config_pool(source->config, source->pool->name, nullptr);
+
+	intent->config = config_new(source->config->settings);
+	g_ptr_array_add(intent->config->pools, pool_ref(pool));
+	if (!discover_now(intent, error))
+		return false;
+	source->pool = source->resolved =
+		pool_resolve(source->config, pool, intent->answers, nullptr);
+	return true;
 }
 
 bool ring_source_select(struct ring_source *source, const char *path, const char *pool,
@@ -37,6 +55,8 @@ bool ring_source_select(struct ring_source *source, const char *path, const char
 			"pool \"%s\" follows a Redis Cluster, so the config does not decide its "
 			"slots; use `ringlb redis keys --cluster %s`",
 			pool, source->pool->redis_cluster[0]);
+	if (source->pool->follows_dns && !resolve_pool(source, error))
+		return fail_within(error, "%s: ", path);
 	source->members = members_select(source->pool, source->require);
 	source->slots = ring_options.slots || steered_only_by_slot(source->config, source->pool);
 	return source->members->weight ||
@@ -69,5 +89,6 @@ void ring_source_clear(struct ring_source *source)
 	g_free(source->lengths);
 	g_free(source->ring);
 	members_free(source->members);
+	pool_unref(source->resolved);
 	g_clear_pointer(&source->config, config_unref);
 }

@@ -21,6 +21,7 @@ extern struct ring_options {
 struct ring_source {
 	struct config *config;
 	const struct pool *pool;
+	struct pool *resolved; /* the same, if it had DNS names */
 	char **require;
 	struct members *members;
 	bool slots;

@@ -106,6 +106,8 @@ static void add_backend(struct grid *grid, const json_t *backend, bool leaving)
 		       show("%.2f%%", 100 * json_get_number(backend, "share")).text,
 		       show_number(backend, "packets").text, show_size(backend, "bytes").text,
 		       show_number(backend, "flows").text, state));
+	if (json_get_text(backend, "dns"))
+		grid_note(grid, "    from %s", json_get_text(backend, "dns"));
 	if (error)
 		grid_note(grid, "    last error: %s", error);
 }

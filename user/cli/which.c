@@ -68,6 +68,8 @@ static json_t *answer_json(const struct names *names, const struct packet *packe
 		steer_modes[rule->steer].layout == LAYOUT_SLOTS ? "slot" : "position",
 		(json_int_t)packet->position);
 
+	if (chosen && chosen->found_by)
+		json_object_set_new(json, "dns", json_string(chosen->found_by));
 	if (chosen && chosen->backup)
 		json_object_set_new(json, "backup", json_true());
 	if (packet->choice == CHOICE_NEW_OWNER && packet->flow.protocol == IPPROTO_TCP)
@@ -83,6 +85,8 @@ static void print_answer(const json_t *answer)
 
 	say("%s for service \"%s\", because %s", json_get_text(answer, "backend"),
 	    service ? service : "?", json_get_text(answer, "reason"));
+	if (json_get_text(answer, "dns"))
+		say("Its address comes from %s.", json_get_text(answer, "dns"));
 	if (json_get_flag(answer, "backup"))
 		say("It is a backup, which takes new connections only while no other backend can.");
 	if (json_get_text(answer, "older_connections"))

@@ -4,6 +4,7 @@
 
 #include "base/problems.h"
 #include "base/ticks.h"
+#include "config/resolve.h"
 
 struct compiler {
 	const struct compile_input *input;
@@ -11,6 +12,7 @@ struct compiler {
 	struct numbering *numbering;  /* of the new snapshot's backends */
 	struct conditions conditions; /* with those backends */
 	GHashTable *views;	      /* by the base rings' keys: struct view */
+	GHashTable *resolved;	      /* by pool: the same, with addresses for its DNS names */
 	GHashTable *migrations;	      /* by pool */
 	GArray *nodes;		      /* listeners that are yet to be added */
 	uint8_t *effective_weights;   /* by backend, with 0 for a drained one */
@@ -30,6 +32,19 @@ static void *key_of(const void *data, size_t size)
 	return GSIZE_TO_POINTER(XXH3_64bits(data, size));
 }
 
+static struct pool *resolved_pool(struct compiler *compiler, const struct config *config,
+				  struct pool *pool)
+{
+	struct pool *resolved = g_hash_table_lookup(compiler->resolved, pool);
+
+	if (!resolved) {
+		resolved = pool_resolve(config, pool, compiler->input->intent->answers,
+					compiler->new->problems);
+		g_hash_table_insert(compiler->resolved, pool, resolved);
+	}
+	return resolved;
+}
+
 static struct base_ring *base_ring_for(struct compiler *compiler, const struct config *config,
 				       const struct service *service, const struct address *vip)
 {
@@ -40,6 +55,8 @@ static struct base_ring *base_ring_for(struct compiler *compiler, const struct c
 
 	if (cluster)
 		spec.cluster = *cluster;
+	if (spec.pool->follows_dns)
+		spec.pool = resolved_pool(compiler, config, spec.pool);
 
 	void *key = GSIZE_TO_POINTER(base_ring_key(&spec));
 	struct base_ring *base_ring = g_hash_table_lookup(compiler->new->base_rings, key);
@@ -560,8 +577,10 @@ struct snapshot *compile(const struct compile_input *input, GError **error)
 	g_auto(Numbering) numbers = { snapshot->backends };
 	g_autoptr(GHashTable) views = g_hash_table_new_full(nullptr, nullptr, nullptr, g_free);
 	g_autoptr(GHashTable) migrations = g_hash_table_new(g_str_hash, g_str_equal);
-	struct compiler compiler = { input, snapshot,	&numbers,      input->conditions,
-				     views, migrations, .error = error };
+	g_autoptr(GHashTable) resolved =
+		g_hash_table_new_full(nullptr, nullptr, nullptr, (GDestroyNotify)pool_unref);
+	struct compiler compiler = { input, snapshot, &numbers,	  input->conditions,
+				     views, resolved, migrations, .error = error };
 
 	compiler.conditions.backends = snapshot->backends;
 	snapshot->config = config_ref(intent->config);

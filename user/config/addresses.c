@@ -1,7 +1,9 @@
 /* The keys whose values are interfaces, addresses and ports. */
 #include <linux/if.h>
 
+#include "config/resolve.h"
 #include "config/schema.h"
+#include "xxh.h"
 
 static char *copy_interface(const char *text, GError **error)
 {
@@ -215,8 +217,58 @@ static bool is_canonical(const char *text)
 	return text[0] != '[' && (!colon || (colon[1] != '0' && !strchr(colon + 1, ':')));
 }
 
+/* What starts with digits and dots all the way into its last label is a mistyped IP address. */
+static bool is_dns_name(const char *text, size_t length)
+{
+	const char *dot = memrchr(text, '.', length);
+
+	return is_host_name(text, length) &&
+	       text + strspn(text, "0123456789.") <= (dot ? dot + 1 : text + length - 1);
+}
+
+static void set_query(struct backend *backend, const char *prefix, const char *text, size_t length)
+{
+	g_autofree char *name = g_ascii_strdown(text, (gssize)length);
+
+	backend->address = g_strdup(text);
+	backend->query = g_strconcat(prefix, name, nullptr);
+
+	/* Multicast, so that it is no backend's address. */
+	XXH128_hash_t hash = XXH3_128bits(backend->query, strlen(backend->query));
+
+	backend->at.address = (struct address){ .halves = { hash.low64, hash.high64 } };
+	backend->at.address.bytes[0] = 0xff;
+}
+
+bool backend_is_srv(const struct backend *backend)
+{
+	return backend->query && g_str_has_prefix(backend->query, SRV_QUERY);
+}
+
+static bool set_host(struct backend *backend, const char *text, size_t length, GError **error)
+{
+	uint64_t port = 0;
+
+	if (text[length] && !parse_number(text + length + 1, 1, UINT16_MAX, &port, nullptr))
+		return fail(error, "\"%.80s\" has a bad port; write it like web.example.com:8080",
+			    text);
+	if (text[0] == '_')
+		return fail(error,
+			    "\"%.80s\" looks like the name of SRV records; write {srv: %.*s}", text,
+			    (int)length, text);
+	set_query(backend, "", text, length);
+	backend->at.port = port;
+	return true;
+}
+
 bool backend_set_address(struct backend *backend, const char *text, GError **error)
 {
+	size_t length = strcspn(text, ":");
+
+	/* An IPv6 address can start with letters too, but has more colons. */
+	if (is_dns_name(text, length) && strchr(text, ':') == strrchr(text, ':'))
+		return set_host(backend, text, length, error);
+
 	/* A published ring may have loopback backends, so those are left to validate_uses(). */
 	if (!endpoint_parse(text, &backend->at, error) ||
 	    (!address_is_loopback(&backend->at.address) &&
@@ -228,12 +280,43 @@ bool backend_set_address(struct backend *backend, const char *text, GError **err
 	return true;
 }
 
-static bool parse_backend(const char *text, const struct key *key, void *object, GError **error)
+static bool check_unset(const struct backend *backend, GError **error)
 {
-	return backend_set_address(object, text, error);
+	return !backend->address ||
+	       fail(error, "a backend has `address` or `srv`, not both; remove one");
 }
 
-const struct type backend_address_type = { .print = print_string, .parse = parse_backend };
+static bool parse_backend(const char *text, const struct key *key, void *object, GError **error)
+{
+	return check_unset(object, error) && backend_set_address(object, text, error);
+}
+
+static bool print_backend(GString *out, const struct key *key, const void *object)
+{
+	return !backend_is_srv(object) && print_string(out, key, object);
+}
+
+const struct type backend_address_type = { .print = print_backend, .parse = parse_backend };
+
+static bool parse_srv(const char *text, const struct key *key, void *object, GError **error)
+{
+	if (!check_unset(object, error))
+		return false;
+	if (!is_dns_name(text, strlen(text)))
+		return fail(error,
+			    "\"%.80s\" is not a DNS name; write it like _http._tcp.example.com, "
+			    "with no port",
+			    text);
+	set_query(object, SRV_QUERY, text, strlen(text));
+	return true;
+}
+
+static bool print_srv(GString *out, const struct key *key, const void *object)
+{
+	return backend_is_srv(object) && print_string(out, key, object);
+}
+
+const struct type srv_type = { .print = print_srv, .parse = parse_srv };
 
 static bool parse_listen(const char *text, struct listener *listener, GError **error)
 {

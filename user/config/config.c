@@ -15,6 +15,8 @@ void backend_clear(struct backend *backend)
 {
 	g_free(backend->address);
 	g_free(backend->canonical);
+	g_free(backend->query);
+	g_free(backend->found_by);
 	g_free(backend->name);
 	g_strfreev(backend->labels);
 }
@@ -214,6 +216,15 @@ bool backend_has_labels(const struct backend *backend, char **labels)
 	return true;
 }
 
+/* Whether the text is the DNS name that it has or came from, with or without the port. */
+static bool has_dns_name(const struct backend *backend, const char *text)
+{
+	const char *name = backend->query ? backend->address : backend->found_by;
+	size_t length = strlen(text);
+
+	return name && !g_ascii_strncasecmp(name, text, length) && strchr(":", name[length]);
+}
+
 const struct backend *pool_backend(const struct pool *pool, const char *text, GError **error)
 {
 	const struct backend *named = nullptr, *near[2] = { nullptr, nullptr };
@@ -223,6 +234,8 @@ const struct backend *pool_backend(const struct pool *pool, const char *text, GE
 	EACH_OF(backend, pool->backends, pool->backend_count) {
 		if (backend->name && !strcmp(backend->name, text))
 			named = backend;
+		if (has_dns_name(backend, text))
+			near[near[0] != nullptr] = backend;
 		if (!is_address || !address_equal(&backend->at.address, &at.address))
 			continue;
 		if (backend->at.port == at.port)
@@ -233,8 +246,14 @@ const struct backend *pool_backend(const struct pool *pool, const char *text, GE
 	if (named || (near[0] && !near[1]))
 		return named ? named : near[0];
 	if (near[1])
-		fail(error, "%s matches both %s and %s in pool \"%s\"; add the port", text,
-		     near[0]->address, near[1]->address, pool->name);
+		fail(error, "%s matches both %s and %s in pool \"%s\"; %s", text, near[0]->address,
+		     near[1]->address, pool->name,
+		     near[0]->found_by ? "give one address" : "add the port");
+	else if (pool->follows_dns)
+		fail(error,
+		     "pool \"%s\" has no entry \"%.255s\"; an address that DNS gives can only be "
+		     "drained, and `ringlb config` lists the entries",
+		     pool->name, text);
 	else
 		fail(error,
 		     "pool \"%s\" has no backend \"%.255s\"; `ringlb status` lists its backends",

@@ -23,6 +23,10 @@ struct backend {
 	char **labels;	 /* sorted */
 	char *canonical; /* `at` as text, or nullptr if `address` is just that */
 	bool backup;
+	/* For `srv` and a host name: what to look up. `at.address` is then only a hash of it, and
+	 * `address` is the name. See config/resolve.h. */
+	char *query;
+	char *found_by;	 /* the `address` of such an entry, in each backend that it gives */
 	uint64_t digest; /* equal for backends that are written the same */
 };
 
@@ -37,6 +41,7 @@ struct pool {
 	int64_t slow_start;
 	struct backend *backends; /* in the order written; none if the pool follows a cluster */
 	uint32_t backend_count;
+	bool follows_dns;     /* some have a `query` */
 	char **redis_cluster; /* seeds, as HOST:PORT */
 	char *user, *password_file;
 	bool tls; /* for questions to Redis */
@@ -119,6 +124,8 @@ typedef struct config Config;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Config, config_unref)
 struct pool *pool_ref(struct pool *pool);
 void pool_unref(struct pool *pool);
+typedef struct pool Pool;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Pool, pool_unref)
 struct service *service_ref(struct service *service);
 void service_unref(struct service *service);
 
@@ -142,8 +149,9 @@ bool services_select_alike(const struct service *a, const struct service *b);
 uint64_t service_selection(const struct service *service);
 /* The text that is hashed to place the backend on its pool's ring. */
 const char *backend_key(const struct pool *pool, const struct backend *backend);
+bool backend_is_srv(const struct backend *backend);
 bool backend_has_labels(const struct backend *backend, char **labels);
-/* By address, with or without its port, or by name. Fails if none or several match. */
+/* By address, with or without its port, by name, or by DNS name. Fails if none or several match. */
 const struct backend *pool_backend(const struct pool *pool, const char *text, GError **error);
 
 /* Edits return a new config, checked like a file, that shares what they leave alone.
@@ -169,3 +177,6 @@ struct config *config_restore_pool(const struct config *config, const struct con
 struct config *config_new(struct settings *settings);
 
 void backend_clear(struct backend *backend);
+struct backend backend_copy(const struct backend *backend);
+/* With no backends, to fill in and then pool_seal(). */
+struct pool *pool_copy_settings(const struct pool *pool);

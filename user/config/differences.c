@@ -148,15 +148,17 @@ GPtrArray *service_differences(const struct service *old, const struct service *
 
 bool pools_check_alike(const struct pool *a, const struct pool *b)
 {
-	const struct key *key = pool_shape.keys;
+	static const char *const asked_with[] = { "health", "user", "password_file", "tls",
+						  nullptr };
 
-	if (a->digest == b->digest)
-		return true;
-	while (key->type != &health_type)
-		key++;
+	for (const struct key *key = pool_shape.keys; a->digest != b->digest && key->name; key++) {
+		if (!g_strv_contains(asked_with, key->name))
+			continue;
 
-	g_autofree char *left = printed(key, a), *right = printed(key, b);
+		g_autofree char *left = printed(key, a), *right = printed(key, b);
 
-	return !strcmp(left, right) && !g_strcmp0(a->user, b->user) &&
-	       !g_strcmp0(a->password_file, b->password_file);
+		if (strcmp(left, right) != 0)
+			return false;
+	}
+	return true;
 }

@@ -2,15 +2,34 @@
 #include "config/schema.h"
 #include "config/validate.h"
 
-static struct backend backend_copy(const struct backend *backend)
+struct backend backend_copy(const struct backend *backend)
 {
-	return (struct backend){ .address = g_strdup(backend->address),
-				 .at = backend->at,
-				 .name = g_strdup(backend->name),
-				 .weight = backend->weight,
-				 .backup = backend->backup,
-				 .labels = g_strdupv(backend->labels),
-				 .canonical = g_strdup(backend->canonical) };
+	struct backend copy = *backend;
+
+	copy.address = g_strdup(backend->address);
+	copy.name = g_strdup(backend->name);
+	copy.labels = g_strdupv(backend->labels);
+	copy.canonical = g_strdup(backend->canonical);
+	copy.query = g_strdup(backend->query);
+	copy.found_by = g_strdup(backend->found_by);
+	return copy;
+}
+
+struct pool *pool_copy_settings(const struct pool *pool)
+{
+	struct pool *copy = g_atomic_rc_box_new0(struct pool);
+
+	*copy = *pool;
+	copy->name = g_strdup(pool->name);
+	copy->health = health_copy(&pool->health);
+	copy->redis_cluster = g_strdupv(pool->redis_cluster);
+	copy->user = g_strdup(pool->user);
+	copy->password_file = g_strdup(pool->password_file);
+	copy->tls_files = tls_files_copy(&pool->tls_files);
+	copy->text = nullptr;
+	copy->backends = nullptr;
+	copy->backend_count = 0;
+	return copy;
 }
 
 /* A copy to edit and then pool_seal(), with room for one more backend. */
@@ -30,24 +49,14 @@ static struct pool *pool_copy(const struct config *config, const char *name, GEr
 	if (!backends)
 		return nullptr;
 
-	struct pool *copy = g_atomic_rc_box_new0(struct pool);
+	struct pool *copy = pool_copy_settings(pool);
 
-	*copy = *pool;
-	copy->name = g_strdup(pool->name);
-	copy->health = health_copy(&pool->health);
-	copy->redis_cluster = g_strdupv(pool->redis_cluster);
-	copy->user = g_strdup(pool->user);
-	copy->password_file = g_strdup(pool->password_file);
-	copy->tls_files = tls_files_copy(&pool->tls_files);
-	copy->text = nullptr;
+	copy->backend_count = pool->backend_count;
 	copy->backends = backends;
 	for (uint32_t i = 0; i < pool->backend_count; i++)
 		backends[i] = backend_copy(&pool->backends[i]);
 	return copy;
 }
-
-typedef struct pool Pool;
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Pool, pool_unref)
 
 static struct config *with_pool(const struct config *before, struct pool *edited, GError **error)
 {

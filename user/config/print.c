@@ -92,6 +92,7 @@ void pool_seal(struct pool *pool)
 
 	size_t head = out->len;
 
+	pool->follows_dns = false;
 	if (pool->backend_count)
 		g_string_append(out, "    backends:\n");
 	for (uint32_t i = 0; i < pool->backend_count; i++) {
@@ -100,6 +101,7 @@ void pool_seal(struct pool *pool)
 		print_keys(out, &backend_shape, &pool->backends[i], "      - {", ", ", "}\n");
 		pool->backends[i].digest = XXH3_64bits(out->str + start, out->len - start);
 		backends += pool->backends[i].digest;
+		pool->follows_dns |= pool->backends[i].query != nullptr;
 	}
 	pool->digest = XXH3_64bits_withSeed(out->str, head, backends);
 	pool->text = g_string_free_to_bytes(out);

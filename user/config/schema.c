@@ -34,7 +34,8 @@ static const struct shape health_shape = { "a health check", health_keys };
 
 #define AT(field) offsetof(struct backend, field)
 static const struct key backend_keys[] = {
-	{ "address", &backend_address_type, AT(address), .example = "192.0.2.11" },
+	{ "address", &backend_address_type, AT(address) },
+	{ "srv", &srv_type, AT(address) },
 	{ "name", &name_type, AT(name) },
 	{ "weight", &number_type, AT(weight), 0, MAX_WEIGHT, 1, .always = true },
 	{ "labels", &labels_type, AT(labels), .most = MAX_LABELS },
@@ -145,7 +146,14 @@ static bool read_backend(struct reader *reader, const struct node *node, struct 
 			    MAX_BACKENDS);
 	if (node->kind == NODE_TEXT)
 		return backend_set_address(backend, node->text, reader->error);
-	return shape_read(reader, &backend_shape, node, backend);
+	if (!shape_read(reader, &backend_shape, node, backend))
+		return false;
+	if (backend->name && backend_is_srv(backend))
+		return fail(reader->error,
+			    "`srv` gives many backends, which cannot share `name`; remove that");
+	return backend->address ||
+	       fail(reader->error,
+		    "a backend needs `address` or `srv`; add one, as in `address: 192.0.2.11`");
 }
 
 static bool read_backends(struct reader *reader, const struct key *key, const struct node *node,

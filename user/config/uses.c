@@ -32,11 +32,14 @@ static void select_backend(const struct pool_uses *uses, struct selection *selec
 	selection->count++;
 	selection->points +=
 		ring_member_points(uses->pool->ring, uses->pool->points, backend->weight);
-	selection->any[ipv6] = backend;
+	if (!backend->query)
+		selection->any[ipv6] = backend;
 	if (address_is_loopback(&backend->at.address))
 		selection->loopback = backend;
 	if (backend->weight)
 		selection->weighted[ipv6] = backend;
+	if (backend->weight && backend->query)
+		selection->weighted[!ipv6] = backend; /* a name may have either family */
 	if (backend->at.port && !selection->ported[0])
 		selection->ported[0] = backend;
 	else if (backend->at.port && backend->at.port != selection->ported[0]->at.port)
@@ -218,15 +221,31 @@ static bool check_members(const struct service *service, const struct selection 
 		       : check_ports(service, selection, error);
 }
 
+static bool fail_loopback(const struct backend *backend, GError **error)
+{
+	return fail(error,
+		    "backend %s is a loopback address, which XDP never sees; use the host's own "
+		    "address, or `publish` in place of `listen`",
+		    backend->address);
+}
+
+bool validate_found(const struct config *config, const struct service *service,
+		    const struct backend *backend, GError **error)
+{
+	struct selection one = { .ported = { backend->at.port ? backend : nullptr } };
+
+	if (service->listener_count && address_is_loopback(&backend->at.address))
+		return fail_loopback(backend, error);
+	return (forward_modes[service->forward].translates || check_ports(service, &one, error)) &&
+	       check_loop(config, service, backend, error);
+}
+
 static bool refuse_loopback(const struct pool_uses *uses, const struct backend *backend,
 			    struct location *where, GError **error)
 {
 	*where = (struct location){ "pools", 0, "backends", backend - uses->pool->backends };
 	g_ptr_array_find(uses->config->pools, uses->pool, &where->index);
-	return fail(error,
-		    "backend %s is a loopback address, which XDP never sees; use the host's own "
-		    "address, or `publish` in place of `listen`",
-		    backend->address);
+	return fail_loopback(backend, error);
 }
 
 static bool check_use(struct pool_uses *uses, const struct service *service, uint64_t *points,

@@ -31,3 +31,6 @@ bool config_has_vip(const struct config *config, const struct address *address);
 /* Checks a pool against the services at those indexes, and adds up the points of their rings. */
 bool validate_uses(const struct config *config, const struct pool *pool, const GArray *services,
 		   uint64_t *points, struct location *where, GError **error);
+/* The same rules, for one backend that DNS has given. */
+bool validate_found(const struct config *config, const struct service *service,
+		    const struct backend *backend, GError **error);

@@ -34,10 +34,11 @@ struct snapshot *controller_compile(struct controller *controller, const struct 
 }
 
 /* A controller that starts with the saved config changes nothing, and a full disk must not keep it
- * from forwarding. */
+ * from forwarding, nor from following DNS. */
 static bool may_be_refused(const struct controller *controller, const struct intent *next)
 {
-	return next && (controller->swaps || next->config != controller->intent->config);
+	return next && (next->config != controller->intent->config ||
+			(controller->swaps && next->answers == controller->intent->answers));
 }
 
 static bool save(const struct controller *controller, const struct intent *next, GError **error)
@@ -243,6 +244,7 @@ static GPtrArray *controller_problems(const struct controller *controller)
 			    "failover waits until the cause, which the log names, is mended",
 			    "health and next hops are not taking effect: %s",
 			    controller->refresh_error);
+	discovery_problems(controller->monitor->discovery, controller->intent->config, problems);
 	xdp_problems(controller->xdp, problems);
 	files_problems(controller->files, problems);
 	nat_gc_problems(flow_gc_nat(controller->flow_gc), problems);
@@ -286,6 +288,7 @@ struct status_source controller_source(const struct controller *controller)
 				       &controller->monitor->backends,
 				       flow_gc_counts(controller->flow_gc),
 				       controller->monitor->clusters,
+				       .discovery = controller->monitor->discovery,
 				       .swaps = controller->swaps };
 }
 
@@ -405,8 +408,7 @@ bool controller_load_xdp(struct controller *controller, const struct config *con
 	exchange_dataplanes(controller->dataplane, other);
 	/* Reports read the live root, so there must be one before the change has been made. */
 	if ((backends->sender = sender_new(controller->dataplane, error)) &&
-	    start_xdp(controller, error) &&
-	    xdp_prepare(controller->xdp, controller->live, error) &&
+	    start_xdp(controller, error) && xdp_prepare(controller->xdp, controller->live, error) &&
 	    xdp_commit(controller->xdp, error))
 		return true;
 	g_clear_pointer(&controller->xdp, xdp_publisher_free);

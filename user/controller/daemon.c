@@ -5,6 +5,7 @@
 #include <systemd/sd-daemon.h>
 
 #include "base/log.h"
+#include "controller/change/dns_updater.h"
 #include "controller/change/migration_timer.h"
 #include "controller/lock.h"
 #include "controller/requests.h"
@@ -15,6 +16,7 @@ enum { TICK_MILLISECONDS = 100, REVIEW_SECONDS = 30 };
 struct daemon {
 	struct served served; /* the controller and its queue */
 	struct migration_timer *migration_timer;
+	struct dns_updater dns_updater;
 	struct control *control; /* nullptr until the first change is live */
 	struct instance_lock lock;
 	bool homeless; /* the state folder is gone, and could not be made again */
@@ -30,6 +32,7 @@ static void tick(evutil_socket_t fd, short what, void *argument)
 		return;
 	controller_tick(controller);
 	migration_timer_tick(daemon->migration_timer, controller->intent);
+	dns_updater_tick(&daemon->dns_updater, controller->intent);
 }
 
 /* Without its folder, no command could reach the controller, and a reboot would lose its state. */
@@ -141,6 +144,7 @@ static bool serve(struct controller *controller, struct control_request *start,
 	struct daemon daemon = { { controller, queue },
 				 migration_timer_new(queue, &controller->monitor->backends,
 						     controller->state_dir),
+				 .dns_updater = { queue, controller->monitor->discovery },
 				 .lock = lock };
 
 	queue_submit(queue, start, started, &daemon);

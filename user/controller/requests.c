@@ -85,7 +85,7 @@ void serve_request(struct call *call, const json_t *json, GBytes *body, void *us
 		result = detach(controller, &error);
 		break;
 	case REQUEST_PLAN:
-		queue_plan(served->queue, request, reply_to_plan, call);
+		queue_plan(served->queue, g_steal_pointer(&request), reply_to_plan, call);
 		return;
 	default:
 		queue_submit(served->queue, g_steal_pointer(&request), reply_to_change, call);

@@ -64,6 +64,9 @@ static void check_dry_run(json_t *findings, const char *state_dir, struct intent
 	}
 	check_files(findings, run->intent->config);
 	check_preflight(findings, run);
+	if (!discover_now(run->intent, &error))
+		find_refusal(findings, LEVEL_FAULT, "config", error->message);
+	g_clear_error(&error);
 	if (!dry_run_probe(run, &error)) {
 		find_refusal(findings, LEVEL_FAULT, "config", error->message);
 		return;

@@ -219,6 +219,8 @@ static void report_backends(struct reporter *reporter, const struct pool *pool, 
 
 		if (backend->name)
 			set(json, "name", json_string(backend->name));
+		if (backend->found_by)
+			set(json, "dns", json_string(backend->found_by));
 		set(json, "weight", count(backend->weight));
 		set(json, "weight_share",
 		    json_real(backend->backup || !weight
@@ -270,6 +272,18 @@ static json_t *migration_report(const struct migration *migration)
 	return json;
 }
 
+static uint32_t count_failing_names(const struct status_source *source, const struct pool *pool)
+{
+	uint32_t failing = 0;
+
+	EACH_OF(entry, pool->backends, pool->follows_dns ? pool->backend_count : 0) {
+		g_autofree char *trouble = discovery_trouble(source->discovery, entry);
+
+		failing += trouble != nullptr;
+	}
+	return failing;
+}
+
 static json_t *pool_report(struct reporter *reporter, const struct pool *pool)
 {
 	const struct status_source *source = reporter->source;
@@ -279,6 +293,7 @@ static json_t *pool_report(struct reporter *reporter, const struct pool *pool)
 	enum health_kind kind = use ? health_kind_of(pool, use->serves_tcp) : HEALTH_NONE;
 	struct packed_ring *packed =
 		use && use->listener ? use->listener->transition->packed : nullptr;
+	g_autoptr(Pool) resolved = intent_resolve(source->intent, pool->name);
 	json_t *backends = json_array();
 	json_t *json = json_pack(
 		"{ss ss ss so so}", "name", pool->name, "ring", ring_names[pool->ring], "health",
@@ -288,7 +303,8 @@ static json_t *pool_report(struct reporter *reporter, const struct pool *pool)
 	set(json, "all_down", json_string(all_down_names[pool->all_down]));
 	if (verdict && !migration)
 		set(json, "rolled_back_because", json_text(verdict));
-	report_backends(reporter, pool, kind != HEALTH_NONE, packed, backends);
+	set(json, "dns_failing", count(count_failing_names(source, pool)));
+	report_backends(reporter, resolved, kind != HEALTH_NONE, packed, backends);
 	report_cluster(reporter, pool, kind != HEALTH_NONE, packed, json);
 	g_hash_table_insert(reporter->pools, GSIZE_TO_POINTER(name_hash(pool->name)), json);
 	return json;

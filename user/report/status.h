@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/clusters.h"
+#include "backends/discovery.h"
 #include "backends/flow_gc.h"
 
 /* What there is to report on. */
@@ -12,6 +13,7 @@ struct status_source {
 	struct flow_counts flows;
 	/* Only a running controller has the rest. */
 	const struct clusters *clusters;
+	const struct discovery *discovery;
 	const GPtrArray *problems; /* see base/problems.h */
 	uint64_t swaps;
 };

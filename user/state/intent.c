@@ -1,6 +1,7 @@
 #include "state/intent.h"
 
 #include "base/json.h"
+#include "config/resolve.h"
 #include "xxh.h"
 
 enum { REVISIONS_KEPT = 16, ROLLED_BACK_KEPT = 64, HISTORY_KEPT = 100, CHANGES_KEPT = 25 };
@@ -41,6 +42,7 @@ struct intent *intent_copy(const struct intent *intent)
 	copy->config = intent->config ? config_ref(intent->config) : nullptr;
 	copy->file_digest = intent->file_digest;
 	copy->out = intent->out;
+	copy->answers = json_incref(intent->answers);
 	g_array_append_vals(copy->revisions, intent->revisions->data, intent->revisions->len);
 	g_array_append_vals(copy->rolled_back, intent->rolled_back->data, intent->rolled_back->len);
 	json_array_extend(copy->history, intent->history);
@@ -63,6 +65,7 @@ void intent_free(struct intent *intent)
 	g_array_unref(intent->drains);
 	g_array_unref(intent->rolled_back);
 	json_decref(intent->history);
+	json_decref(intent->answers);
 	json_decref(intent->abandoned);
 	g_free(intent);
 }
@@ -124,6 +127,13 @@ void intent_forgive(struct intent *intent, uint64_t digest)
 
 	if (index >= 0)
 		g_array_remove_index(intent->rolled_back, index);
+}
+
+struct pool *intent_resolve(const struct intent *intent, const char *name)
+{
+	struct pool *pool = config_pool(intent->config, name, nullptr);
+
+	return pool ? pool_resolve(intent->config, pool, intent->answers, nullptr) : nullptr;
 }
 
 struct migration *intent_migration(const struct intent *intent, const char *pool)

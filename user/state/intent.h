@@ -44,6 +44,7 @@ struct intent {
 	GArray *rolled_back;   /* uint64_t: the digests of configs that were rolled back */
 	uint64_t file_digest;  /* of the file that `run` was given, when it was last applied */
 	json_t *abandoned;     /* by pool: why its last migration was rolled back */
+	json_t *answers;       /* from DNS; see config/resolve.h. It is replaced, never changed */
 	bool out;
 	json_t *history; /* oldest first */
 };
@@ -76,6 +77,9 @@ static inline struct migration *intent_migration_at(const struct intent *intent,
 
 #define EACH_MIGRATION(name, intent) EACH_ELEMENT(struct migration, name, (intent)->migrations)
 #define EACH_DRAIN(name, intent) EACH_ELEMENT(struct drain, name, (intent)->drains)
+
+/* The pool of that name in the config in force, with addresses for its DNS names; or nullptr. */
+struct pool *intent_resolve(const struct intent *intent, const char *pool);
 
 struct migration *intent_migration(const struct intent *intent, const char *pool);
 /* Copies what the migration points to. */

@@ -117,10 +117,11 @@ static json_t *intent_to_json(const struct intent *intent)
 	EACH_DRAIN(drain, intent)
 		json_append(drains, "{ss ss}", "pool", drain->pool, "address",
 			    show_endpoint(&drain->at).text);
-	return json_pack("{si so so so so so sb sO sO}", "format", FORMAT, "revisions", revisions,
-			 "migrations", migrations, "drains", drains, "rolled_back", rolled_back,
-			 "file_digest", json_hex(intent->file_digest), "out", intent->out,
-			 "abandoned", intent->abandoned, "history", intent->history);
+	return json_pack("{si so so so so so sb sO sO sO*}", "format", FORMAT, "revisions",
+			 revisions, "migrations", migrations, "drains", drains, "rolled_back",
+			 rolled_back, "file_digest", json_hex(intent->file_digest), "out",
+			 intent->out, "abandoned", intent->abandoned, "history", intent->history,
+			 "dns", intent->answers);
 }
 
 /* Pools that began to migrate together share the config that they came from. */
@@ -194,6 +195,7 @@ static bool intent_from_json(const char *state_dir, const char *path, json_t *js
 	    json_array_extend(intent->history, history))
 		return damaged(error, path, "a part is missing");
 	intent->out = out;
+	intent->answers = json_incref(json_object_get(json, "dns"));
 	json_object_update(intent->abandoned, json_object_get(json, "abandoned"));
 	intent->file_digest = json_hex_value(file_digest);
 	EACH_JSON(item, revisions)

@@ -155,6 +155,18 @@ void describe_changes(const struct config *old, const struct config *new, struct
 	outcome->summary = summary_of(outcome);
 }
 
+void describe_answers(const struct intent *old, const struct intent *new, struct outcome *outcome)
+{
+	EACH_POOL(pool, new->config) {
+		g_autoptr(Pool) before = intent_resolve(old, pool->name);
+		g_autoptr(Pool) after = intent_resolve(new, pool->name);
+
+		if (before->digest != after->digest)
+			describe_pool(before, after, outcome);
+	}
+	outcome->summary = summary_of(outcome);
+}
+
 /* A backend that only changes pools keeps its flows, so backends are compared by address. */
 static uint32_t *number_by_address(const GArray *backends)
 {

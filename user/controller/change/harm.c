@@ -31,8 +31,8 @@ static char *trouble_of(const struct monitor *monitor, const struct listener_sta
  * unchecked ones. */
 static bool is_vetted(const struct monitor *monitor, const struct base_ring *base_ring)
 {
-	return !base_ring->members ||
-	       (base_ring->count && monitor->backends.by_id[base_ring->ids[0]]->plan);
+	return !base_ring->members || !base_ring->count ||
+	       monitor->backends.by_id[base_ring->ids[0]]->plan;
 }
 
 /* A listener that is `all_down` and still has an owner that is up has only drained backends left,

@@ -53,7 +53,7 @@ static bool guard_passes(struct migration_timer *timer, const struct migration *
 /* Adds to gains[N] what backend N owns of the base ring, times the sign. */
 static void tally(const struct base_ring *base_ring, int64_t *gains, int sign)
 {
-	for (uint32_t i = 0; i < base_ring->count; i++)
+	for (uint32_t i = 0; base_ring->members->weight && i < base_ring->count; i++)
 		gains[base_ring->ids[i]] +=
 			sign * (int64_t)(RING_SIZE * base_ring->members->ring[i].weight /
 					 base_ring->members->weight);

@@ -10,6 +10,7 @@ struct proposal {
 	const struct intent *current;
 	const struct snapshot *live;
 	const char *state_dir, *config_path;
+	struct discovery *discovery;
 
 	struct intent *next;	   /* starts as a copy of `current` */
 	struct outcome outcome;	   /* with no summary, nothing is to be done */

@@ -1,23 +1,33 @@
 #include "controller/change/propose_backend.h"
 
+#include "config/resolve.h"
 #include "controller/change/propose_config.h"
+
+static bool address_in(const struct pool *pool, const char *text, struct endpoint *at)
+{
+	const struct backend *backend = pool_backend(pool, text, nullptr);
+
+	if (backend)
+		*at = backend->at;
+	return backend;
+}
 
 /* In the config in force, in the one that a migration is leaving, or among the drains. */
 static bool find_backend(const struct intent *intent, const char *pool_name, const char *text,
 			 struct endpoint *at, GError **error)
 {
-	const struct pool *pool = config_pool(intent->config, pool_name, nullptr);
-	const struct backend *backend = pool ? pool_backend(pool, text, nullptr) : nullptr;
+	g_autoptr(Pool) pool = intent_resolve(intent, pool_name);
 
-	for (guint i = 0; !backend && i < intent->migrations->len; i++) {
-		const struct pool *leaving =
-			config_pool(intent_migration_at(intent, i)->from, pool_name, nullptr);
-
-		backend = leaving ? pool_backend(leaving, text, nullptr) : nullptr;
-	}
-	if (backend) {
-		*at = backend->at;
+	if (pool && address_in(pool, text, at))
 		return true;
+	EACH_MIGRATION(migration, intent) {
+		struct pool *old = config_pool(migration->from, pool_name, nullptr);
+		g_autoptr(Pool) leaving =
+			old ? pool_resolve(migration->from, old, intent->answers, nullptr)
+			    : nullptr;
+
+		if (leaving && address_in(leaving, text, at))
+			return true;
 	}
 	if (endpoint_parse(text, at, nullptr) && intent_drain(intent, pool_name, at))
 		return true;
@@ -99,11 +109,11 @@ static const struct backend *find_present(const struct proposal *proposal)
 	const struct control_request *request = proposal->request;
 	const struct pool *pool = config_pool(proposal->next->config, request->pool, nullptr);
 	struct endpoint at;
+	bool is_address = endpoint_parse(request->backend.address, &at, nullptr);
 
-	if (!pool || !endpoint_parse(request->backend.address, &at, nullptr))
-		return nullptr;
-	EACH_OF(backend, pool->backends, pool->backend_count)
-		if (endpoint_same(&backend->at, &at))
+	EACH_OF(backend, pool->backends, pool ? pool->backend_count : 0)
+		if (is_address ? endpoint_same(&backend->at, &at)
+			       : !g_ascii_strcasecmp(backend->address, request->backend.address))
 			return backend;
 	return nullptr;
 }

@@ -5,6 +5,7 @@
 #include "backends/routing.h"
 #include "base/log.h"
 #include "controller/change/describe.h"
+#include "controller/change/dns_updater.h"
 #include "controller/change/harm.h"
 #include "controller/change/preflight.h"
 #include "controller/change/propose_backend.h"
@@ -13,7 +14,7 @@
 #include "controller/change/propose_migration.h"
 #include "controller/controller.h"
 
-enum { MOST_QUEUED = 1024, POLL_MILLISECONDS = 20 };
+enum { MOST_QUEUED = 1024, POLL_MILLISECONDS = 20, DNS_WAIT_SECONDS = 10 };
 
 static proposer *const proposers[REQUEST_KINDS] = {
 	[REQUEST_PLAN] = propose_apply,	       [REQUEST_APPLY] = propose_apply,
@@ -23,7 +24,7 @@ static proposer *const proposers[REQUEST_KINDS] = {
 	[REQUEST_ROLLBACK] = propose_rollback, [REQUEST_IN_OUT] = propose_in_out,
 	[REQUEST_START] = propose_start,       [REQUEST_RELOAD] = propose_reload,
 	[REQUEST_STEP] = propose_step,	       [REQUEST_DENY] = propose_deny,
-	[REQUEST_UNDENY] = propose_deny,
+	[REQUEST_UNDENY] = propose_deny,       [REQUEST_ANSWERS] = propose_answers,
 };
 
 struct change {
@@ -39,7 +40,8 @@ struct queue {
 
 	struct change *active;
 	struct precheck *precheck;
-	int64_t began_at;
+	bool resolving;		   /* it waits for DNS, and is not staged yet */
+	int64_t began_at;	   /* that wait, or the one for probes */
 	uint64_t topology_changes; /* that its staged snapshot knows of */
 };
 
@@ -93,28 +95,47 @@ static bool propose(const struct controller *controller, struct change *change, 
 				   controller->live,
 				   controller->state_dir,
 				   controller->config_path,
+				   controller->monitor->discovery,
 				   intent_copy(controller->intent),
 				   .force = request->force || request->kind == REQUEST_PLAN };
 	return proposers[request->kind](&change->proposal, error) &&
 	       (!change->proposal.outcome.summary || suits_host(controller, change, error));
 }
 
-void queue_plan(const struct queue *queue, const struct control_request *request, change_done *done,
-		void *user)
+static void describe_plan(const struct controller *controller, struct proposal *proposal,
+			  GError **error)
 {
-	const struct controller *controller = queue->controller;
-	struct change change = { { request }, .done = done, .user = user };
+	g_auto(MonitorInput) input =
+		monitor_input(controller->monitor, COMPILE_PLAN, proposal->next, nullptr);
+	g_autoptr(Snapshot) snapshot = compile(&input, error);
+
+	if (snapshot)
+		describe_moves(controller->live, snapshot, &proposal->outcome);
+	g_clear_pointer(&proposal->next, intent_free);
+}
+
+static bool follows_dns(const struct config *config)
+{
+	EACH_POOL(pool, config)
+		if (pool->follows_dns)
+			return true;
+	return false;
+}
+
+void queue_plan(struct queue *queue, struct control_request *request, change_done *done, void *user)
+{
 	g_autoptr(GError) error = nullptr;
 
-	if (propose(controller, &change, &error)) {
-		g_auto(MonitorInput) input = monitor_input(controller->monitor, COMPILE_PLAN,
-							   change.proposal.next, nullptr);
-		g_autoptr(Snapshot) snapshot = compile(&input, &error);
-
-		if (snapshot)
-			describe_moves(controller->live, snapshot, &change.proposal.outcome);
+	if (follows_dns(request->config)) {
+		queue_submit(queue, request, done, user);
+		return;
 	}
-	report_and_clear(&change, error);
+
+	struct change *change = change_new(request, done, user);
+
+	if (propose(queue->controller, change, &error))
+		describe_plan(queue->controller, &change->proposal, &error);
+	finish(change, error);
 }
 
 static struct precheck *start_precheck(const struct backends *backends,
@@ -144,15 +165,71 @@ static bool stage(struct queue *queue, GError **error)
 	return true;
 }
 
-/* Returns whether the change is staged. If not, it has failed or has nothing to do. */
+/* Returns whether the change goes on. If not, it has failed or has nothing to do. */
 static bool begin(struct queue *queue, GError **error)
 {
 	struct controller *controller = queue->controller;
-	const struct proposal *proposal = &queue->active->proposal;
+	struct proposal *proposal = &queue->active->proposal;
+
+	if (!propose(controller, queue->active, error))
+		return false;
+	if (!proposal->outcome.summary) {
+		if (proposal->request->kind == REQUEST_PLAN)
+			describe_plan(controller, proposal, error);
+		return false;
+	}
+	discovery_follow(controller->monitor->discovery, proposal->next);
+	queue->began_at = g_get_monotonic_time();
+	return true;
+}
+
+static bool brings_config(const struct queue *queue)
+{
+	return queue->active->proposal.next->config != queue->controller->live->config;
+}
+
+static bool awaits_names(const struct queue *queue)
+{
+	return brings_config(queue) &&
+	       g_get_monotonic_time() - queue->began_at <
+		       DNS_WAIT_SECONDS * (int64_t)G_USEC_PER_SEC &&
+	       discovery_is_pending(queue->controller->monitor->discovery,
+				    queue->active->proposal.next);
+}
+
+/* A controller starts whatever DNS says, and follows a name from when it resolves. */
+static bool take_answers(struct queue *queue, GError **error)
+{
+	const struct controller *controller = queue->controller;
+	struct proposal *proposal = &queue->active->proposal;
+	g_autoptr(GError) unresolved = nullptr;
+
+	json_decref(proposal->next->answers);
+	proposal->next->answers = discovery_answers(proposal->discovery, proposal->next);
+	if (!controller->swaps || discovery_check(proposal->discovery, proposal->next->config,
+						  controller->intent->config, &unresolved))
+		return true;
+	if (proposal->request->kind == REQUEST_PLAN)
+		outcome_add(&proposal->outcome, LIST_BREAKS, "%s", unresolved->message);
+	if (!proposal->force)
+		g_propagate_error(error, g_steal_pointer(&unresolved));
+	return proposal->force;
+}
+
+/* Once its names have been looked up. Returns whether the change is staged. */
+static bool proceed(struct queue *queue, GError **error)
+{
+	struct controller *controller = queue->controller;
+	struct proposal *proposal = &queue->active->proposal;
 
 	queue->began_at = g_get_monotonic_time();
-	return propose(controller, queue->active, error) && proposal->outcome.summary &&
-	       controller_load_xdp(controller, proposal->next->config, error) &&
+	if (brings_config(queue) && !take_answers(queue, error))
+		return false;
+	if (proposal->request->kind == REQUEST_PLAN) {
+		describe_plan(controller, proposal, error);
+		return false;
+	}
+	return controller_load_xdp(controller, proposal->next->config, error) &&
 	       clusters_follow(controller->monitor->clusters, proposal->next->config, error) &&
 	       stage(queue, error);
 }
@@ -223,8 +300,10 @@ static void end(struct queue *queue, const GError *error)
 		interfaces_prune(&controller->interfaces, controller->live->config);
 		metrics_prune(&controller->metrics, controller->intent->config);
 	}
-	if (controller->swaps)
+	if (controller->swaps) {
 		clusters_prune(controller->monitor->clusters, controller->intent->config);
+		discovery_prune(controller->monitor->discovery, controller->intent);
+	}
 	if (!error && next)
 		controller->intent->file_digest =
 			next->file_digest; /* saved with the next change */
@@ -254,11 +333,16 @@ static void take_turn(evutil_socket_t fd, short what, void *argument)
 		queue->active = g_queue_pop_head(&queue->waiting);
 		if (!queue->active)
 			return;
-		going = begin(queue, &error);
-	} else if (queue->topology_changes != queue->controller->monitor->topology_changes) {
+		going = queue->resolving = begin(queue, &error);
+	}
+	if (queue->resolving) {
+		queue->resolving = awaits_names(queue);
+		going = queue->resolving || proceed(queue, &error);
+	} else if (going &&
+		   queue->topology_changes != queue->controller->monitor->topology_changes) {
 		going = stage(queue, &error);
 	}
-	if (going && !is_ready(queue)) {
+	if (going && (queue->resolving || !is_ready(queue))) {
 		wake_after(queue, POLL_MILLISECONDS);
 		return;
 	}

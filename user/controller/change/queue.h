@@ -19,6 +19,7 @@ void queue_free(struct queue *queue);
 void queue_submit(struct queue *queue, struct control_request *request, change_done *done,
 		  void *user);
 bool queue_is_idle(const struct queue *queue);
-/* Tells at once what applying the request's config would do. It changes nothing. */
-void queue_plan(const struct queue *queue, const struct control_request *request, change_done *done,
+/* Tells what applying the request's config would do, and takes the request. It changes nothing, and
+ * waits its turn only if it has DNS names to look up. */
+void queue_plan(struct queue *queue, struct control_request *request, change_done *done,
 		void *user);
