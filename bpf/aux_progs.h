@@ -7,6 +7,7 @@
 #include "dsr.h"
 #include "fragments.h"
 #include "nat.h"
+#include "sources.h"
 
 INLINE void ask_unremembered(const struct root *root, struct packet *packet)
 {
@@ -27,40 +28,65 @@ INLINE void ask_unremembered(const struct root *root, struct packet *packet)
 	packet->owner = owner;
 }
 
-/* For `which`. Its data is a struct packet with a flow, and it fills in the rest. It changes
- * nothing. */
+/* Whether the connection ID decides, once pick() has run. */
+INLINE bool ask_quic(const struct root *root, struct inquiry *inquiry, bool has_flow)
+{
+	struct packet *packet = &inquiry->packet;
+	const struct rule *rule = rule_at(root, packet->rule);
+
+	if (remembers_ids(rule))
+		return !has_flow && recall_id(root, packet, &inquiry->quic.head);
+
+	__u32 backend = server_named(root, rule, &inquiry->quic, read_clock());
+
+	if (backend)
+		choose(packet, backend, CHOICE_SERVER_ID);
+	return backend;
+}
+
+INLINE void ask_backend(const struct root *root, struct inquiry *inquiry)
+{
+	struct packet *packet = &inquiry->packet;
+	bool translates = rule_at(root, packet->rule)->forward == FORWARD_NAT;
+	const struct table_place *table = translates ? &root->nat.table : &root->tracked;
+	union entry_state state = { 0 };
+	const struct entry *entry =
+		table->array_count
+			? find_entry(table, &packet->flow, table_hash(table, &packet->flow),
+				     read_clock(), &state)
+			: nullptr;
+
+	pick(root, packet);
+	if (ask_quic(root, inquiry, entry))
+		return;
+	if (entry && (packet->motion || translates)) {
+		packet->choice = CHOICE_REMEMBERED;
+		packet->backend = state.backend;
+	} else {
+		ask_unremembered(root, packet);
+	}
+}
+
+/* For `which`. Its data is a struct inquiry. It changes nothing. */
 SEC("xdp")
 int ringlb_ask(struct xdp_md *context)
 {
 	const struct root *root = inner_element(&roots, 0, 0);
-	struct packet packet;
+	struct inquiry inquiry;
+	struct packet *packet = &inquiry.packet;
 
-	if (!root || bpf_xdp_load_bytes(context, 0, &packet, sizeof(packet)))
+	if (!root || bpf_xdp_load_bytes(context, 0, &inquiry, sizeof(inquiry)))
 		return XDP_ABORTED;
-	packet.rule = find_rule(root, &packet.flow);
+	packet->rule = find_rule(root, &packet->flow);
 
-	const struct rule *rule = rule_at(root, packet.rule);
-	const struct table_place *table =
-		rule->forward == FORWARD_NAT ? &root->nat.table : &root->tracked;
+	const struct rule *rule = rule_at(root, packet->rule);
 
-	packet.parse_error = check_source(root, rule, &packet.flow);
-	if (packet.rule && !packet.parse_error && rule->steer != STEER_KEY) {
-		union entry_state state;
-		const struct entry *entry =
-			table->array_count
-				? find_entry(table, &packet.flow, table_hash(table, &packet.flow),
-					     read_clock(), &state)
-				: nullptr;
-
-		pick(root, &packet);
-		if (entry && (packet.motion || rule->forward == FORWARD_NAT)) {
-			packet.choice = CHOICE_REMEMBERED;
-			packet.backend = state.backend;
-		} else {
-			ask_unremembered(root, &packet);
-		}
-	}
-	return bpf_xdp_store_bytes(context, 0, &packet, sizeof(packet)) ? XDP_ABORTED : XDP_PASS;
+	packet->parse_error = check_source(root, rule, &packet->flow);
+	if (!packet->parse_error && rule->rate_limit && !is_within_rate(root, packet, false))
+		packet->parse_error = DROP_RATE_LIMITED;
+	if (packet->rule && rule->steer != STEER_KEY)
+		ask_backend(root, &inquiry);
+	return bpf_xdp_store_bytes(context, 0, packet, sizeof(*packet)) ? XDP_ABORTED : XDP_PASS;
 }
 
 /* For health probes. Its data is a struct tunnel and a frame, and it returns that frame as the
@@ -119,6 +145,8 @@ int ringlb_restore(struct __sk_buff *skb)
 	const struct rule *rule = rule_at(root, packet->rule);
 
 	see_reply(frame_of(skb), root, cpu, packet, rule, entry, state);
+	if (remembers_ids(rule))
+		see_local_quic_reply(skb, cpu, packet);
 	if (packet->kind == PACKET_FIRST_FRAGMENT)
 		remember_datagram(packet);
 	translate_skb(skb, packet, &cpu->translated);

@@ -3,6 +3,7 @@
  *
  * A call costs as much as a tenth of a packet, so the common case is inlined here once for each
  * family. At the first thing that is not common, it hands over what it knows. */
+#include "admit.h"
 #include "aux_progs.h"
 #include "dsr.h"
 #include "move.h"
@@ -85,6 +86,23 @@ INLINE int follow_motion(struct frame frame, const struct root *root, struct cpu
 	return reason ? drop(reason) : 0;
 }
 
+/* Sets the packet's backend from the ring, or returns its outcome. */
+INLINE int pick_fast(struct xdp_md *context, const struct root *root, struct cpu *cpu,
+		     struct packet *packet, const struct rule *rule)
+{
+	int outcome = 0;
+
+	if (unlikely(has_ring(&rule->motion)))
+		outcome = follow_motion(frame_of(context), root, cpu, packet, rule);
+	else if (likely(search_ring(root, &rule->ring, packet->position, true, &packet->backend)))
+		packet->owner = packet->backend;
+	else
+		return START_OVER;
+	if (rule->remembers && likely(!outcome))
+		leave_stamps(frame_of(context), cpu, rule, packet);
+	return outcome;
+}
+
 INLINE int serve_fast(struct xdp_md *context, const struct root *root, struct cpu *cpu,
 		      struct frame frame, bool ipv6)
 {
@@ -105,33 +123,21 @@ INLINE int serve_fast(struct xdp_md *context, const struct root *root, struct cp
 	if (unlikely(!parse_plain(frame, &packet, ipv6)))
 		return START_OVER;
 
-	/* One test lets a rule with no extra work pass. */
-	if (unlikely((rule->flags & (RULE_FAST_PATH | RULE_RESTRICTED)) != RULE_FAST_PATH ||
-		     packet.unfinished)) {
-		if (!(rule->flags & RULE_FAST_PATH) || packet.unfinished) {
-			cpu->packet = packet;
-			return SERVE;
-		}
-
-		enum drop_reason refusal =
-			check_source_inline(root, rule, packet.flow.source, ipv6);
-
-		if (unlikely(refusal))
-			return drop(refusal);
-	}
-
 	int outcome = 0;
 
-	if (unlikely(has_ring(&rule->motion)))
-		outcome = follow_motion(frame, root, cpu, &packet, rule);
-	else if (likely(search_ring(root, &rule->ring, packet.position, true, &packet.backend)))
-		packet.owner = packet.backend;
-	else
-		return START_OVER;
+	/* One test lets a rule with no extra work pass. */
+	if (unlikely((rule->flags & (RULE_FAST_PATH | RULE_INSPECTS)) != RULE_FAST_PATH ||
+		     packet.unfinished)) {
+		outcome = rule->flags & RULE_FAST_PATH && !packet.unfinished
+				  ? admit_fast(frame_of(context), root, rule, &packet, ipv6)
+				  : SERVE;
+		if (outcome == SERVE)
+			cpu->packet = packet;
+	}
+	if (likely(!outcome && !packet.backend))
+		outcome = pick_fast(context, root, cpu, &packet, rule);
 	if (unlikely(outcome))
 		return outcome;
-	if (rule->remembers)
-		leave_stamps(frame_of(context), cpu, rule, &packet);
 	if (likely(rule->forward != FORWARD_GUE))
 		return send_fast(context, root, cpu, &packet, rule, ipv6,
 				 rule->forward == FORWARD_L2 ? FORWARD_L2 : FORWARD_IPIP,
@@ -160,8 +166,14 @@ INLINE int serve(struct xdp_md *context, const struct root *root, struct cpu *cp
 				       ? serve_reply(context, root, cpu)
 				       : XDP_PASS;
 	}
-	return rule_at(root, packet->rule)->forward == FORWARD_NAT ? serve_nat(context, root, cpu)
-								   : serve_dsr(context, root, cpu);
+
+	const struct rule *rule = rule_at(root, packet->rule);
+	enum drop_reason refusal = rule->inspects ? admit(context, root, cpu) : DROP_NONE;
+
+	if (refusal)
+		return drop(refusal);
+	return rule->forward == FORWARD_NAT ? serve_nat(context, root, cpu)
+					    : serve_dsr(context, root, cpu);
 }
 
 /* Many kernels do not wake a veth's peer after XDP_TX unless it runs XDP too, so the frame waits

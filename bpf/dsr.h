@@ -5,7 +5,6 @@
 #include "answer.h"
 #include "clients.h"
 #include "gue.h"
-#include "sources.h"
 #include "track.h"
 
 INLINE __u8 inner_protocol(bool ipv6)
@@ -267,11 +266,8 @@ GLOBAL_FUNC int serve_dsr(struct xdp_md *context, const struct root *root, struc
 	struct packet *packet = &cpu->packet;
 	const struct rule *rule = rule_at(root, packet->rule);
 	struct tunnel *tunnel = &cpu->tunnel;
-	enum drop_reason refusal = check_source(root, rule, &packet->flow);
 	int outcome;
 
-	if (refusal)
-		return drop(refusal);
 	if (!packet->choice)
 		pick(root, packet);
 	if (rule->remembers & REMEMBERS_CLIENTS)

@@ -10,6 +10,7 @@
 #include <bpf/bpf_helpers.h>
 
 #include "activity.h"
+#include "cache.h"
 #include "shared.h"
 #include "table.h"
 
@@ -76,6 +77,10 @@ struct {
 struct {
 	MAPS_OF(struct activity, 1, 0); /* empty unless a rule remembers something */
 } activity SEC(".maps");
+
+struct {
+	MAPS_OF(struct cache_line, CACHE_KINDS, BPF_F_INNER_MAP);
+} caches SEC(".maps");
 
 /* Wakes the controller to see whether a flow table has to grow. */
 struct {

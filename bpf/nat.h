@@ -6,8 +6,9 @@
 #include "clients.h"
 #include "memcached.h"
 #include "nat_host.h"
+#include "quic_nat.h"
+#include "rate_limit.h"
 #include "resp.h"
-#include "sources.h"
 #include "translate.h"
 
 enum { NEEDS_ENTRY = -1 };
@@ -188,12 +189,11 @@ INLINE int serve_nat(struct xdp_md *context, const struct root *root, struct cpu
 {
 	struct packet *packet = &cpu->packet;
 	const struct rule *rule = rule_at(root, packet->rule);
-	enum drop_reason refusal = check_source(root, rule, &packet->flow);
 
-	if (refusal)
-		return drop(refusal);
 	if (unlikely(rule->remembers & REMEMBERS_CLIENTS))
 		keep_nat_client(root, cpu);
+	if (rule->steer == STEER_QUIC)
+		steer_by_quic(context, root, cpu);
 
 	int outcome = rule->steer == STEER_KEY ? steer_by_key(context, root, cpu) : 0;
 
@@ -205,6 +205,8 @@ INLINE int serve_nat(struct xdp_md *context, const struct root *root, struct cpu
 		if (!has_transport_header(packet) ||
 		    (packet->flow.protocol == IPPROTO_TCP && !is_syn(packet)))
 			return answer_reset(context, cpu, DROP_NAT_NO_FLOW);
+		if (!i && rule->rate_limit && !is_within_rate(root, packet, true))
+			return drop(DROP_RATE_LIMITED);
 		if (!packet->choice)
 			pick(root, packet);
 		packet->backend = packet->owner;
@@ -259,6 +261,8 @@ GLOBAL_FUNC int serve_reply(struct xdp_md *context, const struct root *root, str
 		return return_to_host(context, root, cpu, entry, state.word);
 	if (unlikely(packet->parse_error))
 		return drop(packet->parse_error);
+	if (remembers_ids(rule_at(root, packet->rule)))
+		see_quic_reply(context, cpu);
 
 	const struct rule *rule = rule_at(root, packet->rule);
 	const struct interface *interface = interface_at(root, entry->interface);

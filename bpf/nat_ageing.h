@@ -180,11 +180,13 @@ INLINE bool age(struct entry *entry, union entry_state state, struct flow_event 
 	return apply_event(entry, state.generation, event) || age_copy(entry, event);
 }
 
-/* A UDP flow may never pause, so on a backend that has been removed it is not renewed. */
+/* A UDP flow may never pause, so on a backend that has been removed it is not renewed. QUIC's are
+ * connections, which end by themselves. */
 INLINE __u32 timeout_of(const struct root *root, const struct rule *rule,
 			const struct packet *packet, union entry_state state)
 {
-	return packet->flow.protocol == IPPROTO_UDP && is_removed(root, rule, state.backend)
+	return packet->flow.protocol == IPPROTO_UDP && rule->steer != STEER_QUIC &&
+			       is_removed(root, rule, state.backend)
 		       ? 0
 		       : rule->timeout;
 }

@@ -4,25 +4,28 @@
 
 #include "pick.h"
 
-/* The entry for the source in the node at that index. */
-INLINE __u32 node_entry(const struct root *root, const struct filter *filter,
-			const struct filter_node *node, __u32 index, struct address source,
-			bool ipv6)
+/* It is past the node's count if the source is in none of its slots. */
+INLINE __u64 slot_in(const struct filter_node *node, struct address source, bool ipv6)
 {
 	__u64 half = ipv6 && !node->half ? source.halves[0] : source.halves[1];
-	__u64 slot = (bpf_be64_to_cpu(half) >> node->shift) - node->first;
 
-	if (slot >= node->count)
-		return node->outside;
-	return word_at(root, &filter->place, index + FILTER_NODE_WORDS + slot, false);
+	return (bpf_be64_to_cpu(half) >> node->shift) - node->first;
 }
 
+/* The source's entry in the node at that index. */
 INLINE __u32 next_entry(const struct root *root, const struct filter *filter, __u32 index,
 			struct address source, bool ipv6)
 {
-	const struct filter_node *node = (const void *)words_at(root, &filter->place, index, false);
+	const struct filter_node *node = (const void *)words_at(root, &filter->trie, index, false);
 
-	return node ? node_entry(root, filter, node, index, source, ipv6) : FILTER_UNLISTED;
+	if (!node)
+		return FILTER_UNLISTED;
+
+	__u64 slot = slot_in(node, source, ipv6);
+
+	return slot < node->count
+		       ? word_at(root, &filter->trie, index + FILTER_NODE_WORDS + slot, false)
+		       : node->outside;
 }
 
 /* The verdict, from the node at that index on. The address comes by value, since a pointer would
@@ -50,22 +53,30 @@ INLINE enum drop_reason reason_for(enum filter_verdict verdict)
 INLINE enum drop_reason check_source(const struct root *root, const struct rule *rule,
 				     const struct flow *flow)
 {
-	if (!(rule->flags & RULE_RESTRICTED))
+	if (!(rule->inspects & INSPECT_SOURCE))
 		return DROP_NONE;
 	return reason_for(
 		descend(root, &rule->filter, 0, flow->source.halves[0], flow->source.halves[1]));
 }
 
-/* The same for the fast path, with the first two nodes inline. The rule must be restricted. */
-INLINE enum drop_reason check_source_inline(const struct root *root, const struct rule *rule,
+/* The same for the fast path, which reads the summary, or else the first two nodes, inline. */
+INLINE enum drop_reason check_source_inline(const struct root *root, const struct filter *filter,
 					    struct address source, bool ipv6)
 {
-	const struct filter *filter = &rule->filter;
-	__u32 entry = node_entry(root, filter, &filter->top, 0, source, ipv6);
+	__u64 slot = slot_in(&filter->top, source, ipv6);
+	__u32 entry = 0;
 
-	if (filter_is_node(entry))
-		entry = next_entry(root, filter, entry, source, ipv6);
-	if (unlikely(filter_is_node(entry)))
-		entry = descend(root, filter, entry, source.halves[0], source.halves[1]);
-	return reason_for(entry);
+	if (slot >= filter->top.count)
+		return reason_for(filter->top.outside);
+	if (filter->summary.bits) {
+		if (likely(word_at(root, &filter->summary, slot / 32, false) >> slot % 32 & 1))
+			return DROP_NONE;
+	} else {
+		entry = word_at(root, &filter->trie, FILTER_NODE_WORDS + slot, false);
+		if (filter_is_node(entry))
+			entry = next_entry(root, filter, entry, source, ipv6);
+		if (likely(!filter_is_node(entry)))
+			return reason_for(entry);
+	}
+	return reason_for(descend(root, filter, entry, source.halves[0], source.halves[1]));
 }

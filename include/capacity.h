@@ -9,6 +9,7 @@
 #define MAX_LISTENERS 16384  /* each `listen` with each `protocol` */
 #define MAX_ALLOWED 32768    /* prefixes in all `allow` lists together */
 #define MAX_DENIED (1 << 20) /* prefixes in all `deny` lists together */
+#define MAX_RATE_LIMIT 1000000
 #define MAX_NAT_SOURCES 64
 #define MAX_WEIGHT 65535
 #define MAX_RING_POINTS (1 << 25)

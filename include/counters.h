@@ -25,7 +25,8 @@
 	X(BAD_REQUEST, "bad_request", "the memcached request cannot be steered")                   \
 	X(NO_HEADROOM, "no_headroom", "the driver left no room to add headers")                    \
 	X(SEND_FAILED, "send_failed", "the kernel could not send it; is the link full or down?")   \
-	X(DENIED, "denied", "the source is in `deny`")
+	X(DENIED, "denied", "the source is in `deny`")                                             \
+	X(RATE_LIMITED, "rate_limited", "the source opens connections faster than `rate_limit`")
 
 #define EVENTS(X)                                                                                  \
 	X(TRACKED, "flows_tracked", "flows remembered on moving arcs")                             \
@@ -37,7 +38,9 @@
 	  "IPv4 packets that the controller cut to fit a tunnel")                                  \
 	X(CHECKSUMMED, "checksums_finished", "packets that arrived with an unfinished checksum")   \
 	X(SENT_BY_TC, "packets_sent_by_tc",                                                        \
-	  "packets that XDP left to the slower tc program to send")
+	  "packets that XDP left to the slower tc program to send")                                \
+	X(UNKNOWN_SERVER, "quic_ids_unknown", "QUIC packets whose connection ID named no backend") \
+	X(REBOUND, "quic_flows_rebound", "new flows of QUIC connections that NAT remembered")
 
 #define DROP_ENUM(id, name, meaning) DROP_##id,
 #define EVENT_ENUM(id, name, meaning) EVENT_##id,

@@ -3,7 +3,11 @@
  *
  * A node cuts the stretch of addresses that its prefixes span into equal slots, several for each
  * prefix. So it skips the bits that they share, and most lookups end in the first node. An entry
- * for each slot follows the node: a verdict, or the index of the node that divides that slot. */
+ * for each slot follows the node: a verdict, or the index of the node that divides that slot.
+ *
+ * A large trie has a summary as well: a bit for each of some finer slots, which is set if all of
+ * that slot is admitted. It is small enough for the root and the CPU's caches, where the trie is
+ * not. */
 #pragma once
 
 #include "address.h"

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "flow.h"
+#include "quic.h"
 
 enum packet_kind {
 	PACKET_WHOLE,
@@ -24,6 +25,8 @@ enum choice {
 	CHOICE_OLD_OWNER,
 	CHOICE_NAT_REPLY,
 	CHOICE_CLIENT, /* the client is kept there */
+	CHOICE_SERVER_ID,
+	CHOICE_CONNECTION_ID, /* that NAT remembers */
 };
 
 struct packet {
@@ -51,6 +54,12 @@ struct packet {
 	__u8 unfinished;  /* the checksum is left for a driver to finish */
 };
 static_assert(sizeof(struct packet) == 96, "no padding");
+
+/* What `which` asks about. The program fills in the rest of the packet. */
+struct inquiry {
+	struct packet packet;
+	struct server_search quic;
+};
 
 /* An XDP action, and the reason if the packet as it arrived goes no further. */
 #define OUTCOME(action, reason) ((action) | (reason) << 8)

@@ -45,10 +45,11 @@ struct ring_place {
 	struct place points, owners;
 };
 
-/* A trie of sources, with a copy of its first node. */
+/* See include/filter.h. */
 struct filter {
-	struct place place;
-	struct filter_node top;
+	struct place trie;
+	struct place summary;	/* `bits` is 0 if there is none */
+	struct filter_node top; /* the summary's slots, or else a copy of the trie's first node */
 };
 
 /* An owner of the motion ring is 0, or this flag with the arc's old owner if it is moving. */
@@ -58,7 +59,7 @@ enum rule_flag {
 	RULE_FAST_PATH = 1 << 0, /* near rings, and direct return */
 	RULE_SAMPLE = 1 << 1,	 /* count the slots of RESP requests */
 	RULE_ONE_REPLY = 1 << 2,
-	RULE_RESTRICTED = 1 << 3,     /* by `allow` or `deny` */
+	RULE_INSPECTS = 1 << 3,	      /* its `inspects` is not 0 */
 	RULE_PAGED_COUNTERS = 1 << 4, /* see include/counters.h */
 	RULE_LINGERS = 1 << 5,	      /* `timeout` includes IDLE_LIFE; see include/nat_entry.h */
 };
@@ -70,6 +71,14 @@ enum remembered {
 	REMEMBERS_UDP_BACKENDS = 1 << 2,
 };
 
+/* Work that few listeners need, before a backend is picked. */
+enum inspection {
+	INSPECT_SOURCE = 1 << 0, /* by `allow` or `deny` */
+	INSPECT_SYN_RATE = 1 << 1,
+	INSPECT_UDP_RATE = 1 << 2,
+	INSPECT_SERVER_ID = 1 << 3,
+};
+
 /* What to do with the packets of a listener. */
 struct rule {
 	struct ring_place ring;
@@ -79,13 +88,16 @@ struct rule {
 	__u16 service;
 	__u16 port;    /* gue: the tunnel's. `steer: slot`: that of slot 0 */
 	__u32 timeout; /* in ticks */
-	__u8 pad[4];
+	__u8 inspects, server_id_bytes;
+	__u8 pad[2];
 	__u64 pool;
 	struct place members; /* see bpf/members.h */
 	__u64 selection;      /* equal for services with the same pool and `require` */
-	struct filter filter; /* if it is restricted */
+	struct filter filter;
+	struct place servers; /* see include/quic.h */
+	__u64 rate_limit;
 };
-static_assert(sizeof(struct rule) == 112, "no padding");
+static_assert(sizeof(struct rule) == 136, "no padding");
 
 #define LISTENER_USED (1U << 24)
 #define LISTENER_IPV6 (1U << 25)
@@ -218,7 +230,8 @@ struct nat {
 struct root {
 	__u32 listener_mask;
 	__u32 source_count, rule_count, backend_count, near_count; /* for user space */
-	__u32 pad[11];
+	__u32 pad[9];
+	__u64 cache_seed;
 	struct table_place tracked;
 	struct rule rules[RULE_SLOTS];
 	struct listener_slot listeners[LISTENER_SLOTS];

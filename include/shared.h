@@ -63,4 +63,8 @@ struct shared {
 	__u32 traces_lost;
 	struct trace_filter filter;
 	__u32 cursors[CURSOR_SLOTS]; /* by backend: NAT reuses a port as late as it can */
+	/* For `steer: quic`. See include/quic.h and bpf/quic_nat.h. */
+	__u32 named_until[BACKEND_SLOTS]; /* a tick */
+	__u8 id_lengths[BACKEND_SLOTS];
+	__u64 id_lengths_seen; /* a bit for each */
 };

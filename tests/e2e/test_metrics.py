@@ -59,6 +59,8 @@ METRIC_OF = backend_metrics("backends") | backend_metrics("leaving") | {
     "services.reply_packets": "service_reply_packets_total",
     "services.reply_bytes": "service_reply_bytes_total", "services.moving": "service_moving_ratio",
     "services.settles_in": "service_settling_seconds", "services.all_down": "service_all_down",
+    **{f"services.{key}": f"service_{key}"
+       for key in ("allow_prefixes", "deny_prefixes", "rate_limit")},
     "pools.migration.percent": "pool_migration_ratio",
     "pools.migration.paused": "pool_migration_paused",
     "pools.migration.over": "pool_migration_duration_seconds",
@@ -100,7 +102,7 @@ def test_everything_in_status_is_a_metric(site):
         made = with_metrics(site.config(health=health, **options))
         made["pools"].append({"name": "cache", "redis_cluster": [cluster.nodes[0].address]})
         made["services"].append({"name": "slots", "listen": f"{VIP4}:10000", "pool": "cache",
-                                 "steer": "slot", "allow": ["192.0.2.0/24"]})
+                                 "steer": "slot", "allow": ["192.0.2.0/24"], "rate_limit": 9})
         return made
 
     lb.start(config(weights=[1, 2, 3]))

@@ -46,6 +46,7 @@ class Case:
     key_bytes: int = 0
     allow: int = 0  # prefixes
     deny: int = 0
+    rate_limit: int = 0
     target: float | None = None  # times as fast as Katran
 
     @property
@@ -74,6 +75,8 @@ CASES = [
     Case("allow-200-ipv6", allow=200, family=6),
     Case("deny-100k", deny=100_000, target=2.5),
     Case("deny-100k-ipv6", deny=100_000, family=6),
+    Case("rate-limit", rate_limit=100),
+    Case("rate-limit-syn", flows=1 << 30, syn=True, rate_limit=100),
     Case("moving-1k", moving=True),
     Case("moving-100k", flows=100_000, moving=True, target=2),
     *(Case(f"backends-{count(n)}", backends=n, flows=100_000)
@@ -86,6 +89,8 @@ CASES = [
     *(Case(f"nat-{way}-ipv6", forward="nat", family=6, replies=way == "out", target=1)
       for way in ("in", "out")),
     Case("steer-client", steer="client"),
+    Case("steer-quic", steer="quic", udp=True, backends=256, target=2),
+    Case("steer-quic-nat", steer="quic", udp=True, backends=256, forward="nat"),
     *(Case(f"steer-{steer}-{length}", forward="nat", steer=steer, udp=steer == "key",
            key_bytes=size)
       for steer in ("slot", "node", "key") for length, size in (("short", 8), ("long", 250))),
@@ -103,7 +108,9 @@ def ports_of(case: Case) -> range:
 
 
 def payload_of(case: Case) -> bytes:
-    """A request for one key, of which the meter varies the question marks."""
+    """A request for one key, or one QUIC server. The meter varies the question marks."""
+    if case.steer == "quic":
+        return b"\x43\0????" + bytes(32)
     if case.steer == "key":
         return b"\0\1\0\0\0\1\0\0get " + b"????".ljust(case.key_bytes, b"k") + b"\r\n"
     key = b"k????".ljust(case.key_bytes, b"k")
@@ -116,6 +123,10 @@ def pools_of(case: Case, gateway: Host, shift: int) -> list[dict[str, Any]]:
         return [{"name": "pool0", "health": "none", "redis_cluster": cluster.seeds}]
     # Katran's backends are IPv4 for either family of VIP, so ours are too where they can be.
     first = FIRST_BACKEND[case.family if case.forward == "nat" else 4]
+    if case.steer == "quic":  # any two of the meter's 16 letters name a backend
+        return [{"name": "pool0", "health": "none", "backends": [
+            {"address": nth(first, n), "quic_id": f"{0x61 + n // 16:x}{0x61 + n % 16:x}"}
+            for n in range(case.backends)]}]
     return [{"name": f"pool{pool}", "health": "none",
              "backends": [nth(first, pool * case.backends + shift + n)
                           for n in range(case.backends)]}
@@ -132,6 +143,8 @@ def sources_of(case: Case) -> dict[str, Any]:
     """The keys that restrict a service's clients. All of the meter's clients pass them."""
     chance = random.Random(1)
     networks = [(n + 1) * 0x9e3779b1 & 0xffffff00 for n in range(case.networks)]
+    if case.rate_limit:
+        return {"rate_limit": case.rate_limit}
     if case.allow:
         return {"allow": [prefix_at(case.family, network, chance.randint(16, 24))
                           for network in networks]}

@@ -83,11 +83,18 @@ static void end(struct flow_gc *gc)
 {
 	struct backends *backends = gc->backends;
 	g_autoptr(GPtrArray) transitions = snapshot_transitions(backends->live);
+	uint32_t now = tick_now();
 
 	for (guint i = 0; i < transitions->len; i++)
 		transition_end_gc(transitions->pdata[i]);
-	EACH_BACKEND(backend, backends)
-		backend->flows = backend->flows_counted;
+	EACH_BACKEND(backend, backends) {
+		/* QUIC connections that go by server ID have no entries, and count as one flow. */
+		bool named = gc->dataplane->shared->named_until[backend->id] > now;
+
+		backend->flows = MAX(backend->flows_counted, named);
+		if (named)
+			backend->named_in = backends->gc_pass;
+	}
 	nat_gc_end(gc->nat);
 	if (backends_reap(backends))
 		backends->changed(backends->user);

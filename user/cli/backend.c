@@ -4,8 +4,8 @@
 
 enum { POLL_MICROSECONDS = 100000, RETRY_MICROSECONDS = 250000 };
 
-static char *name, **labels, *timeout;
 static gboolean wait, force, backup;
+static char *name, *quic_id, **labels, *timeout;
 static const char *drained_pool;
 static int64_t deadline = INT64_MAX; /* of --timeout, by g_get_monotonic_time() */
 
@@ -16,6 +16,8 @@ static json_t *request_for(const char *action, char **arguments)
 			  "pool", arguments[0], "address", arguments[1], "name", name, "labels",
 			  "cause", json_sprintf("backend %s", action), "force", force);
 
+	if (quic_id)
+		json_object_set_new(request, "quic_id", json_text(quic_id));
 	for (char **label = labels; request && label && *label; label++)
 		json_add_line(request, "labels", "%s", *label);
 	return request;
@@ -166,6 +168,8 @@ static const GOptionEntry add_options[] = {
 	  "LABEL" },
 	{ "backup", 0, 0, G_OPTION_ARG_NONE, &backup,
 	  "Takes traffic only while no other backend can" },
+	{ "quic-id", 0, 0, G_OPTION_ARG_STRING, &quic_id, "Its server ID, for `steer: quic`",
+	  "HEX" },
 	{ 0 },
 };
 

@@ -71,6 +71,8 @@ const char *explain_choice(enum choice choice)
 		[CHOICE_REMEMBERED] = "the flow is remembered there",
 		[CHOICE_NEW_OWNER] = "it is the new owner of a moving arc",
 		[CHOICE_OLD_OWNER] = "it is the old owner of a moving arc",
+		[CHOICE_SERVER_ID] = "its `quic_id` is in the connection ID",
+		[CHOICE_CONNECTION_ID] = "the connection ID is remembered there",
 		[CHOICE_NAT_REPLY] = "this is its reply",
 		[CHOICE_CLIENT] = "the client is active there",
 	};

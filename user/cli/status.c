@@ -76,6 +76,9 @@ static void print_service(const json_t *service)
 		say("  prefixes in `allow`: %.0f", json_get_number(service, "allow_prefixes"));
 	if (json_get_number(service, "deny_prefixes") > 0)
 		say("  prefixes in `deny`: %.0f", json_get_number(service, "deny_prefixes"));
+	if (json_get_number(service, "rate_limit") > 0)
+		say("  new connections a second from one source: at most %.0f",
+		    json_get_number(service, "rate_limit"));
 	if (json_get_number(service, "moving") > 0)
 		say("  %.3g%% of the ring is moving%s%s", 100 * json_get_number(service, "moving"),
 		    json_get_number(service, "settles_in") > 0 ? ", and settles in " : "",
@@ -93,13 +96,15 @@ static bool is_remarkable(const json_t *backend)
 static void add_backend(struct grid *grid, const json_t *backend, bool leaving)
 {
 	const char *error = json_get_text(backend, "error"), *role = json_get_text(backend, "role"),
-		   *name = json_get_text(backend, "name");
+		   *name = json_get_text(backend, "name"),
+		   *quic_id = json_get_text(backend, "quic_id");
 	g_autofree char *state = g_strconcat(
 		json_get_text(backend, "health"),
 		json_get_flag(backend, "backup") ? ", backup" : "",
 		json_get_flag(backend, "drained") ? ", drained" : "",
 		json_get_flag(backend, "warming") ? ", warming" : "", leaving ? ", leaving" : "",
-		role ? ", " : "", role ? role : "", name ? " (" : nullptr, name, ")", nullptr);
+		role ? ", " : "", role ? role : "", quic_id ? ", quic_id " : "",
+		quic_id ? quic_id : "", name ? " (" : nullptr, name, ")", nullptr);
 
 	grid_add(grid, TONE_PLAIN,
 		 CELLS(json_get_text(backend, "address"), show_number(backend, "weight").text,

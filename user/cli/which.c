@@ -6,6 +6,15 @@
 #include "dataplane/flows.h"
 #include "dataplane/programs.h"
 
+static char *connection_id;
+
+/* Makes the start of a QUIC packet with a short header. */
+static bool read_connection_id(struct quic_head *head, GError **error)
+{
+	head->size = 1 + parse_hex_bytes(connection_id, head->bytes + 1, CONNECTION_ID_MOST, error);
+	return head->size > 1;
+}
+
 static bool read_flow(char **arguments, struct flow *flow, GError **error)
 {
 	bool tcp = !g_ascii_strcasecmp(arguments[0], "tcp");
@@ -79,6 +88,14 @@ static json_t *answer_json(const struct names *names, const struct packet *packe
 	return json;
 }
 
+static void print_rate_limit(const json_t *answer)
+{
+	if (json_get_flag(answer, "rate_limited"))
+		say("The source is over the service's `rate_limit` just now, so new connections "
+		    "are "
+		    "dropped.");
+}
+
 static void print_answer(const json_t *answer)
 {
 	const char *service = json_get_text(answer, "service");
@@ -94,6 +111,7 @@ static void print_answer(const json_t *answer)
 		    json_get_text(answer, "older_connections"));
 	if (json_get_text(answer, "owner"))
 		say("The ring now names %s.", json_get_text(answer, "owner"));
+	print_rate_limit(answer);
 }
 
 static bool is_steered(const struct names *names, const struct packet *packet, const char *to,
@@ -103,7 +121,7 @@ static bool is_steered(const struct names *names, const struct packet *packet, c
 		return fail(error,
 			    "no service listens on %s for that protocol, so it reaches the host",
 			    to);
-	if (packet->parse_error)
+	if (packet->parse_error && packet->parse_error != DROP_RATE_LIMITED)
 		return fail(error, "it is dropped: the source is %s",
 			    packet->parse_error == DROP_DENIED ? "in the service's `deny`"
 							       : "not in the service's `allow`");
@@ -154,27 +172,35 @@ static void print_any_port(const json_t *answer)
 	say("Service \"%s\" steers by flow, so each source port has a backend of its own. Give the "
 	    "port to see which.",
 	    service ? service : "?");
+	print_rate_limit(answer);
 }
 
 static bool run(char **arguments, GError **error)
 {
-	struct packet packet = { 0 };
+	struct inquiry inquiry = { 0 };
+	struct packet *packet = &inquiry.packet;
 
-	if (!read_flow(arguments, &packet.flow, error))
+	if (!read_flow(arguments, &packet->flow, error) ||
+	    (connection_id && !read_connection_id(&inquiry.quic.head, error)))
 		return as_usage(error);
-	packet.tcp_flags = packet.flow.protocol == IPPROTO_TCP ? TH_SYN : 0;
+	packet->tcp_flags = packet->flow.protocol == IPPROTO_TCP ? TH_SYN : 0;
 
 	g_autoptr(Names) names = names_open(common.state_dir, error);
 
-	if (!names || !dataplane_ask(names->dataplane, &packet, error) ||
-	    !is_steered(names, &packet, arguments[2], error))
+	if (!names || !dataplane_ask(names->dataplane, &inquiry, error) ||
+	    !is_steered(names, packet, arguments[2], error))
 		return false;
 
-	const struct rule *rule = &names->dataplane->root->rules[packet.rule];
-	bool any_port = !packet.flow.source_port && steer_modes[rule->steer].hashes_ports;
+	const struct rule *rule = &names->dataplane->root->rules[packet->rule];
+	bool by_id = packet->choice == CHOICE_SERVER_ID || packet->choice == CHOICE_CONNECTION_ID;
+	bool any_port =
+		!packet->flow.source_port && steer_modes[rule->steer].hashes_ports && !by_id;
 	g_autoptr(json_t) answer =
-		any_port ? answer_for_any_port(names, &packet, error) : answer_json(names, &packet);
+		any_port ? answer_for_any_port(names, packet, error) : answer_json(names, packet);
 
+	if (answer && rule->rate_limit)
+		json_object_set_new(answer, "rate_limited",
+				    json_boolean(packet->parse_error == DROP_RATE_LIMITED));
 	return print_result(answer, any_port ? print_any_port : print_answer);
 }
 
@@ -185,5 +211,10 @@ COMMAND(command) = {
 	.details = "It runs the balancer's own logic on the live maps, and needs no controller.",
 	.group = GROUP_WATCH,
 	.reports = true,
+	.options = (const GOptionEntry[]){ { "connection-id", 0, 0, G_OPTION_ARG_STRING,
+					     &connection_id,
+					     "Of an open QUIC connection, for `steer: quic`",
+					     "HEX" },
+					   { 0 } },
 	.run = run,
 };

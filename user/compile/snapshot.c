@@ -4,7 +4,6 @@
 #include <netinet/in.h>
 
 #include "base/problems.h"
-#include "compile/source_filter.h"
 
 static GHashTable *table_of(void (*release)(void *))
 {
@@ -57,7 +56,7 @@ void snapshot_add_filters(struct snapshot *snapshot, const struct snapshot *prev
 		bool ipv6 = address_is_ipv6(&listener->at.address);
 		const uint64_t parts[] = { service->allow.digest, service->deny.digest, ipv6 };
 		void *key = GSIZE_TO_POINTER(XXH3_64bits(parts, sizeof(parts)));
-		struct blob *earlier = g_hash_table_lookup(previous->filters, key);
+		struct source_filter *earlier = g_hash_table_lookup(previous->filters, key);
 
 		if (!g_hash_table_contains(snapshot->filters, key))
 			g_hash_table_insert(

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "compile/publication.h"
+#include "compile/source_filter.h"
 #include "compile/transition.h"
 
 /* A frontend is a way into a ring. It is a listener, or a part of its ports if they have had
@@ -17,9 +18,9 @@ struct listener_state {
 	/* These are nullptr in a snapshot that was read from the kernel. */
 	const struct service *service;
 	struct base_ring *base_ring;
-	struct base_ring *from; /* during a migration */
-	struct blob *filter;	/* of its sources, if it has `allow` or `deny` */
-	uint16_t first_port;	/* of the whole listener; under `steer: slot`, that of slot 0 */
+	struct base_ring *from;	      /* during a migration */
+	struct source_filter *filter; /* of its sources, if it has `allow` or `deny` */
+	uint16_t first_port; /* of the whole listener; under `steer: slot`, that of slot 0 */
 	bool is_file;
 	bool all_down;
 	bool to_one_node; /* under `steer: node`, it is one node's own port */

@@ -1,10 +1,11 @@
 #include "compile/source_filter.h"
 
-#include "filter.h"
-
 /* A node has from 4 to 8 slots for each prefix, so that few addresses meet a second node. */
 enum { SPARE_BITS = 2 };
 static_assert(SPARE_BITS + 2 >= FILTER_LEAST_BITS, "two prefixes get that many");
+
+/* A trie whose first node has more slots gets a summary, whose slots are this many bits finer. */
+enum { SUMMARIZED_SLOTS = 1 << 15, SUMMARY_BITS = 2 };
 
 struct listed {
 	uint64_t halves[2]; /* as numbers */
@@ -73,6 +74,17 @@ static struct filter_node plan_node(const struct listed *prefixes, uint32_t coun
 				     shift, outside };
 }
 
+static uint32_t slot_of(const struct filter_node *node, uint64_t half)
+{
+	return (half >> node->shift) - node->first;
+}
+
+/* Whether the prefix is smaller than the node's slots. */
+static bool is_within_slot(const struct listed *prefix, const struct filter_node *node)
+{
+	return prefix->length > 64 * (node->half + 1) - node->shift;
+}
+
 /* Returns the node's index. It nests FILTER_DEPTH deep. NOLINTNEXTLINE(misc-no-recursion) */
 static uint32_t add_node(GArray *words, const struct listed *prefixes, uint32_t count,
 			 uint32_t half, enum filter_verdict outside)
@@ -87,15 +99,14 @@ static uint32_t add_node(GArray *words, const struct listed *prefixes, uint32_t 
 
 	for (const struct listed *prefix = prefixes, *next; prefix < prefixes + count;
 	     prefix = next) {
-		uint64_t number = prefix->halves[half] >> node.shift;
-		uint32_t slot = number - node.first, entry = prefix->verdict;
-		uint32_t last = (last_in_half(prefix, half) >> node.shift) - node.first;
+		uint32_t slot = slot_of(&node, prefix->halves[half]), entry = prefix->verdict;
+		uint32_t last = slot_of(&node, last_in_half(prefix, half));
 
 		/* One that is smaller than a slot is followed by all others in that slot. */
 		next = prefix + 1;
-		if (prefix->length > 64 * (half + 1) - node.shift) {
+		if (is_within_slot(prefix, &node)) {
 			while (next < prefixes + count &&
-			       next->halves[half] >> node.shift == number)
+			       slot_of(&node, next->halves[half]) == slot)
 				next++;
 			entry = add_node(words, prefix, next - prefix, node.shift ? half : 1,
 					 g_array_index(words, uint32_t, entries + slot));
@@ -106,8 +117,31 @@ static uint32_t add_node(GArray *words, const struct listed *prefixes, uint32_t 
 	return index;
 }
 
-struct blob *source_filter_new(const struct prefix_list *allow, const struct prefix_list *deny,
-			       bool ipv6)
+static void summarize(struct source_filter *filter, const GArray *prefixes)
+{
+	struct filter_node *top = &filter->top;
+	uint32_t finer = MIN(top->shift, SUMMARY_BITS);
+
+	top->shift -= finer;
+	top->first <<= finer;
+	top->count <<= finer;
+
+	uint32_t size = top->count / 32 + 1, *words = g_new(uint32_t, size);
+
+	memset(words, top->outside == FILTER_ADMITTED ? 0xff : 0, size * sizeof(*words));
+	EACH_ELEMENT(const struct listed, prefix, prefixes) {
+		bool admits = prefix->verdict == FILTER_ADMITTED && !is_within_slot(prefix, top);
+		uint32_t last = slot_of(top, last_in_half(prefix, top->half));
+
+		for (uint32_t slot = slot_of(top, prefix->halves[top->half]); slot <= last; slot++)
+			words[slot / 32] = (words[slot / 32] & ~(1U << slot % 32)) |
+					   (uint32_t)admits << slot % 32;
+	}
+	filter->summary = blob_of(words, words, size);
+}
+
+struct source_filter *source_filter_new(const struct prefix_list *allow,
+					const struct prefix_list *deny, bool ipv6)
 {
 	g_autoptr(GArray) prefixes = deciding_prefixes(allow, deny, ipv6);
 	GArray *words = g_array_new(false, false, sizeof(uint32_t));
@@ -119,24 +153,30 @@ struct blob *source_filter_new(const struct prefix_list *allow, const struct pre
 	else
 		g_array_append_vals(words, &empty, FILTER_NODE_WORDS);
 
-	struct blob *filter = g_rc_box_new0(struct blob);
+	struct source_filter *filter = g_rc_box_new0(struct source_filter);
 	uint32_t size = words->len, *memory = (void *)g_array_free(words, false);
 
-	*filter = blob_of(memory, memory, size);
+	filter->trie = blob_of(memory, memory, size);
+	memcpy(&filter->top, memory, sizeof(filter->top));
+	if (filter->top.count > SUMMARIZED_SLOTS)
+		summarize(filter, prefixes);
 	return filter;
 }
 
-struct blob *source_filter_ref(struct blob *filter)
+struct source_filter *source_filter_ref(struct source_filter *filter)
 {
 	return g_rc_box_acquire(filter);
 }
 
-static void clear_filter(void *filter)
+static void clear_filter(void *memory)
 {
-	g_free(((struct blob *)filter)->memory);
+	struct source_filter *filter = memory;
+
+	g_free(filter->trie.memory);
+	g_free(filter->summary.memory);
 }
 
-void source_filter_unref(struct blob *filter)
+void source_filter_unref(struct source_filter *filter)
 {
 	g_rc_box_release_full(filter, clear_filter);
 }

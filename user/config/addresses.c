@@ -473,3 +473,19 @@ static bool print_prefixes(GString *out, const struct key *key, const void *obje
 
 const struct type allow_type = { read_allow, print_prefixes, .list = true };
 const struct type deny_type = { read_deny, print_prefixes, .list = true };
+
+static bool parse_quic_id(const char *text, const struct key *key, void *object, GError **error)
+{
+	return quic_id_parse(text, &FIELD(struct quic_id, key, object), error);
+}
+
+static bool print_quic_id(GString *out, const struct key *key, const void *object)
+{
+	const struct quic_id *id = &FIELD(struct quic_id, key, object);
+
+	if (id->length)
+		print_text(out, show_quic_id(id).text);
+	return id->length;
+}
+
+const struct type quic_id_type = { .print = print_quic_id, .parse = parse_quic_id };

@@ -7,6 +7,7 @@
 #include "base/tls.h"
 #include "capacity.h"
 #include "config/health.h"
+#include "config/quic_id.h"
 #include "config/traits.h"
 #include "ring/ring.h"
 
@@ -28,6 +29,7 @@ struct backend {
 	char *query;
 	char *found_by;	 /* the `address` of such an entry, in each backend that it gives */
 	uint64_t digest; /* equal for backends that are written the same */
+	struct quic_id quic_id;
 };
 
 enum all_down { ALL_DOWN_USE, ALL_DOWN_REFUSE };
@@ -72,6 +74,7 @@ struct service {
 	int64_t flow_timeout;	  /* or TIMEOUT_DEFAULT: see service_flow_timeout() */
 	struct prefix_list allow; /* none: everyone */
 	struct prefix_list deny;
+	uint32_t rate_limit;  /* new connections a second from one source; 0: any number */
 	uint32_t udp_replies; /* 0 or 1 */
 	uint32_t gue_port;
 	GBytes *text;

@@ -91,6 +91,7 @@ static bool fill_backend(struct backend *backend, const struct backend *given, G
 {
 	backend->name = g_strdup(given->name);
 	backend->backup = given->backup;
+	backend->quic_id = given->quic_id;
 	backend->labels = given->labels ? g_strdupv(given->labels) : g_new0(char *, 1);
 	sort_labels(backend->labels);
 	if (g_strv_length(backend->labels) > MAX_LABELS)

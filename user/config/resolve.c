@@ -23,12 +23,28 @@ static void add_backend(struct expansion *expansion, struct backend backend)
 	g_array_append_val(expansion->backends, backend);
 }
 
+/* A name's addresses are added one after another, and it can have had only one of each family. */
+static bool repeats_quic_id(const GArray *backends, const struct backend *backend)
+{
+	for (guint i = backends->len; i > 0 && i + 2 > backends->len; i--) {
+		const struct backend *other = &g_array_index(backends, struct backend, i - 1);
+
+		if (quic_id_same(&other->quic_id, &backend->quic_id) &&
+		    address_family(&other->at.address) == address_family(&backend->at.address))
+			return true;
+	}
+	return false;
+}
+
 static bool is_usable(const struct expansion *expansion, const struct backend *backend,
 		      GError **error)
 {
 	if (!address_is_loopback(&backend->at.address) &&
 	    !check_unicast(&backend->at.address, backend->address, error))
 		return false;
+	if (backend->quic_id.length && repeats_quic_id(expansion->backends, backend))
+		return fail(error, "%s would share its `quic_id` with another of that family",
+			    backend->address);
 	EACH_POINTER(const struct service, service, expansion->services)
 		if (backend_has_labels(backend, service->require) &&
 		    !validate_found(expansion->config, service, backend, error))

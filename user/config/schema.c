@@ -40,6 +40,7 @@ static const struct key backend_keys[] = {
 	{ "weight", &number_type, AT(weight), 0, MAX_WEIGHT, 1, .always = true },
 	{ "labels", &labels_type, AT(labels), .most = MAX_LABELS },
 	{ "backup", &flag_type, AT(backup) },
+	{ "quic_id", &quic_id_type, AT(quic_id) },
 	{ 0 },
 };
 const struct shape backend_shape = { "a backend", backend_keys };
@@ -84,6 +85,7 @@ static const struct key service_keys[] = {
 	{ "flow_timeout", &duration_type, AT(flow_timeout), 0, 7L * DAY, TIMEOUT_DEFAULT },
 	{ "allow", &allow_type, AT(allow), .most = MAX_ALLOWED },
 	{ "deny", &deny_type, AT(deny), .most = MAX_DENIED },
+	{ "rate_limit", &number_type, AT(rate_limit), 1, MAX_RATE_LIMIT },
 	{ "udp_replies", &number_type, AT(udp_replies), 0, 1 },
 	{ "gue_port", &number_type, AT(gue_port), 1, UINT16_MAX, GUE_DEFAULT_PORT },
 	{ 0 },

@@ -95,7 +95,8 @@ int truth_of(const char *text);
 
 /* addresses.c */
 extern const struct type interfaces_type, metrics_type, sources_type, nat_ports_type, seeds_type,
-	backend_address_type, srv_type, listen_type, protocol_type, allow_type, deny_type;
+	backend_address_type, srv_type, listen_type, protocol_type, allow_type, deny_type,
+	quic_id_type;
 bool backend_set_address(struct backend *backend, const char *text, GError **error);
 int listener_compare(const void *a, const void *b);
 bool is_host_name(const char *text, size_t length);

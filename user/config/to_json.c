@@ -4,9 +4,9 @@
 
 static json_t *text_to_json(const char *text, const char *key)
 {
-	static const char *const texts[] = { "name",	"pool",	      "user",	 "labels",
-					     "require", "interfaces", "dns",	 "host",
-					     "body",	"send",	      "command", nullptr };
+	static const char *const texts[] = { "name",	"quic_id",    "pool", "user", "labels",
+					     "require", "interfaces", "dns",  "host", "body",
+					     "send",	"command",    nullptr };
 	uint64_t number;
 
 	if (!g_strv_contains(texts, key) && parse_number(text, 0, UINT32_MAX, &number, nullptr))

@@ -32,6 +32,7 @@ struct steer_mode {
 	bool hashes_headers;
 	bool hashes_ports;  /* so one client's flows go to different backends */
 	bool keeps_clients; /* an active client's new flows stay on its backend through changes */
+	bool reads_connection_id; /* QUIC's; the hash is for packets whose ID names no backend */
 	/* It is for a cache's protocol, and needs `nat` and `allow`. */
 	bool for_caches;
 	bool for_redis;	    /* it can follow a Redis Cluster, and samples requests */

@@ -15,6 +15,7 @@ struct selection {
 	const struct backend *loopback;
 	GPtrArray *on_vips; /* whose address is a VIP, or nullptr */
 	unsigned counted;   /* layouts whose points are in the total */
+	bool has_quic_ids;
 };
 
 struct pool_uses {
@@ -36,6 +37,7 @@ static void select_backend(const struct pool_uses *uses, struct selection *selec
 		selection->any[ipv6] = backend;
 	if (address_is_loopback(&backend->at.address))
 		selection->loopback = backend;
+	selection->has_quic_ids = backend->quic_id.length;
 	if (backend->weight)
 		selection->weighted[ipv6] = backend;
 	if (backend->weight && backend->query)
@@ -206,6 +208,13 @@ static bool check_members(const struct service *service, const struct selection 
 			    "`steer: node` needs a cluster to follow; give pool \"%s\" "
 			    "`redis_cluster` in place of `backends`",
 			    service->pool);
+	if (steer_modes[service->steer].reads_connection_id && !selection->has_quic_ids &&
+	    !forward_modes[service->forward].translates)
+		return fail(
+			error,
+			"with `forward: %s`, `steer: quic` needs a `quic_id` on each backend of "
+			"pool \"%s\"; add them, or use `forward: nat` if the servers have no IDs",
+			forward_names[service->forward], service->pool);
 	if (steer_modes[service->steer].layout == LAYOUT_SLOTS &&
 	    selection->count > MAX_SLOT_BACKENDS)
 		return fail(error,

@@ -29,6 +29,41 @@ static bool check_duplicates(const struct pool *pool, struct location *where, GE
 	return true;
 }
 
+static bool check_quic_ids(const struct pool *pool, struct location *where, GError **error)
+{
+	g_autoptr(GHashTable) taken =
+		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, nullptr);
+	const struct backend *first = pool->backends;
+
+	for (where->item = 0; where->item < pool->backend_count; where->item++) {
+		const struct backend *backend = &pool->backends[where->item];
+		const struct quic_id *id = &backend->quic_id;
+
+		if (id->length != first->quic_id.length)
+			return fail(
+				error,
+				"in pool \"%s\", the `quic_id` of %s has %d bytes and that of %s "
+				"has %d; give every backend one of the same length",
+				pool->name, backend->address, id->length, first->address,
+				first->quic_id.length);
+
+		if (id->length && backend_is_srv(backend))
+			return fail(error, "`srv` gives many servers, which cannot share a "
+					   "`quic_id`; list them one by one");
+
+		/* One server may be listed at an address of each family. */
+		if (id->length &&
+		    !g_hash_table_add(taken, g_strdup_printf("%s %d", show_quic_id(id).text,
+							     address_family(&backend->at.address))))
+			return fail(
+				error,
+				"duplicate `quic_id` %s in pool \"%s\"; give each server its own",
+				show_quic_id(id).text, pool->name);
+	}
+	where->item = 0;
+	return true;
+}
+
 static bool check_pool(const struct pool *pool, struct location *where, GError **error)
 {
 	uint64_t points = 0;
@@ -62,7 +97,7 @@ static bool check_pool(const struct pool *pool, struct location *where, GError *
 		return fail(error,
 			    "every backend of pool \"%s\" has weight 0; give one a weight above 0",
 			    pool->name);
-	if (!check_duplicates(pool, where, error))
+	if (!check_duplicates(pool, where, error) || !check_quic_ids(pool, where, error))
 		return false;
 	where->key = "points";
 	return points <= MAX_RING_POINTS ||
@@ -73,16 +108,22 @@ static bool check_pool(const struct pool *pool, struct location *where, GError *
 		    pool->ring == RING_KETAMA ? " or the weights" : "");
 }
 
+static bool check_protocols(const struct service *service, GError **error)
+{
+	bool udp = steer_modes[service->steer].protocols == SERVES_UDP;
+
+	return !(service->protocols & ~steer_modes[service->steer].protocols) ||
+	       fail(error,
+		    "`steer: %s` cannot serve %s; use `protocol: %s`, and another service for %s",
+		    steer_names[service->steer], udp ? "tcp" : "udp", udp ? "udp" : "tcp",
+		    udp ? "tcp" : "udp");
+}
+
 static bool check_cache_steering(const struct service *service, struct location *where,
 				 GError **error)
 {
 	const char *steer = steer_names[service->steer];
-	bool udp = steer_modes[service->steer].protocols == SERVES_UDP;
 
-	where->key = "protocol";
-	if (service->protocols != (udp ? SERVES_UDP : SERVES_TCP))
-		return fail(error, "`steer: %s` cannot serve %s; use `protocol: %s`", steer,
-			    udp ? "tcp" : "udp", udp ? "udp" : "tcp");
 	where->key = "forward";
 	if (!forward_modes[service->forward].translates)
 		return fail(error, "`steer: %s` cannot use `forward: %s`; use `forward: nat`",
@@ -131,6 +172,12 @@ static bool check_service(const struct config *config, const struct service *ser
 	    (!forward_modes[service->forward].translates || !(service->protocols & SERVES_UDP)))
 		return fail(error, "`udp_replies: 1` needs `forward: nat` and `protocol: udp`; set "
 				   "those, or remove it");
+	if (service->udp_replies && steer_modes[service->steer].reads_connection_id)
+		return fail(error, "`udp_replies: 1` would end each QUIC connection at its first "
+				   "answer; remove it");
+	where->key = "protocol";
+	if (!check_protocols(service, error))
+		return false;
 	where->key = "gue_port";
 	if (service->gue_port != GUE_DEFAULT_PORT && service->forward != FORWARD_GUE)
 		return fail(error, "`gue_port: %u` needs `forward: gue`; set that, or remove it",

@@ -131,8 +131,10 @@ struct control_request *control_request_from_json(const json_t *json, GBytes *bo
 				 command);
 
 	g_autoptr(ControlRequest) request = read_members(kind, json);
+	const char *quic_id = json_get_text(json, "quic_id");
 
 	if (!is_complete(request, error) ||
+	    (quic_id && !quic_id_parse(quic_id, &request->backend.quic_id, error)) ||
 	    !read_prefixes(request, json_object_get(json, "prefixes"), error) ||
 	    (request->path && !(request->config = config_parse(request->path, text ? text : "",
 							       g_bytes_get_size(body), error))))

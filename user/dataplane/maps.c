@@ -23,6 +23,7 @@ const char *const map_names[MAP_COUNT] = {
 	[MAP_NAT_NOTICES] = "nat_notices",
 	[MAP_MASQUERADED] = "masqueraded",
 	[MAP_ACTIVITY] = "activity",
+	[MAP_CACHES] = "caches",
 };
 
 bool mapping_open(struct mapping *mapping, int fd, GError **error)

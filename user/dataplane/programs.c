@@ -148,11 +148,11 @@ void restorer_detach(int ifindex)
 	tc_filter_detach(TC_RESTORE, ifindex);
 }
 
-bool dataplane_ask(const struct dataplane *dataplane, struct packet *packet, GError **error)
+bool dataplane_ask(const struct dataplane *dataplane, struct inquiry *inquiry, GError **error)
 {
 	auto_close int program = load_program(dataplane, "ringlb_ask", error);
-	LIBBPF_OPTS(bpf_test_run_opts, run, .data_in = packet, .data_size_in = sizeof(*packet),
-		    .data_out = packet, .data_size_out = sizeof(*packet));
+	LIBBPF_OPTS(bpf_test_run_opts, run, .data_in = inquiry, .data_size_in = sizeof(*inquiry),
+		    .data_out = inquiry, .data_size_out = sizeof(*inquiry));
 
 	if (program < 0)
 		return false;

@@ -24,7 +24,7 @@ bool restorer_is_attached(int ifindex);
 void restorer_detach(int ifindex);
 
 /* Fills in what the live root would do with the packet's flow. */
-bool dataplane_ask(const struct dataplane *dataplane, struct packet *packet, GError **error);
+bool dataplane_ask(const struct dataplane *dataplane, struct inquiry *inquiry, GError **error);
 
 /* A descriptor of one of the object's programs, loaded on the instance's maps, or -1. */
 int load_program(const struct dataplane *dataplane, const char *name, GError **error);

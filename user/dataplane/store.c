@@ -84,10 +84,12 @@ void store_want(struct store *store, const struct packed_ring *packed)
 	}
 }
 
-void store_want_filter(struct store *store, const struct blob *filter)
+void store_want_filter(struct store *store, const struct source_filter *filter)
 {
-	if (filter)
-		want_blob(store, filter, true);
+	if (filter) {
+		want_blob(store, &filter->trie, true);
+		want_blob(store, &filter->summary, true);
+	}
 }
 
 void store_want_blob(struct store *store, const struct blob *blob)
@@ -113,11 +115,12 @@ struct ring_place store_place(const struct store *store, const struct packed_rin
 	return place;
 }
 
-struct filter store_filter(const struct store *store, const struct blob *filter)
+struct filter store_filter(const struct store *store, const struct source_filter *filter)
 {
-	struct filter stored = { store_blob_place(store, filter) };
+	struct filter stored = { store_blob_place(store, &filter->trie),
+				 store_blob_place(store, &filter->summary), filter->top };
 
-	memcpy(&stored.top, filter->words, sizeof(stored.top));
+	stored.summary.bits = filter->summary.size > 0;
 	return stored;
 }
 
@@ -262,7 +265,8 @@ static void mark_arenas(const struct root *root, bool *used)
 
 		for (size_t r = 0; r < G_N_ELEMENTS(rings); r++)
 			used[rings[r]->points.arena] = used[rings[r]->owners.arena] = true;
-		used[rule->filter.place.arena] = true;
+		used[rule->filter.trie.arena] = used[rule->filter.summary.arena] = true;
+		used[rule->members.arena] = used[rule->servers.arena] = true;
 	}
 }
 

@@ -3,7 +3,7 @@
  * change once filled: a swap adds at most two. */
 #pragma once
 
-#include "compile/packed_ring.h"
+#include "compile/source_filter.h"
 #include "dataplane/maps.h"
 
 struct store;
@@ -22,8 +22,8 @@ void store_want_blob(struct store *store, const struct blob *blob);
 struct place store_blob_place(const struct store *store, const struct blob *blob);
 
 /* The same for a filter. The fast path reads those from arenas too, so rings get the root first. */
-void store_want_filter(struct store *store, const struct blob *filter);
-struct filter store_filter(const struct store *store, const struct blob *filter);
+void store_want_filter(struct store *store, const struct source_filter *filter);
+struct filter store_filter(const struct store *store, const struct source_filter *filter);
 
 /* Frees the arenas that the live root does not use. */
 void store_collect(struct store *store);

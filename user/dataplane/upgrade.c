@@ -126,7 +126,8 @@ static void copy_root(struct root *root, const struct released_root *old)
 	COPY(root, old, nat.ports);
 }
 
-static struct blob *convert_allow(const struct released_root *old, const struct released_rule *rule)
+static struct source_filter *convert_allow(const struct released_root *old,
+					   const struct released_rule *rule)
 {
 	uint32_t count = MAX(rule->range_count, 1);
 	struct prefix *prefixes = g_new0(struct prefix, count);
@@ -154,15 +155,17 @@ static bool convert_filters(struct dataplane *dataplane, struct root *root,
 {
 	g_autoptr(GHashTable) by_ranges = g_hash_table_new_full(
 		nullptr, nullptr, nullptr, (GDestroyNotify)source_filter_unref);
-	g_autofree struct blob **filters = g_new0(struct blob *, old->rule_count);
+	g_autofree struct source_filter **filters = g_new0(struct source_filter *, old->rule_count);
 	struct store *store = store_new(dataplane);
 
 	for (uint32_t i = 0; i < old->rule_count; i++) {
 		const struct released_rule *rule = &old->rules[i];
 		void *key = GUINT_TO_POINTER((uint32_t)rule->first_range << 16 | rule->range_count);
 
-		if (!(root->rules[i].flags & RULE_RESTRICTED))
+		/* There was only one thing to inspect. */
+		if (!(root->rules[i].flags & RULE_INSPECTS))
 			continue;
+		root->rules[i].inspects = INSPECT_SOURCE;
 		if (!g_hash_table_contains(by_ranges, key))
 			g_hash_table_insert(by_ranges, key, convert_allow(old, rule));
 		store_want_filter(store, filters[i] = g_hash_table_lookup(by_ranges, key));

@@ -3,11 +3,13 @@
 #include <arpa/inet.h>
 
 #include "backends/nexthop.h"
+#include "dataplane/caches.h"
 #include "dataplane/counters.h"
 #include "dataplane/draft.h"
 #include "dataplane/root_reader.h"
 #include "nat_entry.h"
 #include "publish/remembering.h"
+#include "publish/server_ids.h"
 
 struct writer {
 	struct dataplane *dataplane;
@@ -16,6 +18,7 @@ struct writer {
 	const struct snapshot *snapshot;
 	const struct root *live; /* or nullptr */
 	struct root *root;
+	GHashTable *server_tables;
 	struct draft draft;
 	bool source_used[SOURCE_SLOTS];
 };
@@ -173,9 +176,26 @@ static bool suits_fast_path(const struct listener_state *listener, const struct 
 	       is_in_root(&rule->ring) && is_in_root(&rule->motion);
 }
 
-static struct rule rule_of(const struct store *store, const struct listener_state *listener,
+static void add_inspections(const struct writer *writer, const struct listener_state *listener,
+			    struct rule *rule)
+{
+	if (listener->filter) {
+		rule->inspects |= INSPECT_SOURCE;
+		rule->filter = store_filter(writer->store, listener->filter);
+	}
+	rule->rate_limit = listener->service->rate_limit;
+	if (rule->rate_limit)
+		rule->inspects |=
+			listener->at.protocol == IPPROTO_UDP ? INSPECT_UDP_RATE : INSPECT_SYN_RATE;
+	server_ids_fill(writer->server_tables, writer->store, listener, rule);
+	if (rule->inspects)
+		rule->flags |= RULE_INSPECTS;
+}
+
+static struct rule rule_of(const struct writer *writer, const struct listener_state *listener,
 			   uint32_t slot)
 {
+	const struct store *store = writer->store;
 	const struct service *service = listener->service;
 	const struct ring_transition *transition = listener->transition;
 	struct rule rule = { store_place(store, transition->packed),
@@ -198,10 +218,7 @@ static struct rule rule_of(const struct store *store, const struct listener_stat
 		rule.flags |= RULE_LINGERS;
 	if (service->udp_replies)
 		rule.flags |= RULE_ONE_REPLY;
-	if (listener->filter) {
-		rule.flags |= RULE_RESTRICTED;
-		rule.filter = store_filter(store, listener->filter);
-	}
+	add_inspections(writer, listener, &rule);
 	remembering_fill(store, listener, &rule);
 	if (suits_fast_path(listener, &rule))
 		rule.flags |= RULE_FAST_PATH;
@@ -214,7 +231,7 @@ static void write_listeners(struct writer *writer)
 
 	EACH_LISTENER(listener, writer->snapshot) {
 		struct rule rule =
-			rule_of(writer->store, listener,
+			rule_of(writer, listener,
 				GPOINTER_TO_UINT(g_hash_table_lookup(slots, listener->service)));
 
 		draft_listener(&writer->draft, &listener->at, draft_rule(&writer->draft, &rule),
@@ -286,11 +303,11 @@ bool write_root(struct dataplane *dataplane, struct store *store, const struct r
 		struct root *root, GError **error)
 {
 	const struct snapshot *snapshot = source->snapshot;
-	struct writer writer = {
-		dataplane, store, source->backends, snapshot, dataplane->root, root
-	};
+	g_autoptr(GHashTable) server_tables = server_ids_want(dataplane, store, snapshot, error);
+	struct writer writer = { dataplane,	  store, source->backends, snapshot,
+				 dataplane->root, root,	 server_tables };
 
-	if (!lay_out_rings(&writer, error))
+	if (!server_tables || !lay_out_rings(&writer, error))
 		return false;
 	root->source_count = writer.live ? writer.live->source_count : 0;
 	if (writer.live)
@@ -303,5 +320,6 @@ bool write_root(struct dataplane *dataplane, struct store *store, const struct r
 	write_listeners(&writer);
 	choose_sources(&writer);
 	return draft_end(&writer.draft, error) && counters_reserve(dataplane, root, error) &&
+	       caches_reserve(dataplane, root, error) &&
 	       (!root->nat.table.array_count || choose_ports(&writer, error));
 }

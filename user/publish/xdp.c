@@ -2,6 +2,7 @@
 
 #include "base/problems.h"
 #include "dataplane/activity_map.h"
+#include "dataplane/caches.h"
 #include "dataplane/exits.h"
 #include "dataplane/fragmenter.h"
 #include "dataplane/resizer.h"
@@ -164,6 +165,7 @@ void xdp_tidy(struct xdp_publisher *publisher)
 		return;
 	store_collect(publisher->store);
 	tables_collect(publisher->dataplane);
+	caches_collect(publisher->dataplane);
 	activity_collect(publisher->dataplane);
 }
 

@@ -29,7 +29,7 @@ struct metric {
 	const char *help;
 	const char *path[2]; /* to its member. A thing that lacks that has no sample. */
 	double (*value)(const json_t *member, const struct thing *thing); /* nullptr: as it is */
-	const char *texts[5]; /* members that become labels */
+	const char *texts[6]; /* members that become labels */
 };
 
 static double one(const json_t *member, const struct thing *thing)
@@ -119,6 +119,8 @@ static const struct metric metrics[] = {
 	{ SERVICE, "ringlb_service_reply_bytes_total", "Their IP bytes.", { "reply_bytes" } },
 	{ SERVICE, "ringlb_service_allow_prefixes", "Prefixes in its `allow`.", { "allow_prefixes" } },
 	{ SERVICE, "ringlb_service_deny_prefixes", "Prefixes in its `deny`.", { "deny_prefixes" } },
+	{ SERVICE, "ringlb_service_rate_limit", "New connections a second that one source may open.",
+	  { "rate_limit" } },
 	{ SERVICE, "ringlb_service_moving_ratio", "The part of its ring whose flows are tracked.",
 	  { "moving" } },
 	{ SERVICE, "ringlb_service_settling_seconds", "Time until that part settles.",
@@ -143,8 +145,8 @@ static const struct metric metrics[] = {
 	  { "cluster", "reachable" } },
 	{ POOL, "ringlb_pool_cluster_slots", "Slots that have an owner.", { "cluster", "slots" } },
 
-	{ BACKEND, "ringlb_backend_info", "Its health in a word, its name, Redis role and DNS name.",
-	  { 0 }, one, { "health", "name", "role", "dns" } },
+	{ BACKEND, "ringlb_backend_info", "Its health in a word, its name, Redis role, DNS name and QUIC ID.",
+	  { 0 }, one, { "health", "name", "role", "dns", "quic_id" } },
 	{ BACKEND, "ringlb_backend_up", "0 if it is down, or awaits its first check.",
 	  { "health" }, is_up },
 	{ BACKEND, "ringlb_backend_backup", "1 if it is a backup.", { "backup" } },

@@ -163,6 +163,8 @@ static json_t *service_report(struct reporter *reporter, const struct service *s
 	set(json, "deny_prefixes", count(service->deny.count));
 	if (service->publish)
 		set(json, "publish", json_string(service->publish));
+	if (service->rate_limit)
+		set(json, "rate_limit", count(service->rate_limit));
 	set(json, "packets", count(traffic.requests.packets));
 	set(json, "bytes", count(traffic.requests.bytes));
 	set(json, "reply_packets", count(traffic.replies.packets));
@@ -221,6 +223,8 @@ static void report_backends(struct reporter *reporter, const struct pool *pool, 
 			set(json, "name", json_string(backend->name));
 		if (backend->found_by)
 			set(json, "dns", json_string(backend->found_by));
+		if (backend->quic_id.length)
+			set(json, "quic_id", json_string(show_quic_id(&backend->quic_id).text));
 		set(json, "weight", count(backend->weight));
 		set(json, "weight_share",
 		    json_real(backend->backup || !weight

@@ -1,6 +1,7 @@
 #include "controller/change/describe.h"
 
 #include "config/differences.h"
+#include "controller/change/quic_breaks.h"
 
 enum { LINES_PER_POOL = 20, LINES_IN_SUMMARY = 3 };
 
@@ -304,6 +305,8 @@ static void find_service_breaks(const struct snapshot *live, const struct servic
 void describe_breaks(const struct snapshot *live, const struct config *config,
 		     struct outcome *outcome)
 {
-	EACH_SERVICE(service, config)
+	EACH_SERVICE(service, config) {
 		find_service_breaks(live, service, outcome);
+		describe_quic_breaks(live, config, service, outcome);
+	}
 }
