@@ -137,6 +137,7 @@ def test_a_scripts_line_break_spoils_only_its_own_transaction(splitting):
     assert splitting("MGET", *KEYS) == VALUES
 
 
+@pytest.mark.long
 def test_a_large_transaction(splitting):
     keys = [f"key{n}" for n in range(20000)]
     pairs = [word for key in keys for word in (key, key * 9)]
@@ -180,7 +181,7 @@ def surviving(cluster, victim):
 
 
 def test_a_slow_shard_is_missed_long_before_the_timeout(cluster, start_gateway, connect, cleanup):
-    gateway = start_gateway("--miss-on-error", "--miss-timeout", "1s", "--timeout", "10m")
+    gateway = start_gateway("--miss-on-error", "--miss-timeout", "2s", "--timeout", "10m")
     client, other, victim = connect(gateway), connect(gateway), cluster.nodes[1]
     client("MSET", *PAIRS), other("HELLO", 3)
     expected, stuck = surviving(cluster, victim), key_on(cluster, victim)

@@ -66,9 +66,11 @@ def test_healthz(make_cluster, serve, dial):
     for node in cluster.nodes:
         node.start()
     wait_until(lambda: fetch(gateway, "/healthz")[0] == 200, "the check to pass")
-    assert dial(gateway)("MULTI") == "OK"
+    client = dial(gateway)
+    assert client("MULTI") == "OK"
     gateway.process.terminate()
     wait_until(lambda: fetch(gateway, "/healthz") == (503, "stopping\n"), "the drain")
+    assert client("DISCARD") == "OK" and gateway.process.wait(60) == 0
 
 
 def test_client_list_covers_every_thread(cluster, start_gateway, connect):

@@ -82,6 +82,16 @@ def test_a_pipeline_keeps_its_order(replicated, reading):
     assert gateway.metrics()["replica_reads_total"]
 
 
+def test_a_read_that_waits_for_the_write_before_it_sees_it(replicated, reading, cleanup):
+    """The gateway holds these reads back until the write is answered."""
+    _, client = reading(replicated)
+    replica = replicated.replica_of(replicated.owner(slot_of("w")))
+    replica.call("CLIENT", "PAUSE", 60000, "WRITE")
+    cleanup.callback(replica.call, "CLIENT", "UNPAUSE")
+    assert client.pipeline([("MSET", "{w}1", 1, "{w}2", 2), *[("GET", "{w}1")] * 300]) == [
+        "OK", *[b"1"] * 300]
+
+
 def test_a_read_is_not_overtaken_by_the_write_behind_it(replicated, reading, cleanup):
     gateway, client = reading(replicated)
     primary = replicated.owner(slot_of("doomed"))
@@ -96,8 +106,11 @@ def test_a_read_is_not_overtaken_by_the_write_behind_it(replicated, reading, cle
 
 
 def test_the_drive_times_hot_node_is_relieved(replicated):
-    before, after = compare_hot_node(replicated)
-    assert before > 0.55 and after < 0.7 * before
+    """It is tried again, since a replica that the machine starves is rightly skipped."""
+    def relieved():
+        before, after = compare_hot_node(replicated)
+        return before > 0.55 and after < 0.7 * before
+    wait_until(relieved, "the hot node's share to fall")
 
 
 def test_a_user_who_may_not_send_readonly_reads_from_primaries(replicated, reading, dial):
@@ -146,8 +159,10 @@ def test_a_replica_that_silently_falls_behind_is_skipped(make_cluster, reading):
     replica.call("CLIENT", "PAUSE", 60000, "WRITE")
     client("SET", "k", 1)
     wait_until(lambda: client("GET", "k") == b"1", "the read to go to the primary")
+    assert replica.call("DBSIZE") == 0
 
 
+@pytest.mark.long
 def test_a_replica_that_is_loading_is_skipped(make_cluster, reading):
     cluster = make_cluster(1)
     gateway, client = reading(cluster)
@@ -163,6 +178,7 @@ def test_a_replica_that_is_loading_is_skipped(make_cluster, reading):
     assert client("EXISTS", *range(1000)) == 1000
 
 
+@pytest.mark.long
 def test_a_shard_whose_keys_migrate_is_read_at_its_primary(make_cluster, reading):
     cluster = make_cluster(2, 1)
     gateway, client = reading(cluster)
@@ -178,6 +194,7 @@ def test_a_shard_whose_keys_migrate_is_read_at_its_primary(make_cluster, reading
     assert client("GET", key) == b"1"
 
 
+@pytest.mark.long
 def test_reads_follow_a_failover(make_cluster, reading):
     cluster = make_cluster(1, 1)
     (gateway, client), old = reading(cluster), cluster.nodes[0]

@@ -28,13 +28,14 @@ struct client {
 
 	struct login *login;
 	enum admission admission;
-	bool held;	  /* nothing more is dispatched until the queue is empty */
-	bool needs_input; /* the input holds no whole request */
-	bool ended;	  /* no more is read */
-	bool quitting;	  /* no more is dispatched */
-	bool must_close;  /* it is closed at its next turn */
-	bool corked;	  /* its output ends in the middle of a pipeline */
-	bool in_run;	  /* it has queued a request in this turn */
+	bool held;	   /* nothing more is dispatched until the queue is empty */
+	bool needs_input;  /* the input holds no whole request */
+	bool ended;	   /* no more is read */
+	bool quitting;	   /* no more is dispatched */
+	bool must_close;   /* it is closed at its next turn */
+	bool corked;	   /* its output ends in the middle of a pipeline */
+	bool in_run;	   /* it has queued a request in this turn */
+	bool behind_write; /* its input may have been sent before a write of its own was answered */
 	bool ready, delayed, active;
 	uint16_t command;	 /* the number of the one that it sent last */
 	uint8_t lane;		 /* of its requests in flight */

@@ -335,6 +335,8 @@ static void advance(struct client *client)
 	if (client->input.block)
 		buffer_shrink(&client->input, client->scan.needed);
 	write_output(client);
+	if (client->behind_write && !client->up_to_last_write)
+		client->behind_write = buffer_size(&client->input) || client->stream.readable;
 	if (client->subscriptions)
 		pubsub_resume(client);
 	if (is_finished(client))

@@ -70,8 +70,10 @@ static bool run(struct client *client, struct redis_call *call)
 	}
 	if (!spec->handle(client, spec, call))
 		return false;
-	if (!(spec->flags & COMMAND_READS))
+	if (!(spec->flags & COMMAND_READS)) {
 		client->up_to_last_write = client->queued;
+		client->behind_write |= !!client->queued;
+	}
 	return true;
 }
 

@@ -14,7 +14,7 @@ static inline uint32_t read_modes_for(const struct client *client, const struct 
 
 	if (!modes || client->transaction)
 		return 0;
-	return client->up_to_last_write || client->lane != LANE_PLAIN ||
+	return client->behind_write || client->lane != LANE_PLAIN ||
 			       client->worker->loop.now < client->login->shuns_replicas_until
 		       ? modes & ~COMMAND_SPREADS
 		       : modes;
