@@ -10,6 +10,7 @@ import contextlib
 import csv
 import os
 import socket
+import ssl
 import statistics
 import subprocess
 import tempfile
@@ -58,6 +59,11 @@ class Proxy:
     name: str
     pid: int
     port: int
+    behind: int | None = None  # a process that it passes everything to, whose CPU counts too
+    tls: ssl.SSLContext | None = None
+
+    def cpu_seconds(self) -> float:
+        return cpu_seconds(self.pid) + (cpu_seconds(self.behind) if self.behind else 0)
 
 
 def listens(port: int) -> bool:
@@ -104,7 +110,7 @@ class Bench(contextlib.ExitStack):
 
 def fill(proxy: Proxy) -> None:
     keys = [f"{tag}key:{n:012}" for tag in ["", *TAGS] for n in range(KEYSPACE)]
-    with contextlib.closing(Connection(proxy.port)) as client:
+    with contextlib.closing(Connection(proxy.port, tls=proxy.tls)) as client:
         wait_until(lambda: client("SET", "big:", "") == "OK", f"{proxy.name} to find its nodes")
         client.pipeline([("SET", key, VALUE) for key in keys])
         client.pipeline([("SET", f"big:{n:012}", b"x" * MEGABYTE) for n in range(30)])
@@ -116,14 +122,19 @@ def run_once(proxy: Proxy, load: Load) -> tuple[float, float, float]:
     """Microseconds of CPU a request, requests a second, and p99 in milliseconds."""
     options = {"-p": proxy.port, "-n": load.requests, "-c": load.clients, "-P": load.pipeline,
                "-r": load.keyspace}
-    before = cpu_seconds(proxy.pid)
+    before = proxy.cpu_seconds()
     output = subprocess.run(
         ["redis-benchmark", "--csv", *[str(word) for pair in options.items() for word in pair],
+         *(["--tls", "--insecure"] if proxy.tls else []),
          *(["-x"] if load.last_argument else []), *load.command],
         input=load.last_argument, capture_output=True, check=True, timeout=120).stdout
-    used = cpu_seconds(proxy.pid) - before
+    used = proxy.cpu_seconds() - before
     row = next(csv.DictReader(output.decode().splitlines()))
     return used / load.requests * 1e6, float(row["rps"]), float(row["p99_latency_ms"])
+
+
+def print_heading() -> None:
+    print(f"{'load':17}{'proxy':10}{'CPU µs':>10}{'requests/s':>12}{'p99 ms':>9}  CPU ÷ ringlb's")
 
 
 def compare(proxies: list[Proxy], load: Load, rounds: int) -> None:
@@ -207,8 +218,7 @@ def main() -> None:
             proxies.append(Proxy("plain", plain.process.pid, plain.port))
         for proxy in proxies:
             fill(proxy)
-        print(f"{'load':17}{'proxy':10}{'CPU µs':>10}{'requests/s':>12}{'p99 ms':>9}"
-              "  CPU ÷ ringlb's")
+        print_heading()
         for load in LOADS:
             if load.name in chosen:
                 compare(proxies, load, options.rounds)

@@ -36,9 +36,11 @@ def wait_until(condition: Callable[[], T | None], what: str = "a condition",
 
 
 def cpu_seconds(pid: int) -> float:
-    """Of all the threads of a process."""
-    tasks = Path(f"/proc/{pid}/task").glob("*/schedstat")
-    return sum(int(task.read_text().split()[0]) for task in tasks) / 1e9
+    """Of all the threads of a process, also those that have ended."""
+    clock = ctypes.c_int()
+    if code := libc.clock_getcpuclockid(pid, ctypes.byref(clock)):
+        raise OSError(code, os.strerror(code))
+    return time.clock_gettime(clock.value)
 
 
 def _setns(descriptor: int) -> None:

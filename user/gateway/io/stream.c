@@ -67,7 +67,7 @@ void stream_note(struct stream *stream, uint32_t events)
 
 struct transfer stream_begin_read(const struct stream *stream, struct buffer *input, size_t needed)
 {
-	if (stream->tls)
+	if (G_UNLIKELY(stream->tls))
 		return tls_stream_begin_read(stream, needed);
 
 	char *at = buffer_reserve_input(input, needed);
@@ -89,7 +89,7 @@ static ssize_t outcome(const struct transfer *transfer)
 
 ssize_t stream_end_read(struct stream *stream, struct buffer *input, const struct transfer *read)
 {
-	if (stream->tls)
+	if (G_UNLIKELY(stream->tls))
 		return tls_stream_end_read(stream, input, read);
 
 	ssize_t got = read->result;
@@ -102,7 +102,7 @@ ssize_t stream_end_read(struct stream *stream, struct buffer *input, const struc
 	return got ? outcome(read) : STREAM_ENDED;
 }
 
-ssize_t stream_read(struct stream *stream, struct buffer *input, size_t needed)
+[[gnu::flatten]] ssize_t stream_read(struct stream *stream, struct buffer *input, size_t needed)
 {
 	struct transfer read = stream_begin_read(stream, input, needed);
 
@@ -112,20 +112,20 @@ ssize_t stream_read(struct stream *stream, struct buffer *input, size_t needed)
 
 struct transfer stream_begin_write(const struct stream *stream, const char *data, size_t size)
 {
-	if (stream->tls)
+	if (G_UNLIKELY(stream->tls))
 		return tls_stream_begin_write(stream, data, size);
 	return (struct transfer){ stream->fd, true, (char *)data, MIN(size, MAX_WRITE) };
 }
 
 ssize_t stream_end_write(struct stream *stream, const struct transfer *write)
 {
-	if (stream->tls)
+	if (G_UNLIKELY(stream->tls))
 		return tls_stream_end_write(stream, write);
 	stream->writable = write->result == (ssize_t)write->size;
 	return outcome(write);
 }
 
-ssize_t stream_write(struct stream *stream, const char *data, size_t size)
+[[gnu::flatten]] ssize_t stream_write(struct stream *stream, const char *data, size_t size)
 {
 	struct transfer write = stream_begin_write(stream, data, size);
 
