@@ -31,11 +31,12 @@ def test_a_hot_url_spills_to_the_next_owners_across_workers(router):
     clients, reached = hold_hot_requests(router, silent, 60)
     silent.answer_all()
     assert len({client.receive().headers["Worker"] for client in clients}) > 1
-    # Each takes at most 1.25 * 60 / 7, rounded up, and only once those before it are full.
-    assert max(Counter(reached).values()) == 11
+    assert max(Counter(reached).values()) == 11, "1.25 * 60 / 7, rounded up"
 
+    wait_until(lambda: not router.connections_to(SILENT_PORT), "the requests to end")
     silent.listener.close()
     order = Client(router).get("/hot").tried
+    # Each went to the first in that order with room. Shares are not exact enough to judge a tie.
     loads = Counter()
     for total, backend in enumerate(reached, 1):
         limit = 1.25 * total / 7

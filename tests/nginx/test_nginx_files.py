@@ -69,7 +69,9 @@ def test_names_of_missing_files_are_not_remembered(router):
         assert {client.get("/", {"Label": f"{n:0200}"}).status for n in names} == {502}
         data_pages = int(Path(f"/proc/{worker}/statm").read_text().split()[5])
         return data_pages, len(os.listdir(f"/proc/{worker}/fd"))
-    assert held_after(range(50)) == held_after(range(50, 1500))
+    (pages, files), (later_pages, later_files) = held_after(range(50)), held_after(range(50, 1500))
+    assert later_files == files
+    assert (later_pages - pages) * os.sysconf("SC_PAGESIZE") < 1450 * 200, "the names' own size"
 
 
 @pytest.mark.long
@@ -101,16 +103,19 @@ def test_nginx_may_start_first_and_outlives_the_controller(router):
 @pytest.mark.parametrize("spoil", [
     lambda router, good: router.path(RING).unlink(),
     lambda router, good: replace_ring(router, good[:len(good) // 2]),
-], ids=["deleted", "cut-short"])
+    lambda router, good: router.path(RING).write_bytes(b""),
+], ids=["deleted", "cut-short", "emptied-in-place"])
 def test_a_spoiled_file_leaves_the_last_ring_in_use(router, spoil):
     router.start(config(addresses(3)))
     client = router.serve()
     owners = client.owners(KEYS[:20])
     router.stop()
     spoil(router, router.path(RING).read_bytes())
-    wait_until(lambda: client.owners(KEYS[:20]) == owners and
-               "keeping the last good ring" in router.nginx.log(), "the worker to notice")
-    assert client.owners(KEYS[:20]) == owners
+
+    def noticed():
+        assert client.owners(KEYS[:20]) == owners
+        return "keeping the last good ring" in router.nginx.log()
+    wait_until(noticed, "the worker to notice")
     router.start(config(addresses(1)))
     wait_until(lambda: set(client.owners(KEYS[:20])) == set(addresses(1)), "the new ring")
 

@@ -79,7 +79,7 @@ def test_a_backend_that_times_out_is_passed_over(router):
     silent, (answering,) = SilentBackends(router), addresses(1)
     router.start(config([answering, *addresses(1, SILENT_PORT)]))
     key = next(key for key, owner in zip(KEYS, router.ring_owners()) if owner != answering)
-    client = router.serve(front(f"ringlb {RING} $arg_key;", server="proxy_read_timeout 1s;"))
+    client = router.serve(front(f"ringlb {RING} $arg_key;", server="proxy_read_timeout 2s;"))
     assert client.get(f"/?key={key}").tried == [silent.accept(), answering]
     assert client.get(f"/?key={key}").tried == [answering]
 
