@@ -244,6 +244,24 @@ INLINE struct entry *match_reply(const struct root *root, struct packet *packet,
 	return entry;
 }
 
+/* Tells the controller if the ICMP error in hand says that the backend's UDP port is closed. */
+GLOBAL_FUNC int see_error(struct xdp_md *context, const struct root *root, struct cpu *cpu,
+			  const struct entry *entry)
+{
+	if (!root || !cpu || !entry)
+		return 0;
+
+	const struct packet *packet = &cpu->packet;
+	const struct icmp *icmp = header_at(struct icmp, frame_of(context), packet->l4);
+	struct icmp refusal = error_for(DROP_NO_BACKEND, packet->flow.ipv6, 0);
+
+	if (icmp && icmp->type == refusal.type && icmp->code == refusal.code &&
+	    packet->flow.protocol == IPPROTO_UDP &&
+	    !(backend_at(root, packet->backend)->flags & BACKEND_UDP_CLOSED))
+		notify_controller(entry, state_of(entry));
+	return 0;
+}
+
 /* For a packet that is for no service. Unless it is a backend's reply, it is the host's. */
 GLOBAL_FUNC int serve_reply(struct xdp_md *context, const struct root *root, struct cpu *cpu)
 {
@@ -277,7 +295,9 @@ GLOBAL_FUNC int serve_reply(struct xdp_md *context, const struct root *root, str
 
 	/* A reply that does not fit has not been given, so it must not end the entry. One that
 	 * did not fit its own link is a batch. */
-	if (packet->length <= interface->mtu || packet->flow.protocol == IPPROTO_TCP ||
+	if (unlikely(packet->kind == PACKET_ICMP_ERROR))
+		see_error(context, root, cpu, entry);
+	else if (packet->length <= interface->mtu || packet->flow.protocol == IPPROTO_TCP ||
 	    packet->length > interface_at(root, this_interface)->mtu)
 		see_reply(frame_of(context), root, cpu, packet, rule, entry, state);
 

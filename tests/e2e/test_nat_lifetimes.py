@@ -20,10 +20,11 @@ def closing():
         yield stack.enter_context
 
 
-def listen(host, family=4):
-    server = host.open_socket(socket.AF_INET if family == 4 else socket.AF_INET6)
+def listen(host, family=4, kind=socket.SOCK_STREAM):
+    server = host.open_socket(socket.AF_INET if family == 4 else socket.AF_INET6, kind)
     server.bind((host.address(family), PORT))
-    server.listen()
+    if kind == socket.SOCK_STREAM:
+        server.listen()
     return server
 
 
@@ -159,3 +160,31 @@ def test_replies_follow_a_router_that_moves_to_another_mac(make_site, closing, f
         accepted.sendall(b"news")
         client.settimeout(20)
         assert client.recv(100) == b"news"
+
+
+@pytest.mark.parametrize("family, removed", [(4, False), (6, True)])
+def test_udp_senders_leave_a_stopped_server_that_has_no_check(make_site, closing, family, removed):
+    """Their own datagrams draw all the errors that the server's host will send, and leave none
+    for a probe."""
+    site = make_site(backends=2)
+    site.balancer.start(site.config(family=family, port=PORT, protocol="udp"))
+    stopping, staying = (closing(listen(host, family, socket.SOCK_DGRAM)) for host in site.backends)
+    staying.setblocking(False)
+    senders = [closing(site.client.open_socket(staying.family, socket.SOCK_DGRAM))
+               for _ in range(40)]
+
+    def heard_by_the_other():
+        heard = set()
+        for number, sender in enumerate(senders):
+            sender.sendto(b"%d" % number, (VIPS[family], PORT))
+            with contextlib.suppress(BlockingIOError):
+                while True:
+                    heard.add(staying.recv(100))
+        return len(heard - {b""})
+
+    assert heard_by_the_other() < len(senders)
+    if removed:
+        site.balancer.apply(site.config(site.backends[1:], family=family, port=PORT,
+                                        protocol="udp"))
+    stopping.close()
+    wait_until(lambda: heard_by_the_other() == len(senders), "all have moved", 20)

@@ -6,6 +6,7 @@
 
 #include "backends/last_hops.h"
 #include "backends/nat_resets.h"
+#include "backends/udp_watch.h"
 #include "base/log.h"
 #include "base/problems.h"
 #include "nat_entry.h"
@@ -209,12 +210,18 @@ void nat_gc_problems(const struct nat_gc *gc, GPtrArray *problems)
 			    usage->port_limit, show_endpoint(&usage->busiest).text);
 }
 
-/* XDP has given an open connection's entry or port to another flow. */
+/* XDP has given an open connection's entry or port to another flow, or has seen a backend
+ * refuse a UDP flow. */
 static int take_notice(void *argument, void *data, size_t size)
 {
 	struct nat_gc *gc = argument;
+	const struct entry *entry = data;
+	struct backend_state *backend = gc->backends->by_id[entry->state.backend];
 
-	nat_send_resets(gc->backends, data);
+	if (entry->flow.protocol == IPPROTO_TCP)
+		nat_send_resets(gc->backends, entry);
+	else if (backend)
+		backend_udp_refused(backend, ntohs(entry->flow.destination_port));
 	return 0;
 }
 
