@@ -121,6 +121,19 @@ GLOBAL_FUNC int parse_outgoing(struct __sk_buff *skb, struct packet *packet)
 				   sizeof(packet->flow.ports));
 }
 
+/* A host that forwards tells a sender on the same link to use the next router itself. Under `dnat`
+ * that would teach a backend to send its replies past the balancer. */
+INLINE bool is_redirect(struct frame frame, const struct packet *packet)
+{
+	enum { ICMP4_REDIRECT = 5, ICMP6_REDIRECT = 137 };
+	const struct icmp *icmp = header_at(struct icmp, frame, packet->l4);
+	bool ipv6 = packet->flow.ipv6;
+
+	return icmp && packet->kind == PACKET_WHOLE &&
+	       packet->flow.protocol == icmp_protocol(ipv6) &&
+	       icmp->type == (ipv6 ? ICMP6_REDIRECT : ICMP4_REDIRECT);
+}
+
 /* XDP sees only what arrives. This sees what the host sends: the replies of NAT backends on this
  * host, which it translates, and the host's own flows. */
 SEC("tc")
@@ -130,9 +143,12 @@ int ringlb_restore(struct __sk_buff *skb)
 	struct cpu *cpu = element(&cpus, bpf_get_smp_processor_id());
 	union entry_state state;
 
-	if (!root || !cpu || !root->nat.table.array_count || skb->tc_index == SENT_BY_BALANCER ||
-	    !parse_outgoing(skb, &cpu->packet))
+	if (!root || !cpu || !root->nat.table.array_count || skb->tc_index == SENT_BY_BALANCER)
 		return TC_ACT_UNSPEC;
+	if (!parse_outgoing(skb, &cpu->packet))
+		return root->nat.is_gateway && is_redirect(frame_of(skb), &cpu->packet)
+			       ? TC_ACT_SHOT
+			       : TC_ACT_UNSPEC;
 
 	struct packet *packet = &cpu->packet;
 	struct entry *entry = match_reply(root, packet, tick_now(cpu), cpu, &state);
@@ -144,7 +160,8 @@ int ringlb_restore(struct __sk_buff *skb)
 
 	const struct rule *rule = rule_at(root, packet->rule);
 
-	see_reply(frame_of(skb), root, cpu, packet, rule, entry, state);
+	if (see_reply(frame_of(skb), root, cpu, packet, rule, entry, state))
+		raise_ack_in_skb(skb, packet, entry->ack);
 	if (remembers_ids(rule))
 		see_local_quic_reply(skb, cpu, packet);
 	if (packet->kind == PACKET_FIRST_FRAGMENT)

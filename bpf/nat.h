@@ -297,9 +297,10 @@ GLOBAL_FUNC int serve_reply(struct xdp_md *context, const struct root *root, str
 	 * did not fit its own link is a batch. */
 	if (unlikely(packet->kind == PACKET_ICMP_ERROR))
 		see_error(context, root, cpu, entry);
-	else if (packet->length <= interface->mtu || packet->flow.protocol == IPPROTO_TCP ||
-	    packet->length > interface_at(root, this_interface)->mtu)
-		see_reply(frame_of(context), root, cpu, packet, rule, entry, state);
+	else if ((packet->length <= interface->mtu || packet->flow.protocol == IPPROTO_TCP ||
+		  packet->length > interface_at(root, this_interface)->mtu) &&
+		 unlikely(see_reply(frame_of(context), root, cpu, packet, rule, entry, state)))
+		raise_ack(context, cpu, entry->ack);
 
 	int outcome = send_translated(context, root, cpu, &hop, interface->mtu);
 

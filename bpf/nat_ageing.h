@@ -4,6 +4,7 @@
 
 #include "members.h"
 #include "nat_flows.h"
+#include "nat_proxy.h"
 
 #define FRAGMENT_LIFE TICKS(2)
 
@@ -17,6 +18,7 @@ struct flow_event {
 	__u32 rule_flags;
 	__u8 protocol, tcp_flags, kind;
 	bool from_backend;
+	bool sets_replied; /* or ENTRY_HEADER_MISSED, which is the same flag */
 	bool proves_handshake;
 	bool after_pause; /* of UDP_PAUSE */
 };
@@ -44,7 +46,7 @@ INLINE __u32 note_segment(__u32 flags, const struct flow_event *event)
 	__u32 rst = event->from_backend ? ENTRY_BACKEND_RST : ENTRY_CLIENT_RST;
 
 	flags &= ~rst;
-	if (event->from_backend && event->tcp_flags & TCP_SYN && !(flags & ENTRY_ESTABLISHED))
+	if (event->sets_replied && !(flags & ENTRY_ESTABLISHED))
 		flags |= ENTRY_REPLIED;
 	if (event->proves_handshake)
 		flags |= ENTRY_ESTABLISHED;
@@ -217,22 +219,51 @@ INLINE bool renew(const struct root *root, const struct packet *packet, const st
 	return swap_state(entry, state, next);
 }
 
-/* Ages the entry by a packet from its backend. */
-INLINE void see_reply(struct frame frame, const struct root *root, struct cpu *cpu,
+/* For a backend's segment before the entry is established. Returns whether it acknowledges less
+ * than the whole PROXY header. */
+GLOBAL_FUNC int see_handshake(struct flow_event *event, struct entry *entry, __u32 sequence,
+			      __u32 ack)
+{
+	if (!event || !entry)
+		return false;
+	if (!(event->rule_flags & RULE_PROXY_PROTOCOL)) {
+		event->sets_replied = event->tcp_flags & TCP_SYN;
+		if (event->sets_replied)
+			entry->ack = sequence + 1;
+		return false;
+	}
+
+	bool is_short = event->tcp_flags & TCP_ACK &&
+			entry->ack - ack - 1 < proxy_header_size(entry->flow.ipv6);
+
+	if ((event->tcp_flags & (TCP_SYN | TCP_RST | TCP_ACK)) == TCP_ACK) {
+		event->sets_replied = is_short;
+		event->proves_handshake = ack - entry->ack <= 0x1ffff;
+		if (event->proves_handshake)
+			entry->ack = ack;
+	}
+	return is_short;
+}
+
+/* Ages the entry by a packet from its backend. Returns whether that must be given to raise_ack().
+ */
+INLINE bool see_reply(struct frame frame, const struct root *root, struct cpu *cpu,
 		      const struct packet *packet, const struct rule *rule, struct entry *entry,
 		      union entry_state state)
 {
 	if (!has_transport_header(packet) ||
 	    likely(renew(root, packet, rule, entry, state, cpu->tick)))
-		return;
-	if (packet->tcp_flags & TCP_SYN && !(state.flags & ENTRY_ESTABLISHED)) {
-		const struct tcp *tcp = header_at(struct tcp, frame, packet->l4);
+		return false;
 
-		if (tcp)
-			entry->ack = bpf_ntohl(tcp->sequence) + 1;
-	}
-	age(entry, state,
-	    new_event(cpu, packet, timeout_of(root, rule, packet, state), rule->flags, true));
+	struct flow_event *event =
+		new_event(cpu, packet, timeout_of(root, rule, packet, state), rule->flags, true);
+	const struct tcp *tcp = header_at(struct tcp, frame, packet->l4);
+	bool is_short = tcp && packet->flow.protocol == IPPROTO_TCP &&
+			!(state.flags & ENTRY_ESTABLISHED) &&
+			see_handshake(event, entry, bpf_ntohl(tcp->sequence), bpf_ntohl(tcp->ack));
+
+	age(entry, state, event);
+	return is_short;
 }
 
 /* The sequence number after the segment's data. */
@@ -274,6 +305,12 @@ GLOBAL_FUNC int see_change(struct xdp_md *context, const struct root *root, stru
 
 	if (!tcp || packet->flow.protocol != IPPROTO_TCP)
 		return age(entry, state, event);
+	if (!(state.flags & ENTRY_ESTABLISHED) && rule->flags & RULE_PROXY_PROTOCOL) {
+		if (!age(entry, state, event))
+			return false;
+		add_proxy_header(context, root, cpu, entry);
+		return true;
+	}
 	if (!(state.flags & ENTRY_ESTABLISHED)) {
 		/* With TCP Fast Open the client may acknowledge data too. */
 		event->proves_handshake = packet->tcp_flags & TCP_ACK &&

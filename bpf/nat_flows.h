@@ -153,7 +153,10 @@ GLOBAL_FUNC int open_flow(struct xdp_md *context, const struct root *root, struc
 	*search = (struct port_search){ .now = tick_now(cpu) };
 	if (cpu->packet.flow.protocol == IPPROTO_TCP)
 		search->stamp = read_stamp(context, cpu);
-	if (cpu->last_port.port && may_reuse_port(root, cpu))
+	if (rule_at(root, cpu->packet.rule)->flags & RULE_KEEPS_CLIENT)
+		search->wish =
+			(struct port_wish){ cpu->packet.flow.source_port, CLIENT_AS_SOURCE, true };
+	else if (cpu->last_port.port && may_reuse_port(root, cpu))
 		search->wish = cpu->last_port;
 	cpu->last_port.port = 0;
 	return open_entry(context, false, root, cpu);

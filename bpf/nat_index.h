@@ -9,7 +9,7 @@ enum { GENERATION_BITS = 7 };
 INLINE void backend_side(struct flow *to, const struct root *root, const struct flow *flow,
 			 __u32 backend, __u32 source, __be16 port)
 {
-	translate_flow(to, flow, backend_at(root, backend),
+	translate_flow(to, flow, backend_at(root, backend), source,
 		       &root->nat.sources[within(source, SOURCE_SLOTS)], port);
 }
 

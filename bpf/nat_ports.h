@@ -224,7 +224,8 @@ INLINE bool find_port(void *context, bool in_tc, const struct root *root, struct
 		search->attempt = i;
 		if (propose_port(root, cpu, search) && free_port(&root->nat.table, search) &&
 		    !(in_tc ? tc_host_would_take(context, &search->reply)
-			    : xdp_host_would_take(context, &search->reply)) &&
+			    : search->source != CLIENT_AS_SOURCE &&
+				      xdp_host_would_take(context, &search->reply)) &&
 		    take_port(&root->nat.table, search))
 			return true;
 	}

@@ -3,7 +3,7 @@
  * new mode goes last. user/config/traits.c says what each is like. */
 #pragma once
 
-enum forward { FORWARD_NAT, FORWARD_L2, FORWARD_IPIP, FORWARD_GUE };
+enum forward { FORWARD_NAT, FORWARD_L2, FORWARD_IPIP, FORWARD_GUE, FORWARD_DNAT };
 enum steer { STEER_FLOW, STEER_CLIENT, STEER_SLOT, STEER_NODE, STEER_KEY, STEER_QUIC };
 
 #define GUE_DEFAULT_PORT 6080

@@ -107,13 +107,17 @@ INLINE __be16 backend_port(const struct backend_slot *backend, const struct flow
 	return backend->port ? backend->port : flow->destination_port;
 }
 
-/* The client's flow as the backend sees it. A backend on this host sees the client's own address.
- */
+/* In an entry's `source`, for `dnat`: the flow keeps its client's address. */
+enum { CLIENT_AS_SOURCE = SOURCE_SLOTS - 1 };
+
+/* The client's flow as the backend sees it, where `source` is nat.sources[number]. A backend on
+ * this host sees the client's own address. */
 INLINE void translate_flow(struct flow *to, const struct flow *flow,
-			   const struct backend_slot *backend, const struct address *source,
-			   __be16 port)
+			   const struct backend_slot *backend, __u32 number,
+			   const struct address *source, __be16 port)
 {
-	to->source = *(backend->flags & BACKEND_LOCAL ? &flow->source : source);
+	to->source = *(backend->flags & BACKEND_LOCAL || number == CLIENT_AS_SOURCE ? &flow->source
+										    : source);
 	to->destination = backend->address;
 	to->ports = port | (__u32)backend_port(backend, flow) << 16;
 	to->protocol = flow->protocol;

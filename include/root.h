@@ -62,6 +62,8 @@ enum rule_flag {
 	RULE_INSPECTS = 1 << 3,	      /* its `inspects` is not 0 */
 	RULE_PAGED_COUNTERS = 1 << 4, /* see include/counters.h */
 	RULE_LINGERS = 1 << 5,	      /* `timeout` includes IDLE_LIFE; see include/nat_entry.h */
+	RULE_KEEPS_CLIENT = 1 << 6,   /* `dnat`, whose rules have FORWARD_NAT */
+	RULE_PROXY_PROTOCOL = 1 << 7,
 };
 
 /* The stamps that a listener's packets leave; see include/activity.h. */
@@ -221,7 +223,8 @@ struct nat {
 	struct table_place table;
 	__u32 port_count;
 	__u8 source_count[2]; /* by is-IPv6; none: the path's source */
-	__u8 pad[2];
+	__u8 is_gateway;      /* of some backends, since a service has `dnat` */
+	__u8 pad;
 	__u8 source_choices[2][MAX_NAT_SOURCES];
 	struct address sources[SOURCE_SLOTS]; /* entries name these by number */
 	__be16 ports[1 << 16];

@@ -56,6 +56,7 @@ METRIC_OF = backend_metrics("backends") | backend_metrics("leaving") | {
     "swaps": "swaps_total", "vips.served": "vip_served",
     "interfaces.dispatcher": "interface_dispatcher", "interfaces.program": "interface_program_id",
     "services.packets": "service_packets_total", "services.bytes": "service_bytes_total",
+    "services.proxy_protocol": "service_proxy_protocol",
     "services.reply_packets": "service_reply_packets_total",
     "services.reply_bytes": "service_reply_bytes_total", "services.moving": "service_moving_ratio",
     "services.settles_in": "service_settling_seconds", "services.all_down": "service_all_down",

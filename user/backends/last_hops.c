@@ -71,15 +71,14 @@ static void follow(struct last_hops *self, const struct hop *hop, bool ipv6)
 	know_mac(router);
 }
 
-/* The default routers are followed before any client comes, by an address that only a default route
- * has: IPv4's dummy address (RFC 7600), and IPv6's discard prefix (RFC 6666). */
+/* The default routers are followed before any client comes. */
 static void follow_default_routers(struct last_hops *self)
 {
-	const struct address nowhere[] = { address_from_ipv4(htonl(0xc0000008)),
-					   { .bytes = { 1, [15] = 8 } } };
+	for (int ipv6 = 0; ipv6 < 2; ipv6++) {
+		struct address nowhere = address_nowhere(ipv6);
 
-	for (size_t ipv6 = 0; ipv6 < G_N_ELEMENTS(nowhere); ipv6++)
-		follow(self, routing_hold_client(self->backends, &nowhere[ipv6]), ipv6);
+		follow(self, routing_hold_client(self->backends, &nowhere), ipv6);
+	}
 }
 
 static bool is_router(const struct hop *hop)

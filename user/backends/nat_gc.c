@@ -110,7 +110,7 @@ static void *port_key(const struct root *root, const struct entry *entry)
 static void count_held(struct nat_gc *gc, const struct entry *entry)
 {
 	gc->held++;
-	if (!gc->ports)
+	if (!gc->ports || entry->source == CLIENT_AS_SOURCE)
 		return;
 
 	void *key = port_key(gc->dataplane->root, entry);

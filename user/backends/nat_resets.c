@@ -53,7 +53,7 @@ static void reset_backend(struct backends *backends, const struct root *root,
 	if (!backend || !backend->hop ||
 	    (backend->hop->state != HOP_READY && backend->hop->state != HOP_LOCAL))
 		return;
-	translate_flow(&inside, &entry->flow, &root->backends[backend->id],
+	translate_flow(&inside, &entry->flow, &root->backends[backend->id], entry->source,
 		       &root->nat.sources[entry->source], entry->port);
 
 	const struct segment segments[] = { segment_of(&inside, TH_RST, entry->ack),

@@ -53,6 +53,11 @@ static bool probe_source(void *target, const struct probe_path *path, struct pro
 	source->local = hop->state == HOP_LOCAL;
 	source->vrf = hop->vrf;
 	source->answer_vrf = host_vrf(network_host(backends->network), hop->link);
+	if (path->tests_return && !source->local) {
+		source->raw = true;
+		source->address = path->to.address;
+		return true;
+	}
 	/* Where a route leads out of its VRF, the answer arrives in another, and a kernel socket
 	 * would not get it. */
 	source->raw = !path->direct || (!source->local && source->vrf != source->answer_vrf);
@@ -136,6 +141,7 @@ static void add_path(struct pool_paths *list, const struct probe_path *path, boo
 		if (other->direct == path->direct && other->forward == path->forward &&
 		    other->protocol == path->protocol &&
 		    other->proxy_protocol == path->proxy_protocol &&
+		    other->tests_return == path->tests_return &&
 		    address_equal(&other->to.address, &path->to.address) &&
 		    (any_port_will_do || other->to.port == path->to.port))
 			return;
@@ -161,11 +167,39 @@ static void fill_path(const struct backends *backends, const struct snapshot *sn
 	path->protocol = check_protocol(kind, listener->at.protocol);
 	path->direct = kind == HEALTH_COMMAND || forward_modes[listener->forward].translates ||
 		       !host_has_family(backends, snapshot, address_family(&listener->at.address));
+	path->proxy_protocol =
+		listener->service->proxy_protocol && listener->at.protocol == IPPROTO_TCP;
 	if (!path->direct) {
 		path->to.address = listener->at.address;
 		path->forward = listener->forward;
 		path->gue_port = listener->service->gue_port;
 	}
+}
+
+/* An address that stands for the listener's clients: the first that it allows, if it names any. */
+static struct address example_client(const struct listener_state *listener)
+{
+	const struct prefix_list *allow = &listener->service->allow;
+	bool ipv6 = address_is_ipv6(&listener->at.address);
+
+	EACH_OF(prefix, allow->items, allow->count)
+		if (address_is_ipv6(&prefix->address) == ipv6 &&
+		    check_unicast(&prefix->address, "", nullptr))
+			return prefix->address;
+	return address_nowhere(ipv6);
+}
+
+/* The check itself comes from the host's address, so that the server's rules of access apply as
+ * under `nat`. A check that may draw no answer cannot show where answers go. */
+static void add_return_path(struct pool_paths *list, const struct listener_state *listener,
+			    enum health_kind kind, struct probe_path *path)
+{
+	if (kind == HEALTH_UDP || (kind == HEALTH_COMMAND && listener->at.protocol != IPPROTO_TCP))
+		return;
+	path->tests_return = true;
+	path->protocol = kind == HEALTH_COMMAND ? IPPROTO_TCP : path->protocol;
+	path->to.address = example_client(listener);
+	add_path(list, path, true);
 }
 
 static void add_listener_path(const struct backends *backends, const struct snapshot *snapshot,
@@ -188,6 +222,8 @@ static void add_listener_path(const struct backends *backends, const struct snap
 	fill_path(backends, snapshot, listener, kind, &path);
 	add_path(list, &path,
 		 kind != HEALTH_TCP || pool->health.port || listener->at.protocol != IPPROTO_TCP);
+	if (forward_modes[listener->forward].keeps_client)
+		add_return_path(list, listener, kind, &path);
 }
 
 static const struct probe_plan *make_plan(const struct pool_paths *list)

@@ -140,7 +140,10 @@ static void list_entry(struct listing *listing, enum table_kind kind, const stru
 					ticks_to_seconds(entry->state.deadline - walk->now)) };
 
 	if (kind == TABLE_NAT)
-		row.source = show_wire(&listing->root->nat.sources[entry->source], entry->port);
+		row.source = show_wire(entry->source == CLIENT_AS_SOURCE
+					       ? &entry->flow.source
+					       : &listing->root->nat.sources[entry->source],
+				       entry->port);
 	(common.json ? print_object : print_words)(listing, &row);
 	listing->count++;
 }

@@ -61,10 +61,11 @@ static void print_service(const json_t *service)
 		    json_get_text(service, "publish"));
 	if (!*listen)
 		return;
-	say("Service %s: %s %s, %s by %s to pool %s", json_get_text(service, "name"), protocol,
+	say("Service %s: %s %s, %s by %s to pool %s%s", json_get_text(service, "name"), protocol,
 	    listen, json_get_text(service, "forward"), json_get_text(service, "steer"),
-	    json_get_text(service, "pool"));
-	if (!strcmp(json_get_text(service, "forward"), "nat"))
+	    json_get_text(service, "pool"),
+	    json_get_flag(service, "proxy_protocol") ? ", with a PROXY header" : "");
+	if (g_str_has_suffix(json_get_text(service, "forward"), "nat"))
 		say("  %.0f packets, %s; replies %.0f packets, %s",
 		    json_get_number(service, "packets"), show_size(service, "bytes").text,
 		    json_get_number(service, "reply_packets"),

@@ -79,6 +79,10 @@ static json_t *answer_json(const struct names *names, const struct packet *packe
 
 	if (chosen && chosen->found_by)
 		json_object_set_new(json, "dns", json_string(chosen->found_by));
+	if (service)
+		json_object_set_new(json, "forward", json_string(forward_names[service->forward]));
+	if (rule->flags & RULE_PROXY_PROTOCOL)
+		json_object_set_new(json, "proxy_protocol", json_true());
 	if (chosen && chosen->backup)
 		json_object_set_new(json, "backup", json_true());
 	if (packet->choice == CHOICE_NEW_OWNER && packet->flow.protocol == IPPROTO_TCP)
@@ -104,6 +108,11 @@ static void print_answer(const json_t *answer)
 	    service ? service : "?", json_get_text(answer, "reason"));
 	if (json_get_text(answer, "dns"))
 		say("Its address comes from %s.", json_get_text(answer, "dns"));
+	if (!g_strcmp0(json_get_text(answer, "forward"), forward_names[FORWARD_DNAT]))
+		say("Under dnat it sees the client's address, and must route its replies through "
+		    "here.");
+	if (json_get_flag(answer, "proxy_protocol"))
+		say("The connection starts with a PROXY header.");
 	if (json_get_flag(answer, "backup"))
 		say("It is a backup, which takes new connections only while no other backend can.");
 	if (json_get_text(answer, "older_connections"))

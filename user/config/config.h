@@ -77,6 +77,7 @@ struct service {
 	uint32_t rate_limit;  /* new connections a second from one source; 0: any number */
 	uint32_t udp_replies; /* 0 or 1 */
 	uint32_t gue_port;
+	bool proxy_protocol;
 	GBytes *text;
 	uint64_t digest;
 };

@@ -87,6 +87,7 @@ static const struct key service_keys[] = {
 	{ "deny", &deny_type, AT(deny), .most = MAX_DENIED },
 	{ "rate_limit", &number_type, AT(rate_limit), 1, MAX_RATE_LIMIT },
 	{ "udp_replies", &number_type, AT(udp_replies), 0, 1 },
+	{ "proxy_protocol", &flag_type, AT(proxy_protocol) },
 	{ "gue_port", &number_type, AT(gue_port), 1, UINT16_MAX, GUE_DEFAULT_PORT },
 	{ 0 },
 };

@@ -13,7 +13,8 @@
 	X(FORWARD_L2, "l2", .needs_link = true, .fast_path = { true, true }) \
 	X(FORWARD_IPIP, "ipip", .tunnels = true, .fast_path = { true, true }) \
 	X(FORWARD_GUE, "gue", .tunnels = true, .has_second_hop = true, .fast_path = { true, false }, \
-	  .added_bytes = sizeof(struct udphdr) + sizeof(struct gue_header) + sizeof(struct address))
+	  .added_bytes = sizeof(struct udphdr) + sizeof(struct gue_header) + sizeof(struct address)) \
+	X(FORWARD_DNAT, "dnat", .translates = true, .keeps_client = true)
 
 #define STEER_MODES(X) \
 	X(STEER_FLOW, "flow", LAYOUT_POINTS, SERVES_TCP | SERVES_UDP, .hashes_headers = true, \

@@ -12,6 +12,8 @@ struct forward_mode {
 	/* Every flow has a NAT entry, and replies pass through the balancer. In the other modes
 	 * backends hold the VIP and reply directly, and only flows on moving arcs are tracked. */
 	bool translates;
+	bool keeps_client; /* translates only the destination, so backends must route replies here
+			    */
 	bool tunnels;
 	bool needs_link;     /* backends must be on the balancer's link */
 	bool has_second_hop; /* a TCP packet names another backend that may have its connection */

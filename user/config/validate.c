@@ -162,6 +162,24 @@ static bool check_nat_sources(const struct settings *settings, const struct serv
 	return true;
 }
 
+static bool check_proxy_protocol(const struct service *service, GError **error)
+{
+	if (!forward_modes[service->forward].translates)
+		return fail(error,
+			    "`proxy_protocol` needs `forward: nat`. Under `%s` backends see the "
+			    "client's address "
+			    "already, so remove it",
+			    forward_names[service->forward]);
+	if (!service->listener_count || !(service->protocols & SERVES_TCP))
+		return fail(error, "`proxy_protocol` needs a `listen` with `protocol: tcp`; for "
+				   "UDP, use `forward: dnat` in its place");
+	return !steer_modes[service->steer].for_caches ||
+	       fail(error,
+		    "`steer: %s` is for Redis, which reads no PROXY header; in place of "
+		    "`proxy_protocol`, use `forward: dnat`",
+		    steer_names[service->steer]);
+}
+
 static bool check_service(const struct config *config, const struct service *service,
 			  struct location *where, GError **error)
 {
@@ -178,6 +196,9 @@ static bool check_service(const struct config *config, const struct service *ser
 	where->key = "protocol";
 	if (!check_protocols(service, error))
 		return false;
+	where->key = "proxy_protocol";
+	if (service->proxy_protocol && !check_proxy_protocol(service, error))
+		return false;
 	where->key = "gue_port";
 	if (service->gue_port != GUE_DEFAULT_PORT && service->forward != FORWARD_GUE)
 		return fail(error, "`gue_port: %u` needs `forward: gue`; set that, or remove it",
@@ -186,6 +207,7 @@ static bool check_service(const struct config *config, const struct service *ser
 		return false;
 	where->key = "listen";
 	if (forward_modes[service->forward].translates &&
+	    !forward_modes[service->forward].keeps_client &&
 	    !check_nat_sources(config->settings, service, error))
 		return false;
 	where->key = "pool";

@@ -100,8 +100,10 @@ static void read_listener(const struct listener *at, uint16_t number, void *user
 {
 	struct root_reader *reader = user;
 	const struct rule *rule = &reader->dataplane->root->rules[number];
-	struct listener_state listener = { *at, rule->forward, rule->steer,
-					   read_transition(reader, rule) };
+	struct listener_state listener = { *at,
+					   rule->flags & RULE_KEEPS_CLIENT ? FORWARD_DNAT
+									   : rule->forward,
+					   rule->steer, read_transition(reader, rule) };
 
 	g_array_append_val(reader->snapshot->listeners, listener);
 }

@@ -1,6 +1,8 @@
 /* What the backends of one pool are asked, and along which paths. */
 #pragma once
 
+#include <netinet/in.h>
+
 #include "base/tls.h"
 #include "config/config.h"
 
@@ -13,6 +15,9 @@ struct probe_path {
 	enum forward forward;
 	uint16_t gue_port;
 	bool proxy_protocol; /* the traffic's port expects a PROXY header */
+	/* For `dnat`: a direct path that only shows whether the backend routes its replies to
+	 * `to.address`, a client's, through this host. */
+	bool tests_return;
 };
 
 struct probe_plan {
@@ -25,6 +30,13 @@ struct probe_plan {
 	uint64_t hash;			   /* of all the above: equal plans have equal hashes */
 	struct tls_context *tls;	   /* loaded by the first probe */
 };
+
+/* The check to make on a path. A handshake is enough to show where replies go. */
+static inline enum health_kind probe_path_kind(const struct probe_plan *plan,
+					       const struct probe_path *path)
+{
+	return path->tests_return && path->protocol == IPPROTO_TCP ? HEALTH_TCP : plan->health.kind;
+}
 
 /* A deep copy with its hash, counted by reference. The other functions take only such copies. */
 const struct probe_plan *probe_plan_copy(const struct probe_plan *plan);

@@ -8,7 +8,12 @@ static const char proxy_header[16] = "\r\n\r\n\0\r\nQUIT\n\x20";
 
 static const struct check_type *type_of(const struct probe *probe)
 {
-	return &check_types[probe->question.plan->health.kind];
+	return &check_types[probe_path_kind(probe->question.plan, probe->path)];
+}
+
+static bool uses_tls(const struct probe *probe)
+{
+	return probe->question.plan->tls && !probe->path->tests_return;
 }
 
 /* Sends, and sets the time to send again. */
@@ -94,8 +99,8 @@ static void start(struct probe *probe, int64_t now)
 {
 	const struct probe_plan *plan = probe->question.plan;
 
-	probe->question.stream =
-		check_protocol(plan->health.kind, probe->path->protocol) != IPPROTO_UDP;
+	probe->question.stream = check_protocol(probe_path_kind(plan, probe->path),
+						probe->path->protocol) != IPPROTO_UDP;
 	probe->question.ended = false;
 	probe->question.id = g_random_int();
 	probe->output = g_string_new(nullptr);
@@ -103,8 +108,8 @@ static void start(struct probe *probe, int64_t now)
 	probe->started = now;
 	probe->deadline = now + plan->health.timeout * 1000;
 	if (choose_addresses(probe) &&
-	    (!plan->tls || tls_context_refresh(plan->tls, &probe->error))) {
-		if (!plan->tls)
+	    (!uses_tls(probe) || tls_context_refresh(plan->tls, &probe->error))) {
+		if (!uses_tls(probe))
 			ask(probe);
 		probe->transport = choose_transport(probe);
 		if (probe->transport->open(probe, &probe->error)) {
@@ -149,6 +154,11 @@ static void give_up(struct probe *probe)
 		     timeout.text);
 	else if (probe->connected)
 		fail(error, "connected to %s, but no answer within %s", to.text, timeout.text);
+	else if (probe->path->tests_return && !probe->source.local)
+		fail(error,
+		     "%s does not answer a client (%s) through this host, as `dnat` needs; make "
+		     "this host its default gateway",
+		     to.text, show_address(&probe->source.address).text);
 	else if (probe->path->direct)
 		fail(error, "no answer from %s within %s", to.text, timeout.text);
 	else
@@ -199,7 +209,7 @@ void probe_connected(struct probe *probe)
 	excuse_stall(probe, g_get_monotonic_time());
 	probe->connected = probe->heard = true;
 	probe->pause = 0;
-	if (probe->question.plan->tls)
+	if (uses_tls(probe))
 		start_tls(probe);
 	probe->over = !type_of(probe)->judge;
 	if (probe->over)

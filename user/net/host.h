@@ -70,6 +70,14 @@ static inline struct address no_source(int family)
 	return family == AF_INET ? (struct address){ 0 } : address_from_ipv4(0);
 }
 
+/* An address that no host has, so that only a default route leads there: IPv4's dummy address
+ * (RFC 7600), or one of IPv6's discard prefix (RFC 6666). */
+static inline struct address address_nowhere(bool ipv6)
+{
+	return ipv6 ? (struct address){ .bytes = { 1, [15] = 8 } }
+		    : address_from_ipv4(g_htonl(0xc0000008));
+}
+
 /* Chooses a source address of that family that is not in `excluded`. It prefers the given `source`,
  * then an address of the link, of its VRF, or of the host. False if there is none of that family.
  */

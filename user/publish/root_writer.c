@@ -55,8 +55,8 @@ static uint8_t number_source(struct writer *writer, const struct address *addres
 
 	while (slot < root->source_count && !address_equal(&root->nat.sources[slot], address))
 		slot++;
-	if (slot == SOURCE_SLOTS)
-		for (slot = 0; slot < SOURCE_SLOTS - 1 && writer->source_used[slot];)
+	if (slot >= CLIENT_AS_SOURCE)
+		for (slot = 0; slot < CLIENT_AS_SOURCE - 1 && writer->source_used[slot];)
 			slot++;
 	root->source_count = MAX(root->source_count, slot + 1);
 	root->nat.sources[slot] = *address;
@@ -198,10 +198,11 @@ static struct rule rule_of(const struct writer *writer, const struct listener_st
 	const struct store *store = writer->store;
 	const struct service *service = listener->service;
 	const struct ring_transition *transition = listener->transition;
+	const struct forward_mode *mode = &forward_modes[service->forward];
 	struct rule rule = { store_place(store, transition->packed),
 			     store_place(store, transition->motion),
 			     store_place(store, transition->other),
-			     service->forward,
+			     mode->translates ? FORWARD_NAT : service->forward,
 			     service->steer,
 			     .service = slot,
 			     .timeout = timeout_of(listener) };
@@ -216,6 +217,10 @@ static struct rule rule_of(const struct writer *writer, const struct listener_st
 	}
 	if (service_lingers(service, listener->at.protocol))
 		rule.flags |= RULE_LINGERS;
+	if (mode->keeps_client)
+		rule.flags |= RULE_KEEPS_CLIENT;
+	if (service->proxy_protocol && listener->at.protocol == IPPROTO_TCP)
+		rule.flags |= RULE_PROXY_PROTOCOL;
 	if (service->udp_replies)
 		rule.flags |= RULE_ONE_REPLY;
 	add_inspections(writer, listener, &rule);
@@ -244,6 +249,9 @@ static void choose_sources(struct writer *writer)
 	const struct settings *settings = writer->snapshot->config->settings;
 	struct nat *nat = &writer->root->nat;
 
+	nat->is_gateway = false;
+	EACH_LISTENER(listener, writer->snapshot)
+		nat->is_gateway |= forward_modes[listener->forward].keeps_client;
 	memset(nat->source_count, 0, sizeof(nat->source_count));
 	if (settings->nat_source_count)
 		memset(writer->source_used, 0, sizeof(writer->source_used));

@@ -112,6 +112,8 @@ static const struct metric metrics[] = {
 
 	{ SERVICE, "ringlb_service_info", "Its pool, its modes and its ring's fingerprint.",
 	  { 0 }, one, { "pool", "forward", "steer", "ring_fingerprint" } },
+	{ SERVICE, "ringlb_service_proxy_protocol", "1 if its connections start with a PROXY header.",
+	  { "proxy_protocol" } },
 	{ SERVICE, "ringlb_service_packets_total", "Packets forwarded from clients.", { "packets" } },
 	{ SERVICE, "ringlb_service_bytes_total", "Their IP bytes.", { "bytes" } },
 	{ SERVICE, "ringlb_service_reply_packets_total", "Packets that NAT forwarded to clients.",

@@ -159,6 +159,7 @@ static json_t *service_report(struct reporter *reporter, const struct service *s
 		service->protocols & SERVES_UDP ? "udp" : nullptr, "pool", service->pool, "forward",
 		forward_names[service->forward], "steer", steer_names[service->steer]);
 
+	set(json, "proxy_protocol", json_boolean(service->proxy_protocol));
 	set(json, "allow_prefixes", count(service->allow.count));
 	set(json, "deny_prefixes", count(service->deny.count));
 	if (service->publish)
