@@ -9,6 +9,8 @@
 
 /* For each server. The second try waits twice as long. */
 enum { TIMEOUT_MILLISECONDS = 1000, TRIES = 2 };
+/* Without EDNS, Consul gives three records at random, and does not say that there are more. */
+enum { EDNS_BYTES = 4096 };
 
 struct dns_query {
 	struct event_base *base;
@@ -141,16 +143,18 @@ struct dns_query *dns_query_new(struct event_base *base, const char *name, enum 
 				      .sockets = g_hash_table_new_full(nullptr, nullptr, nullptr,
 								       (GDestroyNotify)event_free),
 				      .result = { json_array(), UINT32_MAX });
-	struct ares_options options = { .timeout = TIMEOUT_MILLISECONDS,
+	struct ares_options options = { .flags = ARES_FLAG_EDNS,
+					.ednspsz = EDNS_BYTES,
+					.timeout = TIMEOUT_MILLISECONDS,
 					.tries = TRIES,
 					.sock_state_cb = watch,
 					.sock_state_cb_data = query };
 	const struct ares_addrinfo_hints hints = { ARES_AI_NOSORT,
 						   type == DNS_A ? AF_INET : AF_INET6,
 						   SOCK_STREAM };
-	int status =
-		ares_init_options(&query->channel, &options,
-				  ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_SOCK_STATE_CB);
+	int status = ares_init_options(&query->channel, &options,
+				       ARES_OPT_FLAGS | ARES_OPT_EDNSPSZ | ARES_OPT_TIMEOUTMS |
+					       ARES_OPT_TRIES | ARES_OPT_SOCK_STATE_CB);
 
 	query->timer = evtimer_new(base, on_event, query);
 	if (status)
