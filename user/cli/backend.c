@@ -25,7 +25,7 @@ static json_t *request_for(const char *action, char **arguments)
 
 static bool change(const char *action, char **arguments, GError **error)
 {
-	uint64_t weight;
+	uint64_t weight = 1;
 
 	if (arguments[2] && !parse_number(arguments[2], 0, MAX_WEIGHT, &weight, error))
 		return fail_usage(error, "the weight %s", (*error)->message);
@@ -33,8 +33,7 @@ static bool change(const char *action, char **arguments, GError **error)
 	json_t *request = request_for(action, arguments);
 
 	json_object_set_new(request, "backup", json_boolean(backup));
-	/* The last release's controller has no default. */
-	json_object_set_new(request, "weight", json_integer(arguments[2] ? (json_int_t)weight : 1));
+	json_object_set_new(request, "weight", json_integer((json_int_t)weight));
 	json_object_set_new(request, "any_weight", json_boolean(!arguments[2]));
 	return report_change(ask_controller(request, error), nullptr, error);
 }

@@ -9,7 +9,7 @@ static char *printed(const struct key *key, const void *object)
 {
 	GString *text = g_string_new(nullptr);
 
-	if (!key->type->print(text, key, object))
+	if (!key->type->print || !key->type->print(text, key, object))
 		g_string_truncate(text, 0);
 	return g_string_free(text, false);
 }
@@ -97,10 +97,9 @@ static GPtrArray *add_differences(GPtrArray *phrases, const char *parent, const 
 				  const char *old, const char *new)
 {
 	for (const struct key *key = shape->keys; key->name; key++) {
-		g_autofree char *before = key->type->print ? printed(key, old) : nullptr;
-		g_autofree char *after = key->type->print ? printed(key, new) : nullptr;
+		g_autofree char *before = printed(key, old), *after = printed(key, new);
 
-		if (!before || !strcmp(before, after))
+		if (!strcmp(before, after))
 			continue;
 
 		g_autofree char *name =

@@ -249,10 +249,12 @@ bool control_listen_again(struct control *control, const char *state_dir, GError
 {
 	auto_close int folder = open(state_dir, O_PATH | O_CLOEXEC);
 	struct sockaddr_un address = socket_in(folder);
-	mode_t mask = umask(0177);
 
+	if (folder < 0)
+		return fail(error, "cannot open %s: %m", state_dir);
 	unlinkat(folder, SOCKET_NAME, 0);
 
+	mode_t mask = umask(0177);
 	struct evconnlistener *listener = evconnlistener_new_bind(
 		control->base, accept_call, control, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC,
 		SOMAXCONN, (struct sockaddr *)&address, sizeof(address));
@@ -380,6 +382,8 @@ json_t *control_call(const char *state_dir, json_t *request, GBytes *body, int s
 
 	if (!request)
 		return fail_null(error, "an argument is not valid UTF-8");
+	if (fd < 0)
+		return fail_null(error, "cannot make a socket: %m");
 	set_patience(fd, seconds);
 	if (!connect_to(fd, state_dir, seconds, error))
 		return nullptr;
