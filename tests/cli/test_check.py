@@ -194,7 +194,7 @@ def test_accepted(printed, text):
     (config(more="  - {name: www, pool: web, listen: 203.0.113.1:81}"), 11, "duplicate service"),
     (config(pool="backends: 192.0.2.1\n  - {name: web, backends: 192.0.2.1}"), 6, "duplicate pool"),
     (config(more="  - {name: p0006006, pool: web, listen: 203.0.113.1:81}\n"
-                 "  - {name: mMDM6tmR, pool: web, listen: 203.0.113.1:82}"), 12, "same 64-bit hash"),
+                 "  - {name: mMDM6tmR, pool: web, listen: 203.0.113.1:82}"), 12, "64-bit hash"),
     (config(pool="backends: []"), 5, 'pool "web" is empty'),
     (config(pool="backends: [192.0.2.1x]"), 5, "not an IP address"),
     (config(pool="backends: [web.example:0]"), 5, "has a bad port"),

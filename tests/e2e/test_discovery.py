@@ -40,7 +40,8 @@ def test_each_address_of_a_name_is_a_backend(site, dns):
     lb, (one, two, three) = site.balancer, ips(site.backends)
     dns.serve({"web.test": [one, two]})
     lb.start(with_metrics(config_of(site, "web.test:8080")))
-    assert column(site, "dns") == ["web.test:8080"] * 2 and "from web.test" in lb.ringlb("status").stdout
+    assert column(site, "dns") == ["web.test:8080"] * 2
+    assert "from web.test" in lb.ringlb("status").stdout
     assert lb.json("which", "tcp", "192.0.2.1:9", f"{VIP4}:80")["dns"] == "web.test:8080"
     assert 'dns="web.test:8080"' in scrape(lb)
     written_out = file_of(site, config_of(site, f"{two}:8080", f"{one}:8080"))
@@ -110,7 +111,7 @@ def test_a_name_is_asked_again_only_when_its_ttl_ends(site, dns):
     server = dns.serve({"web.test": ips(site.backends[:1])}, {SRV: [("web.test", 8080, 0, 1)]}, 600)
     site.balancer.start(config_of(site, "pinned.test:8080", "web", {"srv": SRV}))
     assert f"{site.backends[2].ip4}:8080" in column(site, "address")
-    wait_until(lambda: server.output().count("query[AAAA] pinned.test from") >= 6, "some rounds", 30)
+    wait_until(lambda: server.output().count("query[AAAA] pinned.test from") >= 6, "rounds", 30)
     assert [server.output().count(f"query[{kind}] {name} from")
             for kind, name in (("A", "web.test"), ("SRV", SRV))] == [2, 1]
 
@@ -172,4 +173,5 @@ def test_a_published_ring_follows_a_long_answer(site, dns):
     assert len(column(site, "address")) == 301 and len(set(column(site, "weight"))) == 1
     dns.serve(hosts, {SRV: records[:1]})
     await_addresses(site, ["10.9.0.1:80", "[2001:db8:9::1]:80"])
-    assert set(Ring.open(path).owners(map(str, range(100)))) == {"10.9.0.1:80", "[2001:db8:9::1]:80"}
+    ring = Ring.open(path)
+    assert set(ring.owners(map(str, range(100)))) == {"10.9.0.1:80", "[2001:db8:9::1]:80"}

@@ -68,13 +68,13 @@ def test_enable_wants_a_server_that_runs(site):
     assert waiting.wait(60) == 0 and "web1" in owners(site, 40)
 
 
-@pytest.mark.parametrize("leave, come_back", [(["remove"], ["add"]), (["weight", 0], ["weight", 1])])
-def test_a_backend_that_comes_back_is_probed_again(site, leave, come_back):
+@pytest.mark.parametrize("leave, back", [(["remove"], ["add"]), (["weight", 0], ["weight", 1])])
+def test_a_backend_that_comes_back_is_probed_again(site, leave, back):
     site.receive()
     site.balancer.start(site.config(forward="l2", health=HEALTHZ))
     site.balancer.ringlb("backend", leave[0], "web", site.backends[2].ip4, *leave[1:])
     site.backends[2].stop()
-    done = site.balancer.ringlb("backend", come_back[0], "web", site.backends[2].ip4, *come_back[1:])
+    done = site.balancer.ringlb("backend", back[0], "web", site.backends[2].ip4, *back[1:])
     assert "connection refused" in done.stdout and set(owners(site, 40)) == {"web1", "web2"}
 
 

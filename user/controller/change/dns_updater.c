@@ -1,7 +1,6 @@
 #include "controller/change/dns_updater.h"
 
 #include "base/log.h"
-#include "controller/change/describe.h"
 
 enum { REST_SECONDS = 2 };
 
@@ -30,16 +29,4 @@ void dns_updater_tick(struct dns_updater *updater, const struct intent *intent)
 	updater->behind = false;
 	updater->submitted = true;
 	queue_submit(updater->queue, control_request_new(REQUEST_ANSWERS, "DNS"), changed, updater);
-}
-
-bool propose_answers(struct proposal *proposal, GError **error)
-{
-	struct intent *next = proposal->next;
-
-	json_decref(next->answers);
-	next->answers = discovery_answers(proposal->discovery, next);
-	proposal->routine = proposal->force = true;
-	if (next->answers && !json_equal(next->answers, proposal->current->answers))
-		describe_answers(proposal->current, next, &proposal->outcome);
-	return true;
 }

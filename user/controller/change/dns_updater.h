@@ -2,7 +2,6 @@
 #pragma once
 
 #include "backends/discovery.h"
-#include "controller/change/proposal.h"
 #include "controller/change/queue.h"
 
 struct dns_updater {
@@ -15,4 +14,3 @@ struct dns_updater {
 
 /* `intent` is the one in force. */
 void dns_updater_tick(struct dns_updater *updater, const struct intent *intent);
-proposer propose_answers;

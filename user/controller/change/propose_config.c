@@ -1,5 +1,6 @@
 #include "controller/change/propose_config.h"
 
+#include "backends/discovery.h"
 #include "base/log.h"
 #include "config/differences.h"
 #include "controller/change/describe.h"
@@ -300,5 +301,17 @@ bool propose_start(struct proposal *proposal, GError **error)
 								: "restore the saved state");
 	if (next->config->digest == config->digest)
 		next->file_digest = config->digest;
+	return true;
+}
+
+bool propose_answers(struct proposal *proposal, GError **error)
+{
+	struct intent *next = proposal->next;
+
+	json_decref(next->answers);
+	next->answers = discovery_answers(proposal->discovery, next);
+	proposal->routine = proposal->force = true;
+	if (next->answers && !json_equal(next->answers, proposal->current->answers))
+		describe_answers(proposal->current, next, &proposal->outcome);
 	return true;
 }

@@ -5,7 +5,6 @@
 #include "backends/routing.h"
 #include "base/log.h"
 #include "controller/change/describe.h"
-#include "controller/change/dns_updater.h"
 #include "controller/change/harm.h"
 #include "controller/change/preflight.h"
 #include "controller/change/propose_backend.h"
