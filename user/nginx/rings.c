@@ -6,7 +6,7 @@ enum {
 };
 
 /* Only files that exist get one of these, so clients cannot fill the memory with names. */
-struct ring_file {
+struct known_file {
 	ngx_str_node_t node;
 	ngx_queue_t by_use;
 	struct live_ring live; /* no ring while the file has only ever been refused */
@@ -90,7 +90,7 @@ ngx_int_t ring_path_expand(ngx_http_request_t *r, struct ring_path *path, ngx_st
 	return NGX_DECLINED;
 }
 
-static void forget_file(struct ring_file *file)
+static void forget_file(struct known_file *file)
 {
 	ngx_rbtree_delete(&files, &file->node.node);
 	ngx_queue_remove(&file->by_use);
@@ -99,9 +99,9 @@ static void forget_file(struct ring_file *file)
 	ngx_free(file);
 }
 
-static struct ring_file *add_file(ngx_str_t path, uint64_t id, ngx_log_t *log)
+static struct known_file *add_file(ngx_str_t path, uint64_t id, ngx_log_t *log)
 {
-	struct ring_file *file = ngx_calloc(sizeof(*file) + path.len + 1, log);
+	struct known_file *file = ngx_calloc(sizeof(*file) + path.len + 1, log);
 
 	if (!file)
 		return nullptr;
@@ -115,7 +115,7 @@ static struct ring_file *add_file(ngx_str_t path, uint64_t id, ngx_log_t *log)
 	return file;
 }
 
-static void note_new_version(struct ring_file *file)
+static void note_new_version(struct known_file *file)
 {
 	file->refusal = 0;
 	file->live.owners = 0;
@@ -123,7 +123,7 @@ static void note_new_version(struct ring_file *file)
 		file->live.owners += ringlb_at(file->live.ring, i)->share > 0;
 }
 
-static void refresh_ring(struct ring_file *file, ngx_log_t *log)
+static void refresh_ring(struct known_file *file, ngx_log_t *log)
 {
 	struct ringlb_error error;
 	int outcome = ringlb_refresh(&file->live.ring, &error);
@@ -139,7 +139,7 @@ static void refresh_ring(struct ring_file *file, ngx_log_t *log)
 
 /* Returns whether the file is worth remembering. Refusing one can take a pass over all of it, so
  * that is not repeated for every request. */
-static bool open_ring(struct ring_file *file, ngx_log_t *log)
+static bool open_ring(struct known_file *file, ngx_log_t *log)
 {
 	struct ringlb_error error;
 
@@ -159,7 +159,7 @@ static bool open_ring(struct ring_file *file, ngx_log_t *log)
 const struct live_ring *rings_get(ngx_str_t path, ngx_log_t *log)
 {
 	uint64_t id = XXH3_64bits(path.data, path.len);
-	struct ring_file *file = (struct ring_file *)ngx_str_rbtree_lookup(&files, &path, id);
+	struct known_file *file = (struct known_file *)ngx_str_rbtree_lookup(&files, &path, id);
 
 	if (!file)
 		file = add_file(path, id, log);
@@ -175,6 +175,6 @@ const struct live_ring *rings_get(ngx_str_t path, ngx_log_t *log)
 	ngx_queue_insert_head(&files_by_use, &file->by_use);
 	if (file_count > MOST_RINGS)
 		forget_file(
-			ngx_queue_data(ngx_queue_last(&files_by_use), struct ring_file, by_use));
+			ngx_queue_data(ngx_queue_last(&files_by_use), struct known_file, by_use));
 	return file->live.ring ? &file->live : nullptr;
 }
