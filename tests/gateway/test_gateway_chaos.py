@@ -60,7 +60,8 @@ def make_trouble(cluster, rng):
 
 @pytest.mark.parametrize("replicas, options", [
     (0, ""),
-    pytest.param(1, "--split-transactions --miss-on-error --read-from any", marks=pytest.mark.long)])
+    pytest.param(1, "--split-transactions --miss-on-error --read-from any", marks=pytest.mark.long),
+])
 def test_the_gateway_survives_and_frees_everything(make_cluster, serve, replicas, options):
     cluster = make_cluster(3, replicas, config=["notify-keyspace-events KEA"])
     gateway = serve(cluster, "--threads", "2", "--timeout", "300ms", *options.split())

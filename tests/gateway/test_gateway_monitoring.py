@@ -109,7 +109,8 @@ def test_client_list_takes_the_right_to_it(client, connect, cleanup):
     tenant = connect()
     assert tenant("AUTH", "tenant", "secret") == "OK"
     assert is_error(tenant("CLIENT", "LIST"), "NOPERM")
-    assert b" user=tenant " in client("CLIENT", "LIST") and b"secret" not in tenant("CLIENT", "INFO")
+    assert b" user=tenant " in client("CLIENT", "LIST")
+    assert b"secret" not in tenant("CLIENT", "INFO")
 
 
 def test_redis_hot_asks_a_gateway(ringlb, cluster, start_gateway, connect):

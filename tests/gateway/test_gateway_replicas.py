@@ -140,7 +140,7 @@ def test_a_gateway_that_may_not_ask_says_so(replicated, serve, dial, tmp_path):
 
 def test_replicas_that_are_cut_off_or_dead_are_skipped(make_cluster, reading):
     cluster = make_cluster(1, 1)
-    (gateway, client), (primary, replica) = reading(cluster), cluster.nodes
+    (gateway, client), replica = reading(cluster), cluster.nodes[1]
     replica.call("CONFIG", "SET", "masterauth", "wrong", "masteruser", "nobody")
     replica.call("CLIENT", "KILL", "TYPE", "master")
     wait_for_replicas(gateway, 0)
@@ -154,7 +154,7 @@ def test_replicas_that_are_cut_off_or_dead_are_skipped(make_cluster, reading):
 
 def test_a_replica_that_silently_falls_behind_is_skipped(make_cluster, reading):
     cluster = make_cluster(1, 1)
-    (gateway, client), replica = reading(cluster), cluster.nodes[1]
+    (_, client), replica = reading(cluster), cluster.nodes[1]
     # Replication is on hold, and the replica still answers reads and calls its link up.
     replica.call("CLIENT", "PAUSE", 60000, "WRITE")
     client("SET", "k", 1)
@@ -167,8 +167,8 @@ def test_a_replica_that_is_loading_is_skipped(make_cluster, reading):
     cluster = make_cluster(1)
     gateway, client = reading(cluster)
     client.pipeline([("SET", n, random.randbytes(2000)) for n in range(1000)])
-    replica = cluster.add_node(Place("127.0.0.1", free_port()),
-                               ["key-load-delay 20000", "loading-process-events-interval-bytes 1024"])
+    slowly = ["key-load-delay 20000", "loading-process-events-interval-bytes 1024"]
+    replica = cluster.add_node(Place("127.0.0.1", free_port()), slowly)
     replica.call("CLUSTER", "REPLICATE", cluster.nodes[0].id)
     wait_until(lambda: info_number(replica, "persistence", "loading"), "the replica to load")
     wait_until(lambda: "replica" in gateway.log, "the gateway to see it")
@@ -197,7 +197,7 @@ def test_a_shard_whose_keys_migrate_is_read_at_its_primary(make_cluster, reading
 @pytest.mark.long
 def test_reads_follow_a_failover(make_cluster, reading):
     cluster = make_cluster(1, 1)
-    (gateway, client), old = reading(cluster), cluster.nodes[0]
+    (_, client), old = reading(cluster), cluster.nodes[0]
     client("SET", "k", 1)
     cluster.failover(old)
     cluster.wait_replicated()

@@ -110,7 +110,8 @@ def keys_served(node: RedisServer) -> int:
 def compare_hot_node(cluster: RedisCluster, rounds: int = 5) -> list[float]:
     """The busiest node's share of the keys read, by the nodes' own counts, when the keys are tagged
     by origin: with --read-from primary, and then any."""
-    batches = [[b"{%b}:%b" % tuple(key.split(b":", 1)) for key in batch] for batch in read_batches()]
+    batches = [[b"{%b}:%b" % tuple(key.split(b":", 1)) for key in batch]
+               for batch in read_batches()]
     replicas = len(cluster.nodes) - len(cluster.primaries)
     shares = []
     for role, readable in ("primary", 0), ("any", replicas):

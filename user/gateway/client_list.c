@@ -91,7 +91,7 @@ void client_list_review(struct worker *worker)
 
 enum client_type { ANY_CLIENT, NORMAL_CLIENT, SUBSCRIBER, NO_CLIENT };
 
-struct listing {
+struct client_listing {
 	struct buffer ids; /* sorted; none for any */
 	enum client_type type;
 	uint64_t ticket;
@@ -116,7 +116,7 @@ static int oldest_first(const void *a, const void *b)
 }
 
 /* A name has no spaces, so it cannot pass for the flags. */
-static bool is_wanted(const struct listing *listing, const char *line)
+static bool is_wanted(const struct client_listing *listing, const char *line)
 {
 	size_t ids = buffer_size(&listing->ids) / sizeof(uint64_t);
 	bool subscriber = strstr(line, " flags=")[strlen(" flags=")] == 'P';
@@ -161,7 +161,7 @@ static void put_wanted(struct redis_request *request, char *all)
 
 static void listing_send(struct redis_request *request)
 {
-	struct listing *listing = request->state;
+	struct client_listing *listing = request->state;
 	struct worker *worker = request->client->worker;
 
 	if (!listing->ticket)
@@ -185,10 +185,11 @@ static void permission_finish(struct redis_request *request)
 	if (request->failed)
 		return;
 
-	struct redis_request *next = request_new(request->client, &kind, sizeof(struct listing));
+	struct redis_request *next =
+		request_new(request->client, &kind, sizeof(struct client_listing));
 
-	*(struct listing *)next->state = *(struct listing *)request->state;
-	*(struct listing *)request->state = (struct listing){ 0 };
+	*(struct client_listing *)next->state = *(struct client_listing *)request->state;
+	*(struct client_listing *)request->state = (struct client_listing){ 0 };
 	next->began = request->began;
 	next->command_number = request->command_number;
 	request->command_number = NO_COMMAND;
@@ -196,7 +197,7 @@ static void permission_finish(struct redis_request *request)
 	request_launch(next);
 }
 
-static bool read_filter(struct listing *listing, const struct redis_call *call)
+static bool read_filter(struct client_listing *listing, const struct redis_call *call)
 {
 	static const struct {
 		const char *word;
@@ -226,7 +227,7 @@ bool handle_client_list(struct client *client, const struct command_spec *spec,
 {
 	static const struct request_kind kind = { any_node_send, any_node_reply, permission_finish,
 						  RETRY_ALWAYS, .buffers = 1 };
-	struct listing listing = { 0 };
+	struct client_listing listing = { 0 };
 
 	if (!order_take_turn(client))
 		return false;
@@ -239,7 +240,7 @@ bool handle_client_list(struct client *client, const struct command_spec *spec,
 
 	struct redis_request *request = request_new(client, &kind, sizeof(listing));
 
-	*(struct listing *)request->state = listing;
+	*(struct client_listing *)request->state = listing;
 	put_raw(&request->command,
 		"*4\r\n$6\r\nCLIENT\r\n$4\r\nLIST\r\n$4\r\nTYPE\r\n$6\r\nmaster\r\n");
 	request_launch(request);

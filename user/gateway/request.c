@@ -235,13 +235,14 @@ G_GNUC_NO_INLINE static void take_error(struct redis_request *request, struct pa
 {
 	struct text error = frame_text(frame);
 
-	if (text_starts(error, "-CROSSSLOT ") && !part->to_replica)
-		count(&request->client->worker->stats.commands[request->command_number].crossslot,
-		      1);
-	if (part->to_replica)
+	if (part->to_replica) {
 		request->kind->reply(request, part, frame);
-	else if (text_starts(error, "-CLUSTERDOWN ") && !(request->read_modes & COMMAND_MISSES) &&
-		 expects_hang_up(request))
+		return;
+	}
+	count(&request->client->worker->stats.commands[request->command_number].crossslot,
+	      text_starts(error, "-CROSSSLOT "));
+	if (text_starts(error, "-CLUSTERDOWN ") && !(request->read_modes & COMMAND_MISSES) &&
+	    expects_hang_up(request))
 		hang_up_for_node(request);
 	else if (request->login->auth_size ||
 		 !text_starts(error, "-NOAUTH Authentication required.\r\n") ||
