@@ -1,6 +1,7 @@
 """The directive, and ring files that are chosen by clients, missing or damaged."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 from urllib.parse import unquote_to_bytes
@@ -17,6 +18,19 @@ pytestmark = pytest.mark.bpf
 def mapped_rings(router):
     worker, = router.nginx.workers()
     return Path(f"/proc/{worker}/maps").read_text().count(f" {RINGS}/")
+
+
+def statuses(router, labels):
+    """Of a request with each label, pipelined."""
+    requests = [f"GET / HTTP/1.1\r\nHost: a\r\nLabel: {label}\r\n" for label in labels]
+    found = []
+    for start in range(0, len(requests), 50):
+        with router.connect("127.0.0.1", 8000, timeout=60) as stream:
+            batch = "\r\n".join(requests[start:start + 50]) + "Connection: close\r\n\r\n"
+            stream.sendall(batch.encode())
+            found += re.findall(rb"HTTP/1.1 (\d+)", b"".join(iter(lambda: stream.recv(65536), b"")))
+    assert len(found) == len(requests)
+    return set(map(int, found))
 
 
 def replace_ring(router, content):
@@ -62,11 +76,11 @@ def test_no_text_leads_out_of_the_folder(router, template, good, bad):
 
 def test_names_of_missing_files_are_not_remembered(router):
     router.start(config(addresses(2)))
-    client = router.serve(front(f"ringlb {RINGS}/$http_label key;"))
+    router.serve(front(f"ringlb {RINGS}/$http_label key;"))
     worker, = router.nginx.workers()
 
     def held_after(names):
-        assert {client.get("/", {"Label": f"{n:0200}"}).status for n in names} == {502}
+        assert statuses(router, [f"{n:0200}" for n in names]) == {502}
         data_pages = int(Path(f"/proc/{worker}/statm").read_text().split()[5])
         return data_pages, len(os.listdir(f"/proc/{worker}/fd"))
     (pages, files), (later_pages, later_files) = held_after(range(50)), held_after(range(50, 1500))
@@ -77,10 +91,10 @@ def test_names_of_missing_files_are_not_remembered(router):
 @pytest.mark.long
 def test_a_worker_maps_a_bounded_number_of_rings(router):
     router.start(config(addresses(2)))
-    client = router.serve(front(f"ringlb {RINGS}/$http_label key;"))
+    router.serve(front(f"ringlb {RINGS}/$http_label key;"))
     for n in range(4200):
         os.link(router.path(RING), router.path(f"{RINGS}/{n}"))
-    assert {client.get("/", {"Label": n}).status for n in [*range(4200), 0]} == {200}
+    assert statuses(router, [*range(4200), 0]) == {200}
     assert mapped_rings(router) == 4096
 
 

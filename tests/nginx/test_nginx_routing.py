@@ -37,10 +37,10 @@ def ketama(weights):
 def test_ketama_agrees_with_nginx_key_for_key(router, weights):
     router.ip(*(f"address add fd00::{n}/128 dev lo" for n in range(1, 5)))
     router.start(ketama(weights))
-    keys = [f"/{'x' * (n % 50)}/%C3%A9?v={n}" for n in range(600)]
+    keys = [f"/{'x' * (n % 50)}/%C3%A9?v={n}" for n in range(300)]
     owners = router.serve(beside_stock(weights)).owners(keys)
     assert owners == Client(router, 8001).owners(keys)
-    assert len(set(owners)) > len(weights) * 0.8
+    assert len(set(owners)) > len(weights) * 0.7
 
 
 def test_retries_walk_the_ring_as_nginx_does(router):

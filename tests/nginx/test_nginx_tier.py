@@ -2,11 +2,12 @@
 
 import contextlib
 import re
+import subprocess
 
 import pytest
 
 from lab import tier_moves
-from lab.tier import CACHE_PORT, WITH_PREVIOUS, Tier
+from lab.tier import CACHE_PORT, EXAMPLES, WITH_PREVIOUS, Tier
 
 pytestmark = pytest.mark.bpf
 
@@ -81,6 +82,21 @@ def test_the_previous_owner_spares_the_origin(tier, ring):
         for way in (tier_moves.AT_ONCE, tier_moves.FROM_PREVIOUS))
     assert at_once > 30
     assert from_previous < at_once / 10
+
+
+def test_the_guard_judges_the_last_requests_even_across_a_rotation(tmp_path):
+    log = tmp_path / "tier.log"
+
+    def passes(percent):
+        command = [EXAMPLES / "hit-rate-above.sh", str(percent), log, "10"]
+        return subprocess.run(command, timeout=30).returncode == 0
+    log.write_text("")
+    assert not passes(0)
+    log.with_name("tier.log.1").write_text("- miss\n" * 20 + "HIT x\n" * 8)
+    log.write_text("- miss\n" * 2)
+    assert passes(79) and not passes(80)
+    log.unlink()
+    assert not passes(0)
 
 
 @pytest.mark.long
