@@ -218,3 +218,16 @@ def test_a_removed_backend_is_a_previous_owner_until_it_stops(publisher, publish
     assert ring.previous(KEYS) == NOBODY
     publisher.controller.wait_until(
         lambda: "leaving" not in publisher.json("status")["pools"][0], "its probes to end")
+
+
+def test_backups_and_then_nobody(publish, servers):
+    first, spare = servers[:2]
+    ring = publish(config_of([first, {"address": spare.address, "backup": True}],
+                             all_down="refuse"))
+    assert ring.choices(KEYS[0], 9) == [first.address]
+    first.stop()
+    wait_for_health(ring, first, up=False)
+    assert set(ring.owners(KEYS)) == {spare.address}
+    spare.stop()
+    wait_for_health(ring, spare, up=False)
+    assert ring.owners(KEYS) == NOBODY and ring.choices(KEYS[0], 9) == []

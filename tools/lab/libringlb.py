@@ -79,7 +79,8 @@ class Ring:
 
     @classmethod
     def build(cls, kind: str, servers: Sequence[tuple[str, int]], points: int = 0) -> "Ring":
-        array = (_Server * len(servers))(*((text.encode(), weight) for text, weight in servers))
+        array = (_Server * len(servers))(*(_Server(text.encode(), weight)
+                                           for text, weight in servers))
         error = _Error()
         return cls(_library().ringlb_build(KINDS.index(kind), points, array,
                                            ctypes.c_size_t(len(servers)), ctypes.byref(error)),

@@ -127,8 +127,8 @@ static struct ring *fail_over(struct compiler *compiler, const struct ring *ring
 
 	if (any_present(ring, compiler->effective_weights))
 		return ring_fail_over(ring, compiler->effective_weights, compiler->error);
-	for (size_t i = 0; i < G_N_ELEMENTS(sides); i++) {
-		if (!sides[i] || !sides[i]->backup_ring)
+	for (int i = 0; i < (from ? 2 : 1); i++) {
+		if (!sides[i]->backup_ring)
 			continue;
 
 		g_autofree struct ring *backups =

@@ -165,7 +165,8 @@ struct listener_state *snapshot_file_of(const struct snapshot *snapshot,
 
 bool listener_avoids_closed_ports(const struct listener_state *listener)
 {
-	return !listener->is_file && listener->at.protocol == IPPROTO_UDP && listener->at.first == listener->at.last &&
+	return !listener->is_file && listener->at.protocol == IPPROTO_UDP &&
+	       listener->at.first == listener->at.last &&
 	       steer_modes[listener->steer].layout == LAYOUT_POINTS;
 }
 

@@ -259,7 +259,7 @@ static bool build(struct builder *builder)
 	builder->line = 1;
 	if (!builder->total.values || node_at(builder, 0)->kind == NODE_BLANK)
 		return fail(builder->error,
-			    "the config is empty; it needs interfaces, pools and services");
+			    "the config is empty; it needs pools and services");
 	return true;
 }
 

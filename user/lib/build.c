@@ -35,7 +35,7 @@ static void parse_address(struct backend_record *record, const char *text)
 		address = address_from_ipv4(address.words[0]);
 	else if (!inet_pton(AF_INET6, host, &address))
 		return;
-	record_set_address(record, &address, port);
+	record_set_socket(record, &address, port);
 }
 
 static const char *name_of(const struct ringlb_server *server)
@@ -67,13 +67,18 @@ static struct ringlb *version_of_servers(const struct ringlb_server *servers, ui
 	return ring;
 }
 
-static void measure_shares(struct ringlb *ring, const struct ring *arcs)
+static bool measure_shares(struct ringlb *ring, const struct ring *arcs)
 {
-	for (uint32_t i = 0; i < arcs->count; i++)
-		ring->backends[arcs->arcs[i].owner].public.share +=
-			(double)(ring_arc_end(arcs, i) - arcs->arcs[i].start) / RING_SIZE;
-	for (uint32_t i = 0; i < ring->count; i++)
-		ring->live_count += ring->backends[i].public.share > 0;
+	auto_free uint64_t *lengths = calloc(ring->count + 1, sizeof(*lengths));
+
+	if (!lengths)
+		return false;
+	ring_measure(arcs, lengths);
+	for (uint32_t i = 0; i < ring->count; i++) {
+		ring->backends[i].public.share = (double)lengths[i] / RING_SIZE;
+		ring->live_count += lengths[i] > 0;
+	}
+	return true;
 }
 
 static bool place_backends(struct ringlb *ring, enum ring_kind kind, uint32_t points)
@@ -99,8 +104,7 @@ static bool place_backends(struct ringlb *ring, enum ring_kind kind, uint32_t po
 		(struct table_pair){ RING_SIZE, ring->tables[0], ring->tables[0] };
 	ring->points = points;
 	version_tune(ring);
-	measure_shares(ring, arcs);
-	return true;
+	return measure_shares(ring, arcs);
 }
 
 static int compare_names(const void *a, const void *b)

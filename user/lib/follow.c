@@ -16,7 +16,7 @@
 enum { CHECK_MILLISECONDS = 1000, MOST_ATTEMPTS = 8 };
 
 /* What the references that stem from one ringlb_open() share. It changes only under its lock. */
-struct follower {
+struct file_follower {
 	struct ringlb *_Atomic latest; /* it holds a reference */
 	_Atomic uint64_t current;      /* that version's word, when it was last looked into */
 	_Atomic int64_t next_check;
@@ -90,7 +90,7 @@ static struct ringlb *load(const char *path, struct stat *status, struct ringlb_
 	return ring;
 }
 
-static void set_latest(struct follower *follower, struct ringlb *ring, uint64_t current)
+static void set_latest(struct file_follower *follower, struct ringlb *ring, uint64_t current)
 {
 	ring->follower = follower;
 	follower->current = current;
@@ -98,7 +98,7 @@ static void set_latest(struct follower *follower, struct ringlb *ring, uint64_t 
 }
 
 /* A file that was written over in place takes the mapped ring with it. */
-static void rebuild_if_overwritten(struct follower *follower)
+static void rebuild_if_overwritten(struct file_follower *follower)
 {
 	const struct ringlb *latest = follower->latest;
 	struct file_parts parts;
@@ -114,7 +114,7 @@ static void rebuild_if_overwritten(struct follower *follower)
 		set_latest(follower, rebuilt, 0);
 }
 
-static void load_latest(struct follower *follower)
+static void load_latest(struct file_follower *follower)
 {
 	struct stat status;
 
@@ -140,7 +140,7 @@ static void load_latest(struct follower *follower)
 }
 
 /* Returns whether it has looked at the file. */
-static bool check_if_due(struct follower *follower)
+static bool check_if_due(struct file_follower *follower)
 {
 	uint64_t current = current_word(follower->latest);
 	bool signalled = current != follower->current;
@@ -159,7 +159,7 @@ static bool check_if_due(struct follower *follower)
 	return true;
 }
 
-static void follower_free(struct follower *follower)
+static void follower_free(struct file_follower *follower)
 {
 	version_unref(follower->latest);
 	pthread_mutex_destroy(&follower->lock);
@@ -170,7 +170,7 @@ static void follower_free(struct follower *follower)
 /* So that the caller may change its directory. */
 static char *absolute_path(const char *path)
 {
-	auto_free char *directory = path[0] == '/' ? nullptr : getcwd(nullptr, 0);
+	auto_free char *directory = path[0] == '/' ? nullptr : get_current_dir_name();
 	char *absolute;
 
 	if (!directory)
@@ -180,12 +180,14 @@ static char *absolute_path(const char *path)
 
 struct ringlb *ringlb_open(const char *path, struct ringlb_error *error)
 {
-	struct follower *follower = aligned_alloc(alignof(struct follower), sizeof(*follower));
+	struct file_follower *follower =
+		aligned_alloc(alignof(struct file_follower), sizeof(*follower));
 
 	if (follower)
-		*follower = (struct follower){ .next_check = milliseconds() + CHECK_MILLISECONDS,
-					       .lock = PTHREAD_MUTEX_INITIALIZER,
-					       .path = absolute_path(path) };
+		*follower =
+			(struct file_follower){ .next_check = milliseconds() + CHECK_MILLISECONDS,
+						.lock = PTHREAD_MUTEX_INITIALIZER,
+						.path = absolute_path(path) };
 	if (!follower || !follower->path) {
 		free(follower);
 		set_failure(error, ENOMEM, "cannot open %s: %m", path);
@@ -202,7 +204,7 @@ struct ringlb *ringlb_open(const char *path, struct ringlb_error *error)
 int ringlb_refresh(struct ringlb **ring, struct ringlb_error *error)
 {
 	struct ringlb *held = *ring;
-	struct follower *follower = held->follower;
+	struct file_follower *follower = held->follower;
 	int result = 0;
 
 	/* In this order, a check that another thread has begun fails one of the three. */
@@ -237,7 +239,7 @@ struct ringlb *ringlb_ref(struct ringlb *ring)
 
 void ringlb_close(struct ringlb *ring)
 {
-	struct follower *follower = ring ? ring->follower : nullptr;
+	struct file_follower *follower = ring ? ring->follower : nullptr;
 
 	version_unref(ring);
 	if (follower && atomic_fetch_sub(&follower->users, 1) == 1)

@@ -37,29 +37,33 @@ void version_unref(struct ringlb *ring)
 	free(ring);
 }
 
-void record_set_address(struct backend_record *record, const struct address *address, uint16_t port)
+void record_set_socket(struct backend_record *record, const struct address *address, uint16_t port)
+{
+	if (address_is_ipv6(address)) {
+		record->socket.ipv6 = (struct sockaddr_in6){ AF_INET6, htons(port) };
+		memcpy(&record->socket.ipv6.sin6_addr, address, sizeof(*address));
+		record->public.sockaddr_size = sizeof(record->socket.ipv6);
+	} else {
+		record->socket.ipv4 =
+			(struct sockaddr_in){ AF_INET, htons(port), { address->words[3] } };
+		record->public.sockaddr_size = sizeof(record->socket.ipv4);
+	}
+	record->public.sockaddr = (const struct sockaddr *)&record->socket;
+}
+
+static void record_set_text(struct backend_record *record, const struct address *address,
+			    uint16_t port)
 {
 	bool ipv6 = address_is_ipv6(address);
 	char host[INET6_ADDRSTRLEN];
 
-	if (ipv6) {
-		record->socket.ipv6 = (struct sockaddr_in6){ AF_INET6, htons(port) };
-		memcpy(&record->socket.ipv6.sin6_addr, address, sizeof(*address));
-		inet_ntop(AF_INET6, address, host, sizeof(host));
-	} else {
-		record->socket.ipv4 =
-			(struct sockaddr_in){ AF_INET, htons(port), { address->words[3] } };
-		inet_ntop(AF_INET, &address->words[3], host, sizeof(host));
-	}
+	inet_ntop(ipv6 ? AF_INET6 : AF_INET, &address->words[ipv6 ? 0 : 3], host, sizeof(host));
 	if (port)
 		snprintf(record->address, sizeof(record->address), ipv6 ? "[%s]:%u" : "%s:%u", host,
 			 port);
 	else
 		snprintf(record->address, sizeof(record->address), "%s", host);
 	record->public.address = record->address;
-	record->public.sockaddr = (const struct sockaddr *)&record->socket;
-	record->public.sockaddr_size =
-		ipv6 ? sizeof(record->socket.ipv6) : sizeof(record->socket.ipv4);
 }
 
 bool table_set_owners(struct search_table *table, const struct ringlb *ring,
@@ -130,7 +134,8 @@ static void read_backends(struct ringlb *ring, const struct file_parts *parts)
 			.up = backend.up,
 			.share = (double)backend.positions / RING_SIZE,
 		};
-		record_set_address(&ring->backends[i], &backend.address, backend.port);
+		record_set_socket(&ring->backends[i], &backend.address, backend.port);
+		record_set_text(&ring->backends[i], &backend.address, backend.port);
 		ring->live_count += backend.positions > 0;
 	}
 }

@@ -47,9 +47,9 @@ struct ringlb {
 	char *texts; /* that they point into */
 	struct search_table tables[FILE_TABLES];
 
-	void *words;		   /* of a ring that was built in memory */
-	struct file_mapping *file; /* of one that was not */
-	struct follower *follower; /* or nullptr */
+	void *words;			/* of a ring that was built in memory */
+	struct file_mapping *file;	/* of one that was not */
+	struct file_follower *follower; /* or nullptr */
 
 	/* Threads write this, so it keeps clear of the cache lines that lookups read. */
 	alignas(64) atomic_size_t references;
@@ -59,9 +59,7 @@ struct ringlb {
 struct ringlb *version_new(uint32_t count, size_t texts_size);
 void version_unref(struct ringlb *ring);
 
-/* Sets a backend's socket address, and the same as text. */
-void record_set_address(struct backend_record *record, const struct address *address,
-			uint16_t port);
+void record_set_socket(struct backend_record *record, const struct address *address, uint16_t port);
 /* `indexes` has the backend of each owner; with nullptr, owner N is backend N. */
 bool table_set_owners(struct search_table *table, const struct ringlb *ring,
 		      const uint32_t *indexes);

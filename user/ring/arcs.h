@@ -63,3 +63,12 @@ static inline uint64_t ring_arc_end(const struct ring *ring, uint32_t arc)
 {
 	return arc + 1 < ring->count ? ring->arcs[arc + 1].start : RING_SIZE;
 }
+
+/* Adds to lengths[N] the number of positions that N owns. */
+static inline void ring_measure(const struct ring *ring, uint64_t *lengths)
+{
+	uint64_t end = RING_SIZE;
+
+	for (uint32_t i = ring->count; i--; end = ring->arcs[i].start)
+		lengths[ring->arcs[i].owner] += end - ring->arcs[i].start;
+}

@@ -95,7 +95,7 @@ bool points_sort(const struct roster *roster, scatter_function *scatter, struct 
 	const struct placed *end = roster->members + roster->count;
 	/* What the digits leave: 32 - 2 * 11, or 32 - 3 * 9. */
 	uint32_t bits = roster->points >= MANY_POINTS ? PILE_BITS_MOST : 5;
-	uint32_t offsets[1 << PILE_BITS_MOST] = { 0 }, most = 0;
+	uint32_t offsets[1 << PILE_BITS_MOST] = { 0 }, most = 1;
 
 	for (const struct placed *m = roster->members; m < end; m++)
 		most = MAX(most, m->points);

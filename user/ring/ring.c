@@ -129,12 +129,6 @@ struct ring *ring_fail_over(const struct ring *ring, const uint8_t *effective_we
 	return result;
 }
 
-void ring_measure(const struct ring *ring, uint64_t *lengths)
-{
-	for (uint32_t i = 0; i < ring->count; i++)
-		lengths[ring->arcs[i].owner] += ring_arc_end(ring, i) - ring->arcs[i].start;
-}
-
 struct ring_diff ring_diff(const struct ring *from, const struct ring *to, uint32_t owners)
 {
 	g_autofree uint64_t *before = g_new0(uint64_t, owners);

@@ -37,9 +37,6 @@ struct ring *ring_splice(const struct ring *from, const struct ring *to, double 
 struct ring *ring_fail_over(const struct ring *ring, const uint8_t *effective_weight,
 			    GError **error);
 
-/* Adds to lengths[N] the number of positions that N owns. */
-void ring_measure(const struct ring *ring, uint64_t *lengths);
-
 /* Walks two rings together: for (struct overlay o = { a, b }; overlay_next(&o);) ... */
 struct overlay {
 	const struct ring *a, *b;
