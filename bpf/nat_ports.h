@@ -19,8 +19,10 @@ struct port_search {
 	struct port_wish wish;
 };
 
-/* The tries are made in rounds, each of which takes ports from firmer holders than the last. */
+/* The tries are made in rounds, each of which takes ports from firmer holders than the last. An
+ * exchange that looks over may yet go on, so UDP has a round of its own first, for a free port. */
 enum {
+	FREE_TRIES = 12,
 	SPENT_TRIES = 4,
 	STALLED_TRIES = SPENT_TRIES + 16,
 	WAITING_TRIES = STALLED_TRIES + 32,
@@ -69,6 +71,8 @@ GLOBAL_FUNC int evict_holder(const struct table_array *array, __u32 name,
 
 	if (hold == HOLD_TIME_WAIT && search->evicts)
 		hold = ends_time_wait(holder->ack, search) ? HOLD_SPENT : HOLD_WAITING;
+	if (hold && holder->flow.protocol != search->reply.protocol && hold < HOLD_WAITING)
+		hold = HOLD_WAITING; /* it only shares the word, and another port will do */
 	if (hold > search->evicts || !end_entry(holder, state))
 		return false;
 	if (unlikely(owes_resets(holder, state)))
@@ -147,13 +151,16 @@ GLOBAL_FUNC int propose_port(const struct root *root, struct cpu *cpu, struct po
 
 	const struct packet *packet = &cpu->packet;
 	struct flow *request = (void *)cpu->scratch;
-	__u32 attempt = search->attempt;
+	int attempt = (int)search->attempt;
 	__be16 port = search->wish.port;
 
 	search->source = search->wish.source;
 	if (attempt)
 		port = next_port(root, packet->backend, packet->flow.ipv6, search);
-	search->evicts = attempt <= SPENT_TRIES	    ? HOLD_SPENT
+	if (packet->flow.protocol == IPPROTO_UDP)
+		attempt -= FREE_TRIES + 1;
+	search->evicts = attempt < 0		    ? HOLD_NONE
+			 : attempt <= SPENT_TRIES   ? HOLD_SPENT
 			 : attempt <= STALLED_TRIES ? HOLD_STALLED
 			 : attempt <= WAITING_TRIES ? HOLD_WAITING
 						    : HOLD_IDLE;
@@ -220,7 +227,7 @@ GLOBAL_FUNC int tc_host_would_take(struct __sk_buff *skb, const struct flow *rep
 INLINE bool find_port(void *context, bool in_tc, const struct root *root, struct cpu *cpu,
 		      struct port_search *search)
 {
-	for (__u32 i = !search->wish.port; i <= ALL_TRIES; i++) {
+	for (__u32 i = !search->wish.port; i <= FREE_TRIES + ALL_TRIES; i++) {
 		search->attempt = i;
 		if (propose_port(root, cpu, search) && free_port(&root->nat.table, search) &&
 		    !(in_tc ? tc_host_would_take(context, &search->reply)

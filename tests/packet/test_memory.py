@@ -35,13 +35,15 @@ def reply_to(frame, out):
 
 
 class NatFlows:
-    """Answered flows, with what each of their two packets must become."""
+    """Answered flows, with what each of their two packets must become. One request stays open, so
+    under `udp_replies` they never give way."""
 
     def __init__(self, rig):
         self.rig, self.frames, self.expected = rig, datagrams(), []
 
     def open(self, count):
         for frame in itertools.islice(self.frames, count):
+            self.rig.run(frame)
             sent = self.rig.run(frame)
             reply = reply_to(frame, sent[1])
             answered = self.rig.run(reply)
@@ -54,7 +56,7 @@ class NatFlows:
 
 
 def serve_nat(rig, **settings):
-    rig.change([pool(BACKENDS)], [service(4, "nat", flow_timeout="1h")], **settings)
+    rig.change([pool(BACKENDS)], [service(4, "nat", flow_timeout="1h", udp_replies=1)], **settings)
 
 
 def resize(rig, **settings):

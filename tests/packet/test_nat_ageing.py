@@ -36,6 +36,17 @@ def test_one_shot_udp_takes_the_same_ports_over_and_over(rig):
         session.check()
 
 
+def test_an_exchange_keeps_its_port_while_another_is_free(rig):
+    serve_on_few_ports(rig)
+    (kept,) = open_flows(rig, 1, protocol=UDP)
+    pass_time(rig.host, 2)
+    for _ in FEW_PORTS[1:]:  # this brings its port's turn round
+        open_flows(rig, 1)
+    with rig.counting(weak_flows_evicted=0):
+        open_flows(rig, len(FEW_PORTS) - 1, 4, UDP, NatFlow.lasting)
+    kept.check()
+
+
 def test_answered_exchanges_give_way_before_unanswered_ones_and_repeated_ones_last(rig):
     serve_on_few_ports(rig)
     repeated = open_flows(rig, 2, protocol=UDP)
