@@ -13,17 +13,18 @@ INLINE void ask_unremembered(const struct root *root, struct packet *packet)
 {
 	const struct rule *rule = rule_at(root, packet->rule);
 	__u32 owner = packet->owner;
+	struct load_search search;
 	struct flow key;
 
-	if (!packet->motion)
-		return;
-	if (rule->remembers & REMEMBERS_CLIENTS)
+	if (packet->motion && rule->remembers & REMEMBERS_CLIENTS)
 		packet->owner = ask_client(root, packet, &key);
 	if (packet->owner != owner)
 		packet->choice = CHOICE_CLIENT;
-	if (rule->forward == FORWARD_NAT)
+	if (rule->loads.bits)
+		choose_by_load(root, packet, &search);
+	else if (rule->forward == FORWARD_NAT)
 		packet->backend = packet->owner;
-	else
+	else if (packet->motion)
 		choose_unremembered(root, packet, read_clock());
 	packet->owner = owner;
 }

@@ -52,6 +52,8 @@ INLINE int send_fast(struct xdp_md *context, const struct root *root, struct cpu
 		outcome = send_ipip(context, packet, ipv6, backend, path, false, hop);
 	if (likely(is_sent(outcome)))
 		count_request_inline(cpu, rule, packet->backend, packet->length);
+	if (unlikely(is_syn(packet)))
+		count_opened(cpu, packet->backend);
 	return outcome;
 }
 
@@ -83,7 +85,9 @@ INLINE int follow_motion(struct frame frame, const struct root *root, struct cpu
 	enum drop_reason reason = track(frame, packet->l4, root, cpu, hash);
 
 	packet->backend = cpu->packet.backend;
-	return reason ? drop(reason) : 0;
+	if (unlikely(reason))
+		return reason == DROP_KILLED ? START_OVER : drop(reason);
+	return 0;
 }
 
 /* Sets the packet's backend from the ring, or returns its outcome. */

@@ -157,7 +157,7 @@ INLINE int send_through(struct xdp_md *context, struct cpu *cpu)
 }
 
 /* The backend that has the connection if the chosen one does not, or none. An unhealthy one goes
- * second, so this may change the packet's backend. */
+ * second, so this may change the packet's backend, unless is_cut_off() is to see that. */
 INLINE __u32 other_owner(const struct root *root, const struct rule *rule, struct packet *packet)
 {
 	__u32 chosen = packet->backend;
@@ -169,7 +169,8 @@ INLINE __u32 other_owner(const struct root *root, const struct rule *rule, struc
 		other = ring_owner(root, &rule->other, packet->position);
 	if (!other || other == chosen)
 		return NO_BACKEND;
-	if (!is_down(root, chosen) || is_down(root, other) || !backend_at(root, other)->path)
+	if (!is_down(root, chosen) || backend_at(root, chosen)->flags & BACKEND_RESETS ||
+	    is_down(root, other) || !backend_at(root, other)->path)
 		return other;
 	packet->backend = other;
 	return chosen;
@@ -257,6 +258,18 @@ INLINE int send_dsr(struct xdp_md *context, const struct root *root, struct cpu 
 	return by_tc && is_sent(outcome) ? send_by_tc(context, cpu, packet->backend) : outcome;
 }
 
+/* For `on_down: reset`. A backend that is down and still takes new connections, because all are
+ * down, keeps them. */
+INLINE bool is_cut_off(const struct root *root, const struct rule *rule,
+		       const struct packet *packet)
+{
+	return backend_at(root, packet->backend)->flags & BACKEND_RESETS &&
+	       packet->flow.protocol == IPPROTO_TCP && has_transport_header(packet) &&
+	       !(packet->tcp_flags & (TCP_SYN | TCP_RST)) &&
+	       (rule->remembers & REMEMBERS_CLIENTS ? !is_member(root, rule, packet->backend)
+						    : packet->backend != packet->owner);
+}
+
 /* Serves any packet of a direct-return service. */
 GLOBAL_FUNC int serve_dsr(struct xdp_md *context, const struct root *root, struct cpu *cpu)
 {
@@ -283,8 +296,13 @@ GLOBAL_FUNC int serve_dsr(struct xdp_md *context, const struct root *root, struc
 						  : DROP_EARLY_FRAGMENT;
 
 		if (reason)
-			return drop(reason);
+			return reason == DROP_KILLED ? answer_reset(context, cpu, reason)
+						     : drop(reason);
 	}
+	if (unlikely(is_cut_off(root, rule, packet)))
+		return answer_reset(context, cpu, DROP_KILLED);
+	if (is_syn(packet))
+		count_opened(cpu, packet->backend);
 	if (rule->remembers)
 		leave_stamps(frame_of(context), cpu, rule, packet);
 

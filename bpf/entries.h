@@ -2,6 +2,7 @@
 /* Finding, changing and making the entries of a flow table. include/table.h describes it. */
 #pragma once
 
+#include "connections.h"
 #include "nat_entry.h"
 #include "wire.h"
 
@@ -75,8 +76,34 @@ INLINE bool is_same_entry(const struct entry *entry, union entry_state state)
 	       state.generation;
 }
 
+/* Returns the backend's count before the change. */
+INLINE __s32 count_connection(__u32 backend, __s32 change)
+{
+	struct shared *state = element(&shared, 0);
+
+	return state ? __sync_fetch_and_add(&state->connections[within(backend, BACKEND_SLOTS)],
+					    change)
+		     : 0;
+}
+
+GLOBAL_FUNC int swap_counted_state(struct entry *entry, __u64 from, __u64 to)
+{
+	if (!entry)
+		return false;
+
+	union entry_state next = uncounted_if_over(entry, (union entry_state){ .word = to });
+
+	if (__sync_val_compare_and_swap(&entry->state.word, from, next.word) != from)
+		return false;
+	if (!(next.flags & ENTRY_COUNTED))
+		count_connection((union entry_state){ .word = from }.backend, -1);
+	return true;
+}
+
 INLINE bool swap_state(struct entry *entry, union entry_state from, union entry_state to)
 {
+	if (unlikely(from.flags & ENTRY_COUNTED))
+		return swap_counted_state(entry, from.word, to.word);
 	return __sync_val_compare_and_swap(&entry->state.word, from.word, to.word) == from.word;
 }
 

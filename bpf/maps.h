@@ -248,6 +248,27 @@ INLINE void count_request(struct cpu *cpu, const struct rule *rule, __u32 backen
 		count_request_inline(cpu, rule, backend, bytes);
 }
 
+GLOBAL_FUNC int count_opened_in_page(__u32 backend)
+{
+	struct counter_page *page =
+		inner_element(&counter_pages, OPENED_COUNTER(backend) / PAGE_COUNTERS,
+			      bpf_get_smp_processor_id());
+
+	if (page)
+		++*opened_in(&page->counters[within(OPENED_COUNTER(backend), PAGE_COUNTERS)],
+			     backend);
+	return 0;
+}
+
+/* Counts a NAT flow, or under direct return a SYN. */
+INLINE void count_opened(struct cpu *cpu, __u32 backend)
+{
+	if (likely(backend < INLINE_BACKENDS))
+		++*opened_in(&cpu->opened[within(backend / 2, INLINE_BACKENDS / 2)], backend);
+	else
+		count_opened_in_page(backend);
+}
+
 INLINE void count_reply(struct cpu *cpu, const struct rule *rule, __u32 bytes)
 {
 	if (unlikely(rule->flags & RULE_PAGED_COUNTERS))

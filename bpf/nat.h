@@ -4,6 +4,7 @@
 
 #include "answer.h"
 #include "clients.h"
+#include "least.h"
 #include "memcached.h"
 #include "nat_host.h"
 #include "quic_nat.h"
@@ -211,8 +212,10 @@ INLINE int serve_nat(struct xdp_md *context, const struct root *root, struct cpu
 			pick(root, packet);
 		packet->backend = packet->owner;
 
-		int reason = open_flow(context, root, cpu);
+		int reason = open_flow_by_load(context, root, cpu, rule);
 
+		if (reason == DROP_BACKENDS_FULL)
+			return refuse_as_full(context, cpu);
 		/* A cluster's slot will have an owner again in a moment, so its client had better
 		 * retry. */
 		if (reason == DROP_NO_BACKEND && rule->steer != STEER_SLOT)

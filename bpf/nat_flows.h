@@ -47,10 +47,12 @@ INLINE int fill_entry(void *context, bool in_tc, const struct root *root, struct
 	entry->source = search->source;
 	entry->yields_at = search->now + UDP_PAUSE;
 	state.deadline = search->now + UNCONFIRMED_LIFE;
-	state.flags = ENTRY_WEAK;
+	state.flags = ENTRY_WEAK | (rule_at(root, packet->rule)->loads.bits ? ENTRY_COUNTED : 0);
 	state.backend = packet->backend;
 	swap_state(entry, vacancy->state, state);
 	count_new_flow(&root->nat.table, &cpu->events[EVENT_NAT_OPENED]);
+	if (packet->rule)
+		count_opened(cpu, packet->backend);
 	return DROP_NONE;
 }
 

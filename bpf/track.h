@@ -258,6 +258,8 @@ GLOBAL_FUNC int follow_entry(const struct root *root, struct cpu *cpu)
 	packet->backend = next.backend;
 	if (!has_transport_header(packet) || is_running_out(root, packet, next.backend))
 		return DROP_NONE;
+	if (unlikely(entry_reset(state.flags)) && !(packet->tcp_flags & (TCP_SYN | TCP_RST)))
+		return DROP_KILLED;
 	if (packet->flow.protocol == IPPROTO_TCP)
 		next = see_segment(root, cpu, entry, state);
 	next.deadline = work->now + rule->timeout;

@@ -26,7 +26,9 @@
 	X(NO_HEADROOM, "no_headroom", "the driver left no room to add headers")                    \
 	X(SEND_FAILED, "send_failed", "the kernel could not send it; is the link full or down?")   \
 	X(DENIED, "denied", "the source is in `deny`")                                             \
-	X(RATE_LIMITED, "rate_limited", "the source opens connections faster than `rate_limit`")
+	X(RATE_LIMITED, "rate_limited", "the source opens connections faster than `rate_limit`")   \
+	X(BACKENDS_FULL, "backends_full", "every backend is at its `max_connections`")             \
+	X(KILLED, "killed", "the connection was ended by `on_down: reset` or `flows --kill`")
 
 #define EVENTS(X)                                                                                  \
 	X(TRACKED, "flows_tracked", "flows remembered on moving arcs")                             \
@@ -75,7 +77,14 @@ struct counter_page {
 /* These number the counters through all pages. */
 #define SERVICE_COUNTER(service, direction) (2 * (service) + (direction))
 #define BACKEND_COUNTER(backend) (2 * SERVICE_SLOTS + (backend))
-#define COUNTER_PAGES (BACKEND_COUNTER(BACKEND_SLOTS) / PAGE_COUNTERS)
+/* Of the flows that a backend has been given. Two backends share each; see opened_in(). */
+#define OPENED_COUNTER(backend) (BACKEND_COUNTER(BACKEND_SLOTS) + (backend) / 2)
+#define COUNTER_PAGES (OPENED_COUNTER(BACKEND_SLOTS) / PAGE_COUNTERS)
+
+INLINE __u64 *opened_in(struct traffic *counter, __u32 backend)
+{
+	return (__u64 *)counter + backend % 2;
+}
 
 /* Sampled RESP requests, by pool and slot. */
 struct hot_key {

@@ -27,6 +27,7 @@ enum choice {
 	CHOICE_CLIENT, /* the client is kept there */
 	CHOICE_SERVER_ID,
 	CHOICE_CONNECTION_ID, /* that NAT remembers */
+	CHOICE_LOAD,
 };
 
 struct packet {

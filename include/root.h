@@ -98,8 +98,9 @@ struct rule {
 	struct filter filter;
 	struct place servers; /* see include/quic.h */
 	__u64 rate_limit;
+	struct place loads; /* see include/connections.h */
 };
-static_assert(sizeof(struct rule) == 136, "no padding");
+static_assert(sizeof(struct rule) == 144, "no padding");
 
 #define LISTENER_USED (1U << 24)
 #define LISTENER_IPV6 (1U << 25)
@@ -147,6 +148,7 @@ enum backend_flag {
 	BACKEND_DOWN = 1 << 2,
 	BACKEND_IPV6 = 1 << 3,
 	BACKEND_REFUSES_FRAMES = 1 << 7, /* of its path's device; see struct interface */
+	BACKEND_RESETS = 1 << 13,	 /* it is down, and its pool has `on_down: reset` */
 	BACKEND_STANDS_BY = 1 << 14,	 /* in the config, but on no ring: drained, say */
 	BACKEND_UDP_CLOSED = 1 << 15,	 /* nothing listens on its UDP port */
 	/* The rest is for the next controller. */

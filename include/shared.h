@@ -40,6 +40,7 @@ struct cpu {
 	__u32 marked_by;			     /* see bpf/to_tc.h */
 	struct traffic services[INLINE_SERVICES][2]; /* by enum direction */
 	struct traffic backends[INLINE_BACKENDS];
+	struct traffic opened[INLINE_BACKENDS / 2];
 };
 static_assert(sizeof(struct cpu) % 64 == 0, "CPUs share no cache line");
 
@@ -66,5 +67,6 @@ struct shared {
 	/* For `steer: quic`. See include/quic.h and bpf/quic_nat.h. */
 	__u32 named_until[BACKEND_SLOTS]; /* a tick */
 	__u8 id_lengths[BACKEND_SLOTS];
-	__u64 id_lengths_seen; /* a bit for each */
+	__u64 id_lengths_seen;		  /* a bit for each */
+	__s32 connections[BACKEND_SLOTS]; /* see include/connections.h */
 };

@@ -44,6 +44,7 @@ enum entry_flag {
 	ENTRY_CLIENT_RST = 1 << 5,
 	ENTRY_BACKEND_RST = 1 << 6,
 	ENTRY_BOTH_RSTS = ENTRY_CLIENT_RST | ENTRY_BACKEND_RST,
+	ENTRY_COUNTED = 1 << 7, /* see include/connections.h */
 	/* UDP counts its unanswered requests in the upper bits instead. */
 	ENTRY_ONE_REQUEST = 1 << 3,
 	ENTRY_REQUESTS = 0x78,

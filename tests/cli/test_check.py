@@ -14,6 +14,7 @@ from lab.machine import PATIENCE, ROOT
 EXAMPLE = ROOT / "docs/examples/ringlb.yaml"
 MANUAL = (ROOT / "docs/config.md").read_text()
 ALLOW = "allow: 198.51.100.0/24"
+LIMITED = "backends: [{address: 192.0.2.11, max_connections: 5}]"
 CLUSTER = "redis_cluster: 192.0.2.21:7001"
 
 
@@ -176,6 +177,9 @@ def test_accepted(printed, text):
     (config(service="proxy_protocol: true; forward: l2"), 10, "needs `forward: nat`"),
     (config(service="proxy_protocol: true; protocol: udp"), 10, "use `forward: dnat`"),
     (config(service=f"proxy_protocol: true; steer: slot; {ALLOW}"), 10, "reads no PROXY header"),
+    (config(service="steer: least; forward: ipip"), 10, "use `forward: nat`"),
+    (config(pool=LIMITED, service="forward: l2"), 9, "use `forward: nat`"),
+    (config(pool=LIMITED, service=f"steer: key; {ALLOW}"), 9, "remove the limit"),
     (config(service="gue_port: 1"), 10, "needs `forward: gue`"),
     (config().replace("[eth0]", "[eth0, eth0]"), 1, 'duplicate interface "eth0"'),
     (config().replace("[eth0]", "eth0, eth1"), 1, "not an interface name"),

@@ -47,7 +47,9 @@ def leaves(value, path=()):
 def backend_metrics(group):
     return {f"pools.{group}.{key}": f"backend_{name}" for key, name in {
         "drained": "drained", "share": "share_ratio", "packets": "packets_total",
-        "bytes": "bytes_total", "flows": "flows", "weight": "weight", "slots": "slots",
+        "bytes": "bytes_total", "flows": "flows", "opened": "opened_total",
+        "open_rate": "open_rate", "max_connections": "max_connections",
+        "weight": "weight", "slots": "slots",
         "weight_share": "weight_ratio", "warming": "warming", "backup": "backup"}.items()}
 
 
@@ -101,6 +103,7 @@ def test_everything_in_status_is_a_metric(site):
     def config(**options):
         health = {"http": "/healthz", "interval": "100ms"}
         made = with_metrics(site.config(health=health, **options))
+        made["pools"][0]["backends"][-1]["max_connections"] = 1000
         made["pools"].append({"name": "cache", "redis_cluster": [cluster.nodes[0].address]})
         made["services"].append({"name": "slots", "listen": f"{VIP4}:10000", "pool": "cache",
                                  "steer": "slot", "allow": ["192.0.2.0/24"], "rate_limit": 9})

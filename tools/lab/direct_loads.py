@@ -4,6 +4,7 @@ timeouts that they cross. Each fails if traffic stays on a backend that it shoul
 import argparse
 import contextlib
 import itertools
+import json
 import random
 import socket
 import struct
@@ -13,11 +14,13 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from lab import VIP4, Backend, Site
+from lab import VIP4, Backend, Site, wait_until
 from lab.churn import Broken, in_a_site
 from lab.launch import launch
+from lab.machine import ROOT, compile_c
 
 CLIENTS = "198.18.0.0/16"  # set aside for benchmarks
+LOAD_PORT = 9000
 UDP_TIMEOUT, CLOSED_GRACE = 30, 60
 QUERY = struct.pack("!6H", 1, 0x0100, 1, 0, 0, 0) + b"\7example\3com\0\0\1\0\1"
 GET = b"GET / HTTP/1.0\r\n\r\n"
@@ -87,10 +90,13 @@ def listen_udp(backend: Backend, port: int) -> socket.socket:
     return server
 
 
-def packets(site: Site) -> Counter[str]:
+def backends_of(site: Site) -> list[Any]:
     pool = site.balancer.status()["pools"][0]
-    return Counter({backend["address"]: backend["packets"]
-                    for backend in pool["backends"] + pool.get("leaving", [])})
+    return [*pool["backends"], *pool.get("leaving", [])]
+
+
+def packets(site: Site) -> Counter[str]:
+    return Counter({backend["address"]: backend["packets"] for backend in backends_of(site)})
 
 
 def one_shots(site: Site, seconds: float, payload: bytes, tolerated: float) -> str:
@@ -189,30 +195,38 @@ def ask(source: tuple[str, int]) -> str:
 
 
 def short_tcp(site: Site, seconds: float) -> str:
-    """Up to 8,000 connections a second after the whole pool is replaced. Some reuse the ports of
+    """8,000 connections a second after the whole pool is replaced. First, some reuse the ports of
     connections that the old backend reset."""
     removed, added = site.backends[:2]
-    start(site, [removed])
-    sources = [(client_address(number), 1000) for number in range(100)]
+    program, listen = site.directory / "nat_load", [f"{VIP4}:80", f"{VIP4}:{LOAD_PORT}"]
+    compile_c("-O2", "-pthread", ROOT / "tools/lab/nat_load.c", "-o", program)
+    for backend in removed, added:
+        backend.spawn(program, "serve", LOAD_PORT)
+        wait_until(lambda: site.client.accepts(backend.ip4, LOAD_PORT), "the server listens")
+    start(site, [removed], listen=listen)
+    sources = [(client_address(number), 1000) for number in range(64)]
     doomed = [site.client.http(VIP4, source=source) for source in sources]
-    change(site, [added], site.balancer.apply)
+    change(site, [added], site.balancer.apply, listen=listen)
     require({connection.get() for connection in doomed} == {removed.name}, "connections moved")
     removed.stop()
     removed.start()
-    answers: Counter[str] = Counter()
     for connection in doomed:
         connection.sock.send(GET)
         time.sleep(0.01)  # for the reset, after which closing sends nothing
         connection.close()
+    wait_until(lambda: {backend["health"] for backend in backends_of(site)} == {"up"}, "it is up")
+    before = packets(site)
     with site.client.inside():
-        answers.update(ask(source) for source in sources)
-    duration = max(seconds, CLOSED_GRACE + 15)
-    with repeating(site, lambda number: answers.update([ask((client_address(number), 0))]), 8000):
-        time.sleep(duration)
-    require(set(answers) == {added.name}, f"new connections were answered by {dict(answers)}")
+        require({ask(source) for source in sources} == {added.name}, "a reused port did not move")
+    duration = round(max(seconds, CLOSED_GRACE + 15))
+    load = json.loads(site.client.run(program, "tcp", VIP4, LOAD_PORT, 8000, duration,
+                                      *(address for address, _ in sources),
+                                      timeout=10 * duration).stdout)
+    require(not load["failed"], f"{load['failed']} connections failed")
+    require(removed.ip4 not in packets(site) - before, "connections reached the removed backend")
     require_no_trouble(site)
-    return (f"{answers.total():,} connections, {answers.total() / duration:,.0f} a second. None "
-            "reached the removed backend.")
+    return (f"{load['count']:,} connections, {load['rate']:,} a second. None reached the removed "
+            "backend.")
 
 
 def clients(site: Site, seconds: float) -> str:

@@ -366,6 +366,8 @@ bool backends_judge(struct backends *backends)
 		if (backend->hop &&
 		    !(pending && backend->verdict == VERDICT_UP && backend->adopted))
 			backend->down = backend_is_down(backend);
+		if (!was_down && backend->down && backend->resets_when_down)
+			backend->resets_in_pass = backends->gc_pass + 1;
 		if (was_down && !backend->down && backend->judged)
 			start_warming(backend, 1, now);
 		if (!pending && backend->hop &&

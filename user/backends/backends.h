@@ -7,6 +7,14 @@
 #include "health/prober.h"
 #include "state/intent.h"
 
+/* What a GC pass knows of a backend's count of connections; see connection_counts.h. */
+struct recount {
+	bool active;
+	int64_t before, found;
+	int64_t drift; /* that the last pass found, and did not correct */
+	uint64_t opened;
+};
+
 struct backend_state {
 	uint64_t pool; /* name_hash() of its pool's name */
 	struct endpoint at;
@@ -26,6 +34,8 @@ struct backend_state {
 	bool failed;	  /* in the eyes of its Redis Cluster */
 	bool configured;  /* on a ring of the config in force, or of one that is being left */
 	bool provisional; /* only a draft has named it so far */
+	bool resets_when_down;
+	uint32_t resets_in_pass; /* the first whole GC pass since it last went down */
 	int64_t slow_start;
 	uint8_t warming_step;  /* of its slow start, as last judged; 0 if it is warm */
 	uint8_t first_step;    /* from which this controller took it on... */
@@ -38,6 +48,12 @@ struct backend_state {
 
 	uint32_t named_in;	       /* the last GC pass during which something named it */
 	uint32_t flows, flows_counted; /* open ones, as of the last pass and so far in this one */
+	struct recount recount;
+
+	/* See open_rates.h. */
+	double open_rate;
+	uint64_t opened;
+	int64_t opened_at;
 };
 
 struct backends {
@@ -53,6 +69,7 @@ struct backends {
 	struct backend_state **by_id;
 	uint32_t limit;	  /* one more than the highest number in use */
 	uint32_t gc_pass; /* the number of the one under way */
+	uint32_t rate_turn;
 
 	/* A backend's health or next hop may have changed. */
 	void (*changed)(void *user);

@@ -3,6 +3,8 @@
 #include <arpa/inet.h>
 #include <inttypes.h>
 
+#include "backends/connection_counts.h"
+#include "backends/resets.h"
 #include "backends/tracked_gc.h"
 #include "base/problems.h"
 
@@ -52,6 +54,7 @@ static void begin(struct flow_gc *gc)
 				.running = true,
 				.tracked = { gc->dataplane, backends } };
 	nat_gc_begin(gc->nat);
+	connection_counts_begin(backends);
 }
 
 static const struct listener_state *listener_of(const struct backends *backends,
@@ -67,10 +70,14 @@ static void visit(struct flow_gc *gc, const struct table_walk *walk)
 	const struct entry *entry = &walk->entry;
 	struct backend_state *backend = backends->by_id[entry->state.backend];
 	const struct listener_state *listener = listener_of(backends, entry);
+	bool lives = gc->kind == TABLE_NAT ? nat_gc_visit(gc->nat, walk, listener)
+					   : tracked_gc_keeps(&gc->tracked, walk, listener);
 
-	if (gc->kind == TABLE_TRACKED && !tracked_gc_keeps(&gc->tracked, walk, listener))
-		return;
-	if (gc->kind == TABLE_NAT && !nat_gc_visit(gc->nat, walk, listener))
+	if (lives && listener)
+		resets_visit(backends, gc->kind, walk, listener);
+	if (gc->kind == TABLE_NAT)
+		connection_counts_visit(backends, walk, listener);
+	if (!lives)
 		return;
 	gc->counted[gc->kind]++;
 	if (backend) {
@@ -96,6 +103,7 @@ static void end(struct flow_gc *gc)
 			backend->named_in = backends->gc_pass;
 	}
 	nat_gc_end(gc->nat);
+	connection_counts_end(backends);
 	if (backends_reap(backends))
 		backends->changed(backends->user);
 	memcpy(gc->counts.entries, gc->counted, sizeof(gc->counted));

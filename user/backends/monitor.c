@@ -96,8 +96,11 @@ static void activate_backends(struct monitor *monitor, const struct snapshot *sn
 		EACH_RING_BACKEND(backend, backends, base_ring) {
 			backend->configured |= live;
 			backend->provisional &= !live;
-			if (live || !backend->configured)
-				backend->slow_start = (pool ? pool : base_ring->pool)->slow_start;
+			if (!live && backend->configured)
+				continue;
+			backend->slow_start = (pool ?: base_ring->pool)->slow_start;
+			backend->resets_when_down =
+				(pool ?: base_ring->pool)->on_down == ON_DOWN_RESET;
 		}
 	}
 	probes_assign(monitor->probes, snapshot);

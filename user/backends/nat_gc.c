@@ -40,7 +40,7 @@ static struct entry reset_copy(const struct table_walk *walk)
 	struct entry copy = walk->entry;
 
 	copy.state = marked_as_reset(copy.state, tick_now());
-	copy.state.flags &= ~ENTRY_ESTABLISHED; /* see reset_if_moved() */
+	copy.state.flags &= ~ENTRY_ESTABLISHED; /* see resets_visit() */
 	return copy;
 }
 
@@ -59,8 +59,6 @@ bool nat_reset_flow(struct backends *backends, const struct table_walk *walk)
 	return true;
 }
 
-/* XDP can reset only a side that sends a packet. It leaves the entry marked as established, and we
- * reset the silent side here. */
 static void reset_if_moved(struct backends *backends, const struct table_walk *walk,
 			   const struct listener_state *listener)
 {
@@ -70,7 +68,7 @@ static void reset_if_moved(struct backends *backends, const struct table_walk *w
 	uint32_t slot = ntohs(walk->entry.flow.destination_port) - listener->first_port;
 	bool moved = slot < count && owners[slot] != state.backend && !entry_closed(state.flags);
 
-	if (state.flags & ENTRY_ESTABLISHED && (moved || entry_reset(state.flags)))
+	if (state.flags & ENTRY_ESTABLISHED && moved)
 		nat_reset_flow(backends, walk);
 }
 

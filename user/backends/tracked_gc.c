@@ -3,6 +3,7 @@
 #include <netinet/in.h>
 
 #include "dataplane/activity_map.h"
+#include "nat_entry.h"
 
 static GHashTable *index_selections(const struct snapshot *snapshot)
 {
@@ -37,11 +38,13 @@ static bool keep_or_end(const struct tracked_gc *gc, const struct table_walk *wa
 	const struct entry *entry = &walk->entry;
 	uint32_t position = flow_position(&entry->flow, entry->flow.ipv6, by_client);
 	union entry_state ended = entry->state;
+	uint32_t backend =
+		entry_reset(ended.flags) ? NO_BACKEND : ended.backend; /* if it was killed */
 	bool needed = false;
 
 	for (guint i = 0; i < count; i++)
 		needed |=
-			transition_keeps_entry(transitions[i], position, entry->state.backend) ||
+			transition_keeps_entry(transitions[i], position, backend) ||
 			(entry->seen.syn_backend &&
 			 transition_keeps_entry(transitions[i], position, entry->seen.syn_backend));
 	if (needed)

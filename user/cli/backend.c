@@ -5,8 +5,9 @@
 enum { POLL_MICROSECONDS = 100000, RETRY_MICROSECONDS = 250000 };
 
 static gboolean wait, force, backup;
-static char *name, *quic_id, **labels, *timeout;
+static char *name, *quic_id, **labels, *timeout, *idle;
 static const char *drained_pool;
+static int64_t idle_milliseconds;
 static int64_t deadline = INT64_MAX; /* of --timeout, by g_get_monotonic_time() */
 
 static json_t *request_for(const char *action, char **arguments)
@@ -98,9 +99,23 @@ static json_t *ask_draining(const char *pool, const char *address, GError **erro
 	return nullptr;
 }
 
+/* Whether the backend has been sent no packet for as long as --idle says, since the first call. */
+static bool has_been_idle(const json_t *report)
+{
+	static double packets = -1;
+	static int64_t last_packet;
+	int64_t now = g_get_monotonic_time();
+
+	if (!json_object_get(report, "packets") || packets != json_get_number(report, "packets"))
+		last_packet = now;
+	packets = json_get_number(report, "packets");
+	return idle && now - last_packet >= idle_milliseconds * 1000;
+}
+
 /* Flows are counted by passes over the flow tables ("sweeps"). A pass that was already running may
  * have missed a flow, so this waits until two have ended with a count of 0. */
-static bool wait_until_idle(const char *pool, const char *address, GError **error)
+static bool wait_until_unused(const char *pool, const char *address, const char **outcome,
+			      GError **error)
 {
 	double idle_since = -1, longest = 0;
 
@@ -112,6 +127,10 @@ static bool wait_until_idle(const char *pool, const char *address, GError **erro
 
 		if (!report)
 			return false;
+		if (has_been_idle(report)) {
+			*outcome = "has been idle for long enough";
+			return true;
+		}
 		if (flows > 0 || sure_in > 0)
 			idle_since = -1;
 		else if (idle_since < 0 || sweeps < idle_since) /* a new controller counts from 0 */
@@ -120,7 +139,7 @@ static bool wait_until_idle(const char *pool, const char *address, GError **erro
 			return true;
 
 		g_autofree char *silent =
-			sure_in > 0
+			sure_in > 0 && !idle
 				? g_strdup_printf(
 					  ", and it takes %s more to be sure of silent connections",
 					  show_duration((int64_t)sure_in * 1000).text)
@@ -138,20 +157,24 @@ static bool wait_until_idle(const char *pool, const char *address, GError **erro
 
 static bool wait_for_drain(const json_t *result, GError **error)
 {
-	bool idle = wait_until_idle(drained_pool, json_get_text(result, "address"), error);
+	const char *outcome = "has no flows left";
+	bool done =
+		wait_until_unused(drained_pool, json_get_text(result, "address"), &outcome, error);
 
 	end_progress();
-	if (idle && !common.json)
-		say("%s has no flows left.", json_get_text(result, "address"));
-	return idle;
+	if (done && !common.json)
+		say("%s %s.", json_get_text(result, "address"), outcome);
+	return done;
 }
 
 static bool drain(char **arguments, GError **error)
 {
 	drained_pool = arguments[0];
+	if (idle && !parse_duration(idle, &idle_milliseconds, error))
+		return as_usage(error);
 	return set_deadline(error) &&
 	       report_change(ask_controller(request_for("drain", arguments), error),
-			     wait || timeout ? wait_for_drain : nullptr, error);
+			     wait || timeout || idle ? wait_for_drain : nullptr, error);
 }
 
 #define BACKEND_COMMAND(function, word, more, ...)                                                 \
@@ -182,6 +205,8 @@ static const GOptionEntry force_options[] = { FORCE_OPTION, { 0 } };
 
 static const GOptionEntry drain_options[] = {
 	{ "wait", 0, 0, G_OPTION_ARG_NONE, &wait, "Return once it has no flows left", nullptr },
+	{ "idle", 0, 0, G_OPTION_ARG_STRING, &idle,
+	  "Wait, but return once it has had no packet for this long", "DURATION" },
 	{ "timeout", 0, 0, G_OPTION_ARG_STRING, &timeout, "Wait, but fail after this long",
 	  "DURATION" },
 	FORCE_OPTION,

@@ -14,6 +14,7 @@
 
 static struct {
 	const char *client, *backend, *service;
+	gboolean kill;
 } options;
 
 struct match {
@@ -108,7 +109,20 @@ static void print_object(const struct listing *listing, const struct flow_row *r
 	       row->state, row->expires_in, row->service ? row->service : "null");
 }
 
-static void list_entry(struct listing *listing, enum table_kind kind, const struct table_walk *walk)
+/* Returns whether the flow was open. A busy one's packets change its entry a few times a second. */
+static bool kill_flow(struct table_walk *walk, enum table_kind kind)
+{
+	do {
+		if (walk->entry.flow.protocol == IPPROTO_TCP &&
+		    entry_closed(walk->entry.state.flags))
+			return false;
+		if (table_kill(walk, kind))
+			return true;
+	} while (table_refresh(walk));
+	return false;
+}
+
+static void list_entry(struct listing *listing, enum table_kind kind, struct table_walk *walk)
 {
 	const struct entry *entry = &walk->entry;
 	const struct flow *flow = &entry->flow;
@@ -125,7 +139,8 @@ static void list_entry(struct listing *listing, enum table_kind kind, const stru
 	const struct service *service =
 		listing->config ? config_claimant(listing->config, &at) : nullptr;
 
-	if (listing->service && service != listing->service)
+	if ((listing->service && service != listing->service) ||
+	    (options.kill && !kill_flow(walk, kind)))
 		return;
 
 	struct shown protocol = show_protocol(flow->protocol);
@@ -156,6 +171,8 @@ static void list_tables(struct listing *listing, const struct flow_table *tables
 		     table_next(&walk);)
 			list_entry(listing, kind, &walk);
 	fputs(common.json ? "\n]}\n" : "", stdout);
+	if (!common.json && listing->count && options.kill)
+		fprintf(stderr, "Flows ended: %" PRIu64 ".\n", listing->count);
 	if (!common.json && !listing->count)
 		fputs("No flows. The balancer remembers only those under `nat`, and those on a "
 		      "part of a ring that is moving; `ringlb which` tells where any other goes.\n",
@@ -202,6 +219,7 @@ static const GOptionEntry entries[] = {
 	{ "backend", 0, 0, G_OPTION_ARG_STRING, &options.backend,
 	  "Only to this address, address and port, or prefix", "ADDRESS" },
 	{ "service", 0, 0, G_OPTION_ARG_FILENAME, &options.service, "Only this service's", "NAME" },
+	{ "kill", 0, 0, G_OPTION_ARG_NONE, &options.kill, "End the open flows that it lists" },
 	{ 0 },
 };
 /* clang-format on */

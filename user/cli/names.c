@@ -75,6 +75,7 @@ const char *explain_choice(enum choice choice)
 		[CHOICE_CONNECTION_ID] = "the connection ID is remembered there",
 		[CHOICE_NAT_REPLY] = "this is its reply",
 		[CHOICE_CLIENT] = "the client is active there",
+		[CHOICE_LOAD] = "it has room, and the fewest connections for its weight",
 	};
 
 	return reasons[choice < G_N_ELEMENTS(reasons) ? choice : CHOICE_NONE];

@@ -94,6 +94,12 @@ static bool is_remarkable(const json_t *backend)
 	       !strcmp(json_get_text(backend, "health"), "down");
 }
 
+static bool is_full(const json_t *backend)
+{
+	return json_object_get(backend, "max_connections") &&
+	       json_get_number(backend, "flows") >= json_get_number(backend, "max_connections");
+}
+
 static void add_backend(struct grid *grid, const json_t *backend, bool leaving)
 {
 	const char *error = json_get_text(backend, "error"), *role = json_get_text(backend, "role"),
@@ -103,6 +109,7 @@ static void add_backend(struct grid *grid, const json_t *backend, bool leaving)
 		json_get_text(backend, "health"),
 		json_get_flag(backend, "backup") ? ", backup" : "",
 		json_get_flag(backend, "drained") ? ", drained" : "",
+		is_full(backend) ? ", full" : "",
 		json_get_flag(backend, "warming") ? ", warming" : "", leaving ? ", leaving" : "",
 		role ? ", " : "", role ? role : "", quic_id ? ", quic_id " : "",
 		quic_id ? quic_id : "", name ? " (" : nullptr, name, ")", nullptr);
@@ -111,7 +118,11 @@ static void add_backend(struct grid *grid, const json_t *backend, bool leaving)
 		 CELLS(json_get_text(backend, "address"), show_number(backend, "weight").text,
 		       show("%.2f%%", 100 * json_get_number(backend, "share")).text,
 		       show_number(backend, "packets").text, show_size(backend, "bytes").text,
-		       show_number(backend, "flows").text, state));
+		       show_number(backend, "flows").text,
+		       json_object_get(backend, "open_rate")
+			       ? show_number(backend, "open_rate").text
+			       : "-",
+		       state));
 	if (json_get_text(backend, "dns"))
 		grid_note(grid, "    from %s", json_get_text(backend, "dns"));
 	if (error)
@@ -131,10 +142,9 @@ static void print_migration(const json_t *migration)
 static void print_pool(const json_t *pool)
 {
 	static const struct column columns[] = {
-		{ "backend", true, .gap = 2 }, { "weight", .width = 6 },
-		{ "share", .width = 7 },       { "packets", .width = 12 },
-		{ "bytes", .width = 10 },      { "flows", .width = 7 },
-		{ "state", true, .gap = 1 },   { 0 }
+		{ "backend", true, .gap = 2 }, { "weight", .width = 6 },    { "share", .width = 7 },
+		{ "packets", .width = 12 },    { "bytes", .width = 10 },    { "flows", .width = 7 },
+		{ "new/s", .width = 6 },       { "state", true, .gap = 1 }, { 0 }
 	};
 	g_autoptr(json_t) backends = pool_members(pool);
 	size_t listed = json_array_size(json_object_get(pool, "backends")), hidden = 0, i;

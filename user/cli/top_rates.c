@@ -17,6 +17,7 @@ static double add_rates(json_t *now, const json_t *before, double seconds)
 {
 	static const char *const keys[][2] = { { "packets", "packet_rate" },
 					       { "bytes", "byte_rate" },
+					       { "opened", "open_rate" },
 					       { "reply_packets", "reply_packet_rate" },
 					       { "reply_bytes", "reply_byte_rate" } };
 

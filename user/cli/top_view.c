@@ -243,7 +243,7 @@ static void add_member(struct grid *grid, const struct backend_row *member, doub
 			       ? share_cell(json, "traffic_share").text
 			       : "-",
 		       rate_cell(json, "packet_rate", 1).text, rate_cell(json, "byte_rate", 8).text,
-		       count_cell(json, "flows").text,
+		       count_cell(json, "flows").text, rate_cell(json, "open_rate", 1).text,
 		       show_bar(member->traffic / full, member->due / full).text,
 		       member->down ? json_get_text(json, "error") : nullptr));
 }
@@ -266,14 +266,19 @@ static void view_migration(struct sheet *sheet, const json_t *pool)
 
 static void view_pool(struct sheet *sheet, const json_t *pool, bool sorted)
 {
-	static const struct column columns[] = {
-		{ "backend", true },   { "name", true, 9 },
-		{ "state", true },     { "weight", false, 2 },
-		{ "ring", false, 3 },  { "traffic", false, 1 },
-		{ "pkt/s" },	       { "bit/s", false, 4 },
-		{ "flows", false, 7 }, { "against weight", true, 6 },
-		{ "error", true, 8 },  { 0 }
-	};
+	static const struct column columns[] = { { "backend", true },
+						 { "name", true, 9 },
+						 { "state", true },
+						 { "weight", false, 2 },
+						 { "ring", false, 3 },
+						 { "traffic", false, 1 },
+						 { "pkt/s" },
+						 { "bit/s", false, 4 },
+						 { "flows", false, 7 },
+						 { "new/s", false, 5 },
+						 { "against weight", true, 6 },
+						 { "error", true, 8 },
+						 { 0 } };
 	g_autoptr(GArray) members = members_of(pool);
 	const struct backend_row *all = (void *)members->data;
 	struct grid *grid = grid_new(columns);

@@ -87,7 +87,7 @@ static json_t *answer_json(const struct names *names, const struct packet *packe
 		json_object_set_new(json, "backup", json_true());
 	if (packet->choice == CHOICE_NEW_OWNER && packet->flow.protocol == IPPROTO_TCP)
 		json_object_set_new(json, "older_connections", backend_json(names, service, old));
-	if (packet->backend != packet->owner)
+	if (packet->backend != packet->owner && packet->choice != CHOICE_LOAD)
 		json_object_set_new(json, "owner", backend_json(names, service, packet->owner));
 	return json;
 }
@@ -138,6 +138,8 @@ static bool is_steered(const struct names *names, const struct packet *packet, c
 		return fail(
 			error,
 			"that service steers each request by its key; see `ringlb ring lookup`");
+	if (!packet->backend && packet->choice == CHOICE_LOAD)
+		return fail(error, "it is refused: every backend is at its `max_connections`");
 	if (!packet->backend && names->dataplane->root->rules[packet->rule].steer != STEER_SLOT)
 		return fail(error, "it is refused: the service has no backend that is up");
 	return packet->backend ||

@@ -85,6 +85,7 @@ static bool place_backends(struct base_ring *base_ring, struct numbering *number
 			continue;
 		members->ring[base_ring->count] = members->ring[i];
 		members->backends[base_ring->count] = members->backends[i];
+		base_ring->has_limits |= members->backends[i]->max_connections != 0;
 		if (!add_member(base_ring, numbering, &members->backends[i]->at, error))
 			return false;
 	}

@@ -170,6 +170,14 @@ bool listener_avoids_closed_ports(const struct listener_state *listener)
 	       steer_modes[listener->steer].layout == LAYOUT_POINTS;
 }
 
+bool listener_goes_by_load(const struct listener_state *listener)
+{
+	return listener->base_ring && forward_modes[listener->forward].translates &&
+	       steer_modes[listener->steer].layout == LAYOUT_POINTS &&
+	       (steer_modes[listener->steer].by_load || listener->base_ring->has_limits ||
+		(listener->from && listener->from->has_limits));
+}
+
 bool snapshot_has_vip(const struct snapshot *snapshot, const struct address *address)
 {
 	const struct listener_state *listener = seek(snapshot, address, 0, 0);

@@ -70,6 +70,8 @@ struct listener_state *snapshot_find(const struct snapshot *snapshot, const stru
 /* Whether its ring leaves out backends whose UDP port is closed. In a range of ports, many are
  * rightly closed. */
 bool listener_avoids_closed_ports(const struct listener_state *listener);
+/* Whether its NAT flows are counted, for `steer: least` or `max_connections`. */
+bool listener_goes_by_load(const struct listener_state *listener);
 bool snapshot_has_vip(const struct snapshot *snapshot, const struct address *address);
 
 bool snapshot_has_base_ring(const struct snapshot *snapshot, const struct base_ring *base_ring);

@@ -9,6 +9,7 @@ enum { TCP_FLOW_TIMEOUT = 15 * 60 * 1000, UDP_FLOW_TIMEOUT = 30 * 1000 };
 
 const char *const xdp_names[] = { "auto", "native", "generic", nullptr };
 const char *const all_down_names[] = { "use", "refuse", nullptr };
+const char *const on_down_names[] = { "keep", "reset", nullptr };
 const char *const ring_names[] = { "balanced", "ketama", nullptr };
 
 void backend_clear(struct backend *backend)

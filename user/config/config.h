@@ -24,6 +24,7 @@ struct backend {
 	char **labels;	 /* sorted */
 	char *canonical; /* `at` as text, or nullptr if `address` is just that */
 	bool backup;
+	uint32_t max_connections; /* 0: no limit */
 	/* For `srv` and a host name: what to look up. `at.address` is then only a hash of it, and
 	 * `address` is the name. See config/resolve.h. */
 	char *query;
@@ -33,6 +34,7 @@ struct backend {
 };
 
 enum all_down { ALL_DOWN_USE, ALL_DOWN_REFUSE };
+enum on_down { ON_DOWN_KEEP, ON_DOWN_RESET };
 
 struct pool {
 	char *name;
@@ -40,6 +42,7 @@ struct pool {
 	uint32_t points;
 	struct health health;
 	enum all_down all_down;
+	enum on_down on_down;
 	int64_t slow_start;
 	struct backend *backends; /* in the order written; none if the pool follows a cluster */
 	uint32_t backend_count;
@@ -84,8 +87,9 @@ struct service {
 
 enum xdp_choice { XDP_CHOICE_AUTO, XDP_CHOICE_NATIVE, XDP_CHOICE_GENERIC };
 
-/* As a config spells an xdp_choice, a ring_kind and an all_down, and then nullptr. */
-extern const char *const xdp_names[], *const ring_names[], *const all_down_names[];
+/* As a config spells an xdp_choice, a ring_kind, an all_down and an on_down, and then nullptr. */
+extern const char *const xdp_names[], *const ring_names[], *const all_down_names[],
+								   *const on_down_names[];
 
 /* Everything but the pools and services. */
 struct settings {

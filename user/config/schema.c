@@ -41,6 +41,7 @@ static const struct key backend_keys[] = {
 	{ "labels", &labels_type, AT(labels), .most = MAX_LABELS },
 	{ "backup", &flag_type, AT(backup) },
 	{ "quic_id", &quic_id_type, AT(quic_id) },
+	{ "max_connections", &number_type, AT(max_connections), 1, MAX_FLOWS },
 	{ 0 },
 };
 const struct shape backend_shape = { "a backend", backend_keys };
@@ -61,6 +62,7 @@ static const struct key pool_keys[] = {
 	{ "points", &points_type, AT(points), 1, UINT16_MAX },
 	{ "health", &health_type, AT(health), .shape = &health_shape },
 	{ "all_down", &choice_type, AT(all_down), .words = all_down_names },
+	{ "on_down", &choice_type, AT(on_down), .words = on_down_names },
 	{ "slow_start", &duration_type, AT(slow_start), 0, DAY },
 	{ "redis_cluster", &seeds_type, AT(redis_cluster), .most = MAX_SEEDS },
 	{ "user", &name_type, AT(user) },

@@ -26,7 +26,9 @@
 	X(STEER_NODE, "node", LAYOUT_NODES, SERVES_TCP, .for_caches = true, .for_redis = true) \
 	X(STEER_KEY, "key", LAYOUT_SLOTS, SERVES_UDP, .for_caches = true) \
 	X(STEER_QUIC, "quic", LAYOUT_POINTS, SERVES_UDP, .hashes_headers = true, .hashes_ports = true, \
-	  .reads_connection_id = true)
+	  .reads_connection_id = true) \
+	X(STEER_LEAST, "least", LAYOUT_POINTS, SERVES_TCP | SERVES_UDP, .hashes_headers = true, \
+	  .hashes_ports = true, .by_load = true)
 /* clang-format on */
 
 #define TRAITS(mode, name, ...) [mode] = { __VA_ARGS__ },

@@ -35,6 +35,7 @@ struct steer_mode {
 	bool hashes_ports;  /* so one client's flows go to different backends */
 	bool keeps_clients; /* an active client's new flows stay on its backend through changes */
 	bool reads_connection_id; /* QUIC's; the hash is for packets whose ID names no backend */
+	bool by_load; /* it counts connections, which needs NAT; the hash only breaks ties */
 	/* It is for a cache's protocol, and needs `nat` and `allow`. */
 	bool for_caches;
 	bool for_redis;	    /* it can follow a Redis Cluster, and samples requests */

@@ -16,6 +16,7 @@ struct selection {
 	GPtrArray *on_vips; /* whose address is a VIP, or nullptr */
 	unsigned counted;   /* layouts whose points are in the total */
 	bool has_quic_ids;
+	const struct backend *limited; /* by `max_connections` */
 };
 
 struct pool_uses {
@@ -38,6 +39,8 @@ static void select_backend(const struct pool_uses *uses, struct selection *selec
 	if (address_is_loopback(&backend->at.address))
 		selection->loopback = backend;
 	selection->has_quic_ids = backend->quic_id.length;
+	if (backend->max_connections)
+		selection->limited = backend;
 	if (backend->weight)
 		selection->weighted[ipv6] = backend;
 	if (backend->weight && backend->query)
@@ -257,6 +260,35 @@ static bool refuse_loopback(const struct pool_uses *uses, const struct backend *
 	return fail_loopback(backend, error);
 }
 
+static bool check_limits(const struct service *service, const struct selection *selection,
+			 struct location *where, GError **error)
+{
+	if (!selection->limited)
+		return true;
+	where->key = "pool";
+	if (!service->listener_count)
+		return fail(error,
+			    "backend %s has `max_connections`, and a ring that is only published "
+			    "counts none; remove it, and set the limit in the program that reads "
+			    "the ring",
+			    selection->limited->address);
+	if (!forward_modes[service->forward].translates)
+		return fail(error,
+			    "backend %s has `max_connections`, and `forward: %s` does not see "
+			    "connections end; use `forward: nat` or `dnat`, or remove the limit",
+			    selection->limited->address, forward_names[service->forward]);
+	if (steer_modes[service->steer].reads_connection_id)
+		return fail(error,
+			    "backend %s has `max_connections`, and under `steer: %s` one "
+			    "connection can be many flows; remove the limit",
+			    selection->limited->address, steer_names[service->steer]);
+	return steer_modes[service->steer].layout == LAYOUT_POINTS ||
+	       fail(error,
+		    "backend %s has `max_connections`, and under `steer: %s` no other backend has "
+		    "its keys; remove the limit",
+		    selection->limited->address, steer_names[service->steer]);
+}
+
 static bool check_use(struct pool_uses *uses, const struct service *service, uint64_t *points,
 		      struct location *where, GError **error)
 {
@@ -272,7 +304,8 @@ static bool check_use(struct pool_uses *uses, const struct service *service, uin
 
 	if (service->listener_count && selection->loopback)
 		return refuse_loopback(uses, selection->loopback, where, error);
-	if (!check_members(service, selection, where, error))
+	if (!check_limits(service, selection, where, error) ||
+	    !check_members(service, selection, where, error))
 		return false;
 	for (guint i = 0; selection->on_vips && i < selection->on_vips->len; i++)
 		if (!check_loop(uses->config, service, selection->on_vips->pdata[i], error))

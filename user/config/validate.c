@@ -203,6 +203,12 @@ static bool check_service(const struct config *config, const struct service *ser
 	if (service->gue_port != GUE_DEFAULT_PORT && service->forward != FORWARD_GUE)
 		return fail(error, "`gue_port: %u` needs `forward: gue`; set that, or remove it",
 			    service->gue_port);
+	where->key = "steer";
+	if (steer_modes[service->steer].by_load && !forward_modes[service->forward].translates)
+		return fail(error,
+			    "`steer: %s` counts connections, and `forward: %s` does not see them "
+			    "end; use `forward: nat` or `dnat`, or `steer: flow`",
+			    steer_names[service->steer], forward_names[service->forward]);
 	if (steer_modes[service->steer].for_caches && !check_cache_steering(service, where, error))
 		return false;
 	where->key = "listen";

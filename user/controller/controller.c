@@ -1,5 +1,7 @@
 #include "controller/controller.h"
 
+#include "backends/open_rates.h"
+#include "backends/resets.h"
 #include "backends/routing.h"
 #include "backends/udp_watch.h"
 #include "base/log.h"
@@ -132,7 +134,8 @@ bool controller_publish(struct controller *controller, struct snapshot *snapshot
 		controller->intent = g_steal_pointer(next);
 	}
 	log_all_down(controller->live, snapshot);
-	if (slots_moved(controller->live, snapshot))
+	if (slots_moved(controller->live, snapshot) ||
+	    resets_are_due(&controller->monitor->backends))
 		flow_gc_now(controller->flow_gc);
 	controller->retired = controller->live;
 	controller->monitor->backends.live = controller->live = snapshot;
@@ -270,6 +273,7 @@ void controller_watch(struct controller *controller)
 	if (files_watch(controller->files))
 		refresh_soon(controller);
 	udp_watch(&controller->monitor->backends);
+	open_rates_sample(&controller->monitor->backends);
 	drop_history_sample(&controller->drops, controller->dataplane);
 	log_problems(controller);
 }

@@ -45,6 +45,8 @@ static int find_counter(const struct dataplane *dataplane, uint32_t cpu, uint32_
 		places[count++] = &dataplane->cpus[cpu].services[counter / 2][counter % 2];
 	else if (counter >= BACKEND_COUNTER(0) && counter < BACKEND_COUNTER(INLINE_BACKENDS))
 		places[count++] = &dataplane->cpus[cpu].backends[counter - BACKEND_COUNTER(0)];
+	else if (counter >= OPENED_COUNTER(0) && counter < OPENED_COUNTER(INLINE_BACKENDS))
+		places[count++] = &dataplane->cpus[cpu].opened[counter - OPENED_COUNTER(0)];
 	if (pages)
 		places[count++] = &pages[cpu].counters[counter % PAGE_COUNTERS];
 	return count;
@@ -74,6 +76,13 @@ struct traffic count_backend(const struct dataplane *dataplane, uint32_t backend
 	return sum(dataplane, BACKEND_COUNTER(backend));
 }
 
+uint64_t count_opened(const struct dataplane *dataplane, uint32_t backend)
+{
+	struct traffic pair = sum(dataplane, OPENED_COUNTER(backend));
+
+	return *opened_in(&pair, backend);
+}
+
 void counter_set(struct dataplane *dataplane, uint32_t counter, struct traffic value)
 {
 	struct traffic *places[PLACES];
@@ -94,7 +103,12 @@ void clear_service_counters(struct dataplane *dataplane, uint32_t service)
 
 void clear_backend_counters(struct dataplane *dataplane, uint32_t backend)
 {
+	struct traffic *places[PLACES];
+
 	counter_set(dataplane, BACKEND_COUNTER(backend), (struct traffic){ 0 });
+	for (uint32_t cpu = 0; cpu < dataplane->cpu_count; cpu++)
+		for (int i = find_counter(dataplane, cpu, OPENED_COUNTER(backend), places); i--;)
+			*opened_in(places[i], backend) = 0;
 }
 
 static bool add_page(struct dataplane *dataplane, uint32_t counter, GError **error)
@@ -124,6 +138,11 @@ bool counters_reserve(struct dataplane *dataplane, struct root *root, GError **e
 	}
 	for (uint32_t backend = 0; paged && backend < root->backend_count; backend += PAGE_COUNTERS)
 		if (!add_page(dataplane, BACKEND_COUNTER(backend), error))
+			return false;
+	for (uint32_t backend = 0;
+	     root->backend_count > INLINE_BACKENDS && backend < root->backend_count;
+	     backend += 2 * PAGE_COUNTERS)
+		if (!add_page(dataplane, OPENED_COUNTER(backend), error))
 			return false;
 	return true;
 }

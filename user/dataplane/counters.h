@@ -13,6 +13,8 @@ uint64_t count_drops(const struct dataplane *dataplane, enum drop_reason reason)
 uint64_t count_events(const struct dataplane *dataplane, enum event_kind event);
 struct service_traffic count_service(const struct dataplane *dataplane, uint32_t service);
 struct traffic count_backend(const struct dataplane *dataplane, uint32_t backend);
+/* The NAT flows that it has been given, and under direct return the SYNs. */
+uint64_t count_opened(const struct dataplane *dataplane, uint32_t backend);
 
 /* Allocates the pages that a root which is not live yet needs, and has its rules use them. */
 bool counters_reserve(struct dataplane *dataplane, struct root *root, GError **error);

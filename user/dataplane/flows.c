@@ -4,6 +4,9 @@
 #include <netinet/in.h>
 #include <sys/random.h>
 
+#include "connections.h"
+#include "nat_entry.h"
+
 const struct table_place *table_live(const struct dataplane *dataplane, enum table_kind kind)
 {
 	static const struct table_place none;
@@ -16,7 +19,7 @@ const struct table_place *table_live(const struct dataplane *dataplane, enum tab
 bool table_open(struct dataplane *dataplane, enum table_kind kind, struct flow_table *table,
 		GError **error)
 {
-	*table = (struct flow_table){ *table_live(dataplane, kind) };
+	*table = (struct flow_table){ *table_live(dataplane, kind), .shared = dataplane->shared };
 	for (uint32_t i = 0; i < table->place.array_count; i++) {
 		const struct table_array *array = &table->place.arrays[i];
 		struct mapping *mapping = &dataplane->table_arrays[array->slot];
@@ -167,8 +170,33 @@ bool table_next(struct table_walk *walk)
 
 bool table_set_state(const struct table_walk *walk, union entry_state state)
 {
-	return __sync_bool_compare_and_swap(&walk->live->state.word, walk->entry.state.word,
-					    state.word);
+	union entry_state from = walk->entry.state, to = uncounted_if_over(&walk->entry, state);
+
+	if (!__sync_bool_compare_and_swap(&walk->live->state.word, from.word, to.word))
+		return false;
+	if ((from.flags ^ to.flags) & ENTRY_COUNTED)
+		__sync_fetch_and_add(&walk->table->shared->connections[from.backend],
+				     to.flags & ENTRY_COUNTED ? 1 : -1);
+	return true;
+}
+
+bool table_kill(const struct table_walk *walk, enum table_kind kind)
+{
+	union entry_state state = marked_as_reset(walk->entry.state, tick_now());
+
+	/* Without its entry, a tracked connection would just go on. */
+	if (kind == TABLE_TRACKED)
+		state.deadline = walk->entry.state.deadline;
+	if (walk->entry.flow.protocol == IPPROTO_UDP)
+		state.deadline = 0;
+	return table_set_state(walk, state);
+}
+
+bool table_refresh(struct table_walk *walk)
+{
+	uint32_t generation = walk->entry.state.generation;
+
+	return copy_if_live(walk, walk->live) && walk->entry.state.generation == generation;
 }
 
 const char *entry_phase(const struct entry *entry)

@@ -8,6 +8,7 @@
 struct flow_table {
 	struct table_place place;
 	union bucket *arrays[TABLE_ARRAYS];
+	struct shared *shared;
 };
 
 /* Each kind of table has slots of its own in the map of tables. */
@@ -48,8 +49,13 @@ struct table_walk {
 };
 
 bool table_next(struct table_walk *walk);
+/* Copies the entry again. False if its flow has ended, or has been moved to where the walk goes. */
+bool table_refresh(struct table_walk *walk);
 /* Changes nothing if a packet has changed the entry since it was copied. */
 bool table_set_state(const struct table_walk *walk, union entry_state state);
+/* Ends a UDP flow, and marks a connection so that its packets draw resets. It fails like the above.
+ */
+bool table_kill(const struct table_walk *walk, enum table_kind kind);
 
 /* "established", "half-open", "closing", "closed", or for UDP "active" or "unanswered". */
 const char *entry_phase(const struct entry *entry);

@@ -8,6 +8,7 @@
 #include "dataplane/draft.h"
 #include "dataplane/root_reader.h"
 #include "nat_entry.h"
+#include "publish/loads.h"
 #include "publish/remembering.h"
 #include "publish/server_ids.h"
 
@@ -19,6 +20,7 @@ struct writer {
 	const struct root *live; /* or nullptr */
 	struct root *root;
 	GHashTable *server_tables;
+	GHashTable *loads;
 	struct draft draft;
 	bool source_used[SOURCE_SLOTS];
 };
@@ -107,6 +109,8 @@ static void write_backends(struct writer *writer)
 			       (verdict == VERDICT_PENDING ? BACKEND_PENDING : 0) |
 			       (verdict == VERDICT_DOWN ? BACKEND_FAILS_CHECK : 0) |
 			       backend->warming_step << BACKEND_WARMING_SHIFT;
+		if (backend->down && backend->resets_when_down)
+			slot->flags = (slot->flags | BACKEND_RESETS) & ~BACKEND_FAST_PATH;
 	}
 }
 
@@ -239,6 +243,7 @@ static void write_listeners(struct writer *writer)
 			rule_of(writer, listener,
 				GPOINTER_TO_UINT(g_hash_table_lookup(slots, listener->service)));
 
+		rule.loads = loads_place(writer->loads, writer->store, listener);
 		draft_listener(&writer->draft, &listener->at, draft_rule(&writer->draft, &rule),
 			       network_is_local(writer->backends->network, &listener->at.address));
 	}
@@ -302,6 +307,7 @@ static bool lay_out_rings(struct writer *writer, GError **error)
 		store_want(store, listener->transition->other);
 		store_want_filter(store, listener->filter);
 		remembering_want(store, listener);
+		loads_want(writer->loads, store, writer->snapshot, listener);
 	}
 	writer->root->near_count = 0;
 	return store_lay_out(store, writer->root, error);
@@ -312,8 +318,9 @@ bool write_root(struct dataplane *dataplane, struct store *store, const struct r
 {
 	const struct snapshot *snapshot = source->snapshot;
 	g_autoptr(GHashTable) server_tables = server_ids_want(dataplane, store, snapshot, error);
+	g_autoptr(GHashTable) loads = loads_new();
 	struct writer writer = { dataplane,	  store, source->backends, snapshot,
-				 dataplane->root, root,	 server_tables };
+				 dataplane->root, root,	 server_tables,	   loads };
 
 	if (!server_tables || !lay_out_rings(&writer, error))
 		return false;

@@ -12,6 +12,7 @@ static const char *const fixes[DROP_COUNT] = {
 	[DROP_NO_BACKEND] = "give the service a healthy backend, or every slot an owner",
 	[DROP_NO_NEXT_HOP] = "find the missing route or neighbour with `ringlb doctor`",
 	[DROP_TRACKING_FULL] = "raise `tracked_flows`",
+	[DROP_BACKENDS_FULL] = "raise `max_connections`, or add backends",
 	[DROP_NAT_FULL] = "raise `nat: flows`",
 	[DROP_NAT_NO_PORT] = "add addresses to `nat: sources`, or add backends",
 	[DROP_NO_HEADROOM] = "set `xdp: generic`, since the driver leaves no room for headers",

@@ -164,6 +164,11 @@ static const struct metric metrics[] = {
 	{ BACKEND, "ringlb_backend_packets_total", "Packets sent to it.", { "packets" } },
 	{ BACKEND, "ringlb_backend_bytes_total", "Their IP bytes.", { "bytes" } },
 	{ BACKEND, "ringlb_backend_flows", "Its open flows in the flow tables.", { "flows" } },
+	{ BACKEND, "ringlb_backend_max_connections", "Its limit on those, if it has one.",
+	  { "max_connections" } },
+	{ BACKEND, "ringlb_backend_opened_total", "New NAT flows, and under direct return SYNs.",
+	  { "opened" } },
+	{ BACKEND, "ringlb_backend_open_rate", "The same, in the last second.", { "open_rate" } },
 };
 /* clang-format on */
 

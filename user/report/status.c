@@ -199,6 +199,11 @@ static json_t *backend_report(struct reporter *reporter, const struct backend_st
 	set(json, "packets", count(traffic.packets));
 	set(json, "bytes", count(traffic.bytes));
 	set(json, "flows", count(backend ? backend->flows : 0));
+	set(json, "opened",
+	    count(backend ? count_opened(reporter->source->dataplane, backend->id) : 0));
+	if (is_running(reporter->source))
+		set(json, "open_rate",
+		    json_real(backend ? round(backend->open_rate * 10) / 10 : 0));
 	if (backend && backend->warming_step)
 		set(json, "warming", json_true());
 	if (trouble)
@@ -227,6 +232,8 @@ static void report_backends(struct reporter *reporter, const struct pool *pool, 
 		if (backend->quic_id.length)
 			set(json, "quic_id", json_string(show_quic_id(&backend->quic_id).text));
 		set(json, "weight", count(backend->weight));
+		if (backend->max_connections)
+			set(json, "max_connections", count(backend->max_connections));
 		set(json, "weight_share",
 		    json_real(backend->backup || !weight
 				      ? 0
@@ -473,8 +480,9 @@ json_t *drain_report(const struct status_source *source, const char *pool,
 							   xdp_last_untracked(source->dataplane))),
 						   1));
 	}
-	return json_pack("{sb sb so sf so}", "drained",
-			 !backend || g_hash_table_contains(drained, backend), "in_use", in_use,
-			 "flows", count(backend ? backend->flows : 0), "sure_in", sure_in, "sweeps",
-			 count(source->flows.passes));
+	return json_pack("{so sb sb so sf so}", "packets",
+			 count(backend ? count_backend(source->dataplane, backend->id).packets : 0),
+			 "drained", !backend || g_hash_table_contains(drained, backend), "in_use",
+			 in_use, "flows", count(backend ? backend->flows : 0), "sure_in", sure_in,
+			 "sweeps", count(source->flows.passes));
 }
