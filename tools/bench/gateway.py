@@ -178,7 +178,7 @@ def write_batches(cluster: RedisCluster, gateway: Gateway, transaction: bool) ->
             if any(client.file.read(len(replies)) != replies
                    for client, (_, replies) in zip(clients, batches)):
                 raise RuntimeError("a batch got wrong replies")
-        return [(end - start) / turns / len(batches) * 1e6 for start, end in zip(before, clocks())]
+    return [(end - start) / turns / len(batches) * 1e6 for start, end in zip(before, clocks())]
 
 
 def compare_transaction(cluster: RedisCluster, gateway: Gateway, rounds: int) -> None:
