@@ -6,9 +6,10 @@ import socket
 
 import pytest
 
-from changes_support import pool_of, refusal
+from changes_support import pool_of, refusal, with_pool
 from lab import VIP4, VIPS, endpoint, wait_until
 from lab.certificates import Certificate
+from lab.dns import DnsServer
 from lab.machine import ROOT, compile_c
 from sampling import sampled
 
@@ -17,17 +18,17 @@ CLIENTS = 8
 MOVES = {"migrates": [], "rebinds": ["--nat-rebinding"]}
 
 
-def serve_http3(site, address=None, family=4, ids=None):
+def serve_http3(site, address=None, family=4, ids=None, hosts=None):
     """Each backend answers /name with its own, at `address` or else at its own address."""
     issued = Certificate(site.directory, "www", "www.example.com")
     library = site.directory / "quic_server_id.so"
     if ids:
         compile_c("-shared", "-fPIC", "tests/e2e/quic_server_id.c", "-o", library)
-    for n, backend in enumerate(site.backends):
-        (backend.files / "name").write_text(backend.name)
+    for n, backend in enumerate(hosts or site.backends):
+        (backend.directory / "name").write_text(backend.name)
         server = backend.spawn(
-            "gtlsserver", "--quiet", "--htdocs", backend.files, address or backend.address(family),
-            443, issued.key, issued.cert,
+            "gtlsserver", "--quiet", "--htdocs", backend.directory,
+            address or backend.address(family), 443, issued.key, issued.cert,
             env={"LD_PRELOAD": str(library), "QUIC_ID": ids[n]} if ids else {})
         server.wait_until(lambda: backend.run("ss", "-Hlun", "sport = 443").stdout, "it listens")
 
@@ -74,6 +75,14 @@ def test_nat_keeps_a_rebinding_client_on_an_unmodified_server(site, family):
     serve_http3(site, family=family)
     site.balancer.start(site.config(family=family, port=443, steer="quic"))
     assert set(answers(start_clients(site, VIPS[family], "rebinds"))) <= {"web1", "web2", "web3"}
+    assert site.balancer.status()["events"]["quic_flows_rebound"] >= CLIENTS
+
+
+@pytest.mark.long
+def test_nat_remembers_the_ids_of_a_server_on_the_balancer(site):
+    serve_http3(site, hosts=[site.balancer])
+    site.balancer.start(site.config([site.balancer], port=443, steer="quic"))
+    assert set(answers(start_clients(site, VIP4, "rebinds"))) == {"lb1"}
     assert site.balancer.status()["events"]["quic_flows_rebound"] >= CLIENTS
 
 
@@ -150,3 +159,17 @@ def test_giving_an_id_to_another_server_wants_force(site):
     path = site.balancer.write_config(with_ids(config, ["02", "01", "03"]), "next.yaml")
     assert "`quic_id` 01" in refusal(site, "apply", path)
     assert "`quic_id`" in refusal(site, "backend", "add", "web", "10.1.0.99")
+
+
+def test_a_host_name_with_an_id_is_one_server(site):
+    lb, (one, two, three) = site.balancer, (backend.ip4 for backend in site.backends)
+    DnsServer(site, site.inside, lb).serve({"a.test": [one], "b.test": [two, three]})
+    config = with_pool(site.config(port=443, steer="quic"), backends=[
+        {"address": "a.test", "quic_id": "01"}, {"address": "b.test", "quic_id": "02"}])
+    lb.start(config)
+    assert [(backend["address"], backend["quic_id"]) for backend in pool_of(site)["backends"]] == [
+        (one, "01"), (two, "02")]
+    wait_until(lambda: "share its `quic_id`" in str(lb.status()["problems"]), "the warning")
+    lb.ringlb("backend", "weight", "web", "a.test", 2)
+    srv = with_pool(config, backends=[{"srv": "_h3._udp.web.test", "quic_id": "01"}])
+    assert "one by one" in refusal(site, "apply", lb.write_config(srv, "next.yaml"))

@@ -118,7 +118,9 @@ def test_a_flood_of_forged_sources_neither_locks_out_nor_lets_in(rig, forward, p
             abuser += opens(rig, busy, protocol)
         if n % 5000 == 0:
             newcomer = neighbours(4)[0]
-            assert all(opens(rig, newcomer, protocol) for _ in range(5))
+            assert all(opens(rig, newcomer, protocol) for _ in range(4))
+            if flow:
+                NatFlow.established(rig, request(4, source=newcomer)).check()
     assert allowance.covers(abuser)
     wait_until(lambda: not opens(rig, other, protocol), "its allowance is spent")
     assert rig.send(steady)[0] != DROP
