@@ -234,8 +234,8 @@ def test_accepted(printed, text):
     (config(service="steer: quic; udp_replies: 1"), 11, "its first answer"),
     (config(pool="backends: [{address: 192.0.2.1, quic_id: a01}]"), 5, "two digits a byte"),
     (config(pool="backends: [{address: 192.0.2.1, quic_id: 01}, 192.0.2.2]"), 5, "same length"),
-    (config(pool="backends: [{address: 192.0.2.1, quic_id: 0a}, {address: 192.0.2.2, quic_id: 0A}]"),
-     5, "duplicate `quic_id` 0a"),
+    (config(pool="backends: [{address: 192.0.2.1, quic_id: 0a}, "
+                 "{address: 192.0.2.2, quic_id: 0A}]"), 5, "duplicate `quic_id` 0a"),
     (config(service="steer: slot"), 10, "needs `allow`"),
     (config(service=f"steer: slot; protocol: udp; {ALLOW}"), 11, "use `protocol: tcp`"),
     (config(service=f"steer: key; protocol: tcp; {ALLOW}"), 11, "use `protocol: udp`"),

@@ -1,6 +1,5 @@
 /* Makes ngtcp2's example server put $QUIC_ID into its connection IDs, as a server with QUIC-LB
  * does. It is preloaded, and tells them from other random bytes by their length. */
-#define _GNU_SOURCE
 #include <dlfcn.h>
 #include <stdlib.h>
 

@@ -23,7 +23,7 @@ def serve_http3(site, address=None, family=4, ids=None, hosts=None):
     issued = Certificate(site.directory, "www", "www.example.com")
     library = site.directory / "quic_server_id.so"
     if ids:
-        compile_c("-shared", "-fPIC", "tests/e2e/quic_server_id.c", "-o", library)
+        compile_c("-shared", "-fPIC", "-D_GNU_SOURCE", "tests/e2e/quic_server_id.c", "-o", library)
     for n, backend in enumerate(hosts or site.backends):
         (backend.directory / "name").write_text(backend.name)
         server = backend.spawn(

@@ -61,7 +61,7 @@ static bool change(const char *action, char **arguments, GError **error)
 				    "service", json_text(service), "prefixes", prefixes, "cause",
 				    json_sprintf("deny %s", action));
 
-	return report_change(ask_controller(request, error), false, error);
+	return report_change(ask_controller(request, error), nullptr, error);
 }
 
 static bool add(char **arguments, GError **error)

@@ -11,7 +11,7 @@ struct server_table {
 	uint8_t bits, id_bytes;
 };
 
-struct builder {
+struct table_builder {
 	struct dataplane *dataplane;
 	const struct snapshot *snapshot;
 	const struct listener_state *listener;
@@ -27,7 +27,8 @@ static uint8_t id_bytes_of(const struct base_ring *base_ring)
 		       : 0;
 }
 
-static enum server_state state_of(const struct builder *builder, uint32_t backend, bool sparse)
+static enum server_state state_of(const struct table_builder *builder, uint32_t backend,
+				  bool sparse)
 {
 	const struct listener_state *listener = builder->listener;
 
@@ -36,7 +37,7 @@ static enum server_state state_of(const struct builder *builder, uint32_t backen
 	return forward_modes[listener->forward].translates ? SERVER_KEEPS_OWN : SERVER_DRAINING;
 }
 
-static void add_members(struct builder *builder, const struct base_ring *base_ring)
+static void add_members(struct table_builder *builder, const struct base_ring *base_ring)
 {
 	bool sparse = builder->id_bytes >= sizeof(uint32_t) ||
 		      base_ring->count * SPARSE <= 1U << 8 * builder->id_bytes;
@@ -52,7 +53,7 @@ static void add_members(struct builder *builder, const struct base_ring *base_ri
 }
 
 /* Whether a backend of the live root has left the listener, but still has its number. */
-static bool has_left(const struct builder *builder, uint32_t backend)
+static bool has_left(const struct table_builder *builder, uint32_t backend)
 {
 	const struct backend_slot *was = &builder->dataplane->root->backends[backend];
 	const struct backend_entry *now = backend_list_at(builder->snapshot->backends, backend);
@@ -65,7 +66,7 @@ static bool has_left(const struct builder *builder, uint32_t backend)
 }
 
 /* A removed backend keeps its ID until no packet has named it for the rule's timeout. */
-static bool add_removed(struct builder *builder, const struct rule *live, GError **error)
+static bool add_removed(struct table_builder *builder, const struct rule *live, GError **error)
 {
 	uint32_t count = 1U << live->servers.bits, now = tick_now();
 	g_autofree struct server_slot *slots = (void *)store_read(
@@ -98,7 +99,7 @@ static bool insert(struct server_slot *slots, uint32_t bits, const struct server
 	return false;
 }
 
-static struct server_table *pack(const struct builder *builder, GError **error)
+static struct server_table *pack(const struct table_builder *builder, GError **error)
 {
 	uint32_t least = g_bit_storage(builder->slots->len) + 2;
 
@@ -125,8 +126,9 @@ static struct server_table *make_table(struct dataplane *dataplane, const struct
 {
 	g_autoptr(GArray) slots = g_array_new(false, false, sizeof(struct server_slot));
 	g_autoptr(GHashTable) listed = g_hash_table_new(nullptr, nullptr);
-	struct builder builder = { dataplane, snapshot, listener, id_bytes_of(listener->base_ring),
-				   slots,     listed };
+	struct table_builder builder = { dataplane, snapshot,
+					 listener,  id_bytes_of(listener->base_ring),
+					 slots,	    listed };
 	const struct root *live = dataplane->root;
 	uint64_t service = name_hash(listener->service->name);
 
