@@ -142,14 +142,10 @@ GLOBAL_FUNC int recall_id(const struct root *root, struct packet *packet,
 	return false;
 }
 
-GLOBAL_FUNC int backend_of_flow(const struct root *root, struct cpu *cpu)
+INLINE __u32 backend_of_flow(const struct root *root, struct cpu *cpu)
 {
-	union entry_state state;
-
-	if (!root || !cpu)
-		return NO_BACKEND;
-
 	const struct flow *flow = &cpu->packet.flow;
+	union entry_state state = { 0 };
 
 	return find_entry(&root->nat.table, flow, table_hash(&root->nat.table, flow), tick_now(cpu),
 			  &state)
@@ -165,10 +161,18 @@ GLOBAL_FUNC int steer_by_quic(struct xdp_md *context, const struct root *root, s
 		return 0;
 
 	struct packet *packet = &cpu->packet;
+	const struct rule *rule = rule_at(root, packet->rule);
 	__u32 present = backend_of_flow(root, cpu);
 
-	if (!remembers_ids(rule_at(root, packet->rule))) {
-		steer_by_server_id(context, root, cpu);
+	if (!remembers_ids(rule)) {
+		__u32 named = packet->kind == PACKET_WHOLE
+				      ? server_named_inline(frame_of(context), root, rule, packet)
+				      : NO_BACKEND;
+
+		if (named)
+			choose(packet, named, CHOICE_SERVER_ID);
+		else
+			steer_by_server_id(context, root, cpu);
 
 		/* One client port can have connections to several backends. Each gets a flow. */
 		if (packet->choice && present && present != packet->backend)

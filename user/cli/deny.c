@@ -102,7 +102,7 @@ static bool list(char **arguments, GError **error)
 	const struct service *only =
 		intent && *arguments ? config_service(intent->config, *arguments, error) : nullptr;
 
-	if (*error)
+	if (!intent || *error)
 		return false;
 
 	json_t *services = json_array();

@@ -68,7 +68,7 @@ static struct filter_node plan_node(const struct listed *prefixes, uint32_t coun
 	}
 
 	int coarse = (int)g_bit_storage(last - first) - (int)g_bit_storage(count) - SPARE_BITS;
-	uint32_t shift = MAX(coarse, (int)finest);
+	uint32_t shift = CLAMP(coarse, (int)finest, 63);
 
 	return (struct filter_node){ first >> shift, (last >> shift) - (first >> shift) + 1, half,
 				     shift, outside };
