@@ -10,7 +10,8 @@
  * many bits as a backend's number takes. */
 #define SOURCE_CLOCK_SHIFT 8
 #define CACHE_TICK_SHIFT 17
-static_assert(BACKEND_SLOTS == 1 << CACHE_TICK_SHIFT, "a backend's number fits below the ticks");
+static_assert(!((BACKEND_SLOTS - 1) >> CACHE_TICK_SHIFT),
+	      "a backend's number fits below the ticks");
 
 /* Times wrap, so one that is further ahead than this is long past. It is 2.4 hours on the sources'
  * clock, and 19 on the other. */
