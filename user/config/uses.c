@@ -12,9 +12,8 @@ struct selection {
 	uint64_t points;
 	const struct backend *any[2], *weighted[2];
 	const struct backend *ported[2]; /* with different ports */
-	const struct backend *loopback;
-	GPtrArray *on_vips; /* whose address is a VIP, or nullptr */
-	unsigned counted;   /* layouts whose points are in the total */
+	GPtrArray *on_vips;		 /* whose address is a VIP, or nullptr */
+	unsigned counted;		 /* layouts whose points are in the total */
 	bool has_quic_ids;
 	const struct backend *limited; /* by `max_connections` */
 };
@@ -22,8 +21,9 @@ struct selection {
 struct pool_uses {
 	const struct config *config;
 	const struct pool *pool;
-	GHashTable *selections; /* by `require` */
-	GHashTable *labelled;	/* the backends with each label, once needed */
+	GHashTable *selections;		/* by `require` */
+	GHashTable *labelled;		/* the backends with each label, once needed */
+	const struct backend *loopback; /* one of them, if there is any */
 };
 
 static void select_backend(const struct pool_uses *uses, struct selection *selection,
@@ -36,8 +36,6 @@ static void select_backend(const struct pool_uses *uses, struct selection *selec
 		ring_member_points(uses->pool->ring, uses->pool->points, backend->weight);
 	if (!backend->query)
 		selection->any[ipv6] = backend;
-	if (address_is_loopback(&backend->at.address))
-		selection->loopback = backend;
 	selection->has_quic_ids = backend->quic_id.length;
 	if (backend->max_connections)
 		selection->limited = backend;
@@ -302,8 +300,8 @@ static bool check_use(struct pool_uses *uses, const struct service *service, uin
 								: split ? RING_PER_FAMILY
 									: ONE_RING);
 
-	if (service->listener_count && selection->loopback)
-		return refuse_loopback(uses, selection->loopback, where, error);
+	if (service->listener_count && uses->loopback)
+		return refuse_loopback(uses, uses->loopback, where, error);
 	if (!check_limits(service, selection, where, error) ||
 	    !check_members(service, selection, where, error))
 		return false;
@@ -347,6 +345,9 @@ bool validate_uses(const struct config *config, const struct pool *pool, const G
 	struct pool_uses uses = { config, pool, selections };
 	bool good = true;
 
+	EACH_OF(backend, pool->backends, pool->backend_count)
+		if (address_is_loopback(&backend->at.address))
+			uses.loopback = backend;
 	for (guint i = 0; good && services && i < services->len; i++) {
 		*where = (struct location){ "services", g_array_index(services, guint, i) };
 
