@@ -63,7 +63,7 @@ static void *echo_datagrams(void *fd)
 static void *answer_connections(void *listener)
 {
 	for (char data[512];;) {
-		int fd = accept(*(int *)listener, nullptr, nullptr);
+		int fd = must(accept(*(int *)listener, nullptr, nullptr), "accept");
 		ssize_t size = recv(fd, data, sizeof(data), 0);
 
 		if (size > 0)

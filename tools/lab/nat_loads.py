@@ -1,4 +1,4 @@
-"""Ordinary loads through `nat` at default settings, each for longer than the timeouts it crosses."""
+"""Ordinary loads through `nat` at default settings, each outlasting the timeouts it crosses."""
 
 import argparse
 import contextlib
@@ -46,7 +46,7 @@ class Loads:
     def judge(self, output: str) -> Any:
         result = json.loads(output)
         if result["failed"]:
-            drops = {name: count for name, count in self.balancer.status()["drops"].items() if count}
+            drops = {name: n for name, n in self.balancer.status()["drops"].items() if n}
             raise Broken(f"{result['failed']:,} of {result['count']:,} failed; drops: {drops}")
         return result
 
@@ -87,7 +87,8 @@ def vanishing(loads: Loads) -> str:
         began = time.monotonic()
         for number in range(rate * seconds):
             time.sleep(max(began + number / rate - time.monotonic(), 0))
-            with client.connect(VIP4, PORT + 1, source=(CLIENTS[number % len(CLIENTS)], 0)) as one:
+            port, host = divmod(number, len(CLIENTS))  # a vanished client never comes back
+            with client.connect(VIP4, PORT + 1, source=(CLIENTS[host], 1024 + port)) as one:
                 one.setsockopt(socket.IPPROTO_TCP, tcp_repair, 1)  # so it closes without a word
             server.accept()[0].close()
     client.run("nft", "delete", "table", "ip", "vanish")

@@ -1,6 +1,7 @@
 /* What became of each backend's next hop and probes. */
 #include "backends/clusters.h"
 #include "backends/nexthop.h"
+#include "base/problems.h"
 #include "doctor/checks.h"
 
 struct probe_counts {
@@ -183,7 +184,7 @@ void check_backends(json_t *findings, const struct dry_run *run)
 	g_autoptr(GHashTable) by_pool =
 		g_hash_table_new_full(g_str_hash, g_str_equal, nullptr, g_free);
 	g_autoptr(GHashTable) setups = gather_setups(run);
-	g_autoptr(GPtrArray) advice = g_ptr_array_new_with_free_func(g_free);
+	g_autoptr(GPtrArray) advice = problems_new();
 	g_autofree bool *idle = find_idle(run);
 	struct backend_checks context = { findings, run, setups, idle };
 
@@ -196,6 +197,6 @@ void check_backends(json_t *findings, const struct dry_run *run)
 	EACH_POOL(pool, config)
 		report_pool(&context, pool, g_hash_table_lookup(by_pool, pool->name));
 	clusters_advise(run->monitor->clusters, config, advice);
-	for (guint i = 0; i < advice->len; i++)
-		find_refusal(findings, LEVEL_FAULT, "cluster", advice->pdata[i]);
+	EACH_POINTER(const struct problem, problem, advice)
+		find_refusal(findings, LEVEL_FAULT, "cluster", problem->text);
 }
