@@ -13,6 +13,7 @@ import pytest
 import redis
 from gateway_support import PATIENT
 
+from lab.caches import start_cluster
 from lab.certificates import Certificate
 from lab.gateway import Connection, Gateway, encode
 from lab.redis_cluster import free_port, wait_until
@@ -126,6 +127,15 @@ def test_client_certificates(start_gateway, pki, dial_tls, version):
         with pytest.raises((OSError, EOFError)):
             ping(refused)
     assert ping(pki.client) == "PONG"
+
+
+@pytest.mark.bpf
+def test_a_client_that_allow_leaves_out_is_told_so(remote, pki):
+    remote.serve(start_cluster([remote.far], 1), "--listen", "[::]:6380", "--allow",
+                 "203.0.113.0/24", *server_options(pki.ca.issue("near", remote.near.ip4)))
+    with remote.far.inside(), contextlib.closing(
+            Connection(6380, remote.near.ip4, client_context(pki.ca))) as client:
+        assert client.read().startswith("DENIED the gateway's --allow")
 
 
 def test_sighup_reloads_and_a_bad_file_keeps_the_old(start_gateway, pki, dial_tls, tmp_path):

@@ -52,6 +52,18 @@ def test_plan_apply_and_rollback(publisher, publish, servers):
     assert ring.previous(KEYS) == moved_from(second, first)
 
 
+def test_a_backup_takes_the_keys_and_then_nobody_does(publish, servers):
+    first, backup = servers[:2]
+    ring = publish(config_of([first, {"address": backup.address, "backup": True}],
+                             all_down="refuse"))
+    assert set(ring.owners(KEYS)) == {first.address}
+    assert ring.choices(KEYS[0], 9) == [first.address]
+    for change, owner in (first.stop, backup.address), (backup.stop, None), \
+            (first.start, first.address):
+        change()
+        follow_until(ring, lambda: set(ring.owners(KEYS)) == {owner}, f"{owner} to own all keys")
+
+
 def test_a_failed_backend_gives_its_keys_to_their_next_choices(publish, servers):
     ring = publish(config_of(servers))
     before, choices = ring.owners(KEYS), [ring.choices(key, 9) for key in KEYS]

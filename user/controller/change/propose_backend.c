@@ -129,11 +129,6 @@ static bool add_again(struct proposal *proposal, const struct backend *present, 
 			    "pool \"%s\" already has %s, with weight %u and not %u; change that "
 			    "with `ringlb backend weight`",
 			    request->pool, present->address, present->weight, asked->weight);
-	if (asked->backup && !present->backup)
-		return fail(error,
-			    "pool \"%s\" already has %s, and not as a backup; change that with "
-			    "`ringlb apply`",
-			    request->pool, present->address);
 	if ((asked->name && g_strcmp0(asked->name, present->name)) ||
 	    (asked->backup && !present->backup) || !backend_has_labels(present, asked->labels))
 		return fail(error,
