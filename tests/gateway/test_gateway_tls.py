@@ -211,7 +211,7 @@ def test_redis_hot_asks_a_gateway_over_tls(ringlb, secure, pki):
 ])
 def test_what_a_tls_cluster_refuses_is_explained(ringlb, secure_cluster, pki, options, message):
     asked = ask_about_keys(ringlb, secure_cluster.seeds[0],
-                         *(option.format(**vars(pki)) for option in options))
+                           *(option.format(**vars(pki)) for option in options))
     assert asked.returncode == 1 and message in asked.stderr
 
 

@@ -17,7 +17,7 @@ void ask_http(const struct question *question, GString *request)
 }
 
 /* The parser stops when a callback returns true. */
-struct reading {
+struct http_reading {
 	const struct health *health;
 	unsigned status; /* of the answer that counts; 0 until it comes */
 	GString *body;	 /* without the framing of chunks */
@@ -28,7 +28,7 @@ struct reading {
  * only if the body matters. */
 static int on_status(http_parser *parser, const char *reason, size_t size)
 {
-	struct reading *reading = parser->data;
+	struct http_reading *reading = parser->data;
 
 	if (parser->status_code / 100 == 1 &&
 	    parser->status_code != HTTP_STATUS_SWITCHING_PROTOCOLS)
@@ -39,13 +39,13 @@ static int on_status(http_parser *parser, const char *reason, size_t size)
 
 static int on_body(http_parser *parser, const char *data, size_t size)
 {
-	g_string_append_len(((struct reading *)parser->data)->body, data, (gssize)size);
+	g_string_append_len(((struct http_reading *)parser->data)->body, data, (gssize)size);
 	return false;
 }
 
 static int on_complete(http_parser *parser)
 {
-	struct reading *reading = parser->data;
+	struct http_reading *reading = parser->data;
 
 	return reading->complete = reading->status;
 }
@@ -58,7 +58,7 @@ enum probe_result judge_http(const struct question *question, const char *answer
 						       .on_message_complete = on_complete };
 	const struct health *health = &question->plan->health;
 	g_autoptr(GString) body = g_string_new(nullptr);
-	struct reading reading = { health, .body = body };
+	struct http_reading reading = { health, .body = body };
 	http_parser parser = { .data = &reading };
 
 	http_parser_init(&parser, HTTP_RESPONSE);

@@ -10,7 +10,6 @@
 #include <unistd.h>
 
 #include "base/sockets.h"
-#include "gateway/io/tls_stream.h"
 
 enum { MAX_WRITE = 1 << 30 }; /* the kernel cuts a longer one short, even with room to spare */
 enum { KEEPALIVE_SECONDS = 60, KEEPALIVE_INTERVAL = 10 };

@@ -6,31 +6,15 @@
 #include <sys/types.h>
 
 #include "base/endpoint.h"
-#include "base/tls.h"
 #include "gateway/io/batch.h"
 #include "gateway/io/buffer.h"
-
-struct stream {
-	int fd;
-	bool readable, writable;
-	bool hung_up; /* the end of the stream is on its way in */
-	void (*on_event)(struct stream *stream);
-	struct tls_stream *tls; /* or nullptr */
-};
+#include "gateway/io/tls_stream.h"
 
 bool stream_watch(struct stream *stream, int epoll);
 /* Starts to connect, and watches the socket. False, with errno set, on failure. However the socket
  * is closed, even by a crash, it is reset: the kernel never delivers its data late, and its port is
  * free at once. */
 bool stream_connect(struct stream *stream, const struct endpoint *to, int epoll);
-/* Each puts a new stream under TLS. The handshake goes on through reads, and the stream is not
- * writable until it ends. `names` are as for tls_link_new(), and `now` is the loop's. */
-void stream_accept_tls(struct stream *stream, struct tls_context *context, int64_t now);
-void stream_connect_tls(struct stream *stream, struct tls_context *context,
-			const char *const *names);
-bool stream_is_in_handshake(const struct stream *stream);
-/* An accepted peer has had time enough for its handshake. */
-bool stream_is_overdue(const struct stream *stream, int64_t now);
 void stream_close(struct stream *stream);
 void stream_note(struct stream *stream, uint32_t events);
 /* Ends the output. Returns whether the peer has all of it, or never will; if not, ask again. */
@@ -41,15 +25,11 @@ bool stream_is_unix(const struct stream *stream);
 /* Either end of a Unix socket reads as loopback, with no port. */
 struct endpoint stream_endpoint(const struct stream *stream, bool peer);
 
-enum { STREAM_FAILED = -1, STREAM_ENDED = -2 };
-
 /* Each returns the bytes moved, which may be none. STREAM_FAILED leaves errno set. The message at
  * the front of `input` is known to be `needed` bytes long at least. A write that follows a short
  * one must go on where that left off. */
 ssize_t stream_read(struct stream *stream, struct buffer *input, size_t needed);
 ssize_t stream_write(struct stream *stream, const char *data, size_t size);
-/* Why one has just failed. The text outlasts the stream. */
-const char *stream_failure(const struct stream *stream);
 
 /* The same in two halves, for a batch to run the transfer in between. */
 struct transfer stream_begin_read(const struct stream *stream, struct buffer *input, size_t needed);

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdatomic.h>
 
+#include "base/endpoint.h"
 #include "base/log.h"
 
 /* Bytes for one transfer. A peer that does not read leaves at most LARGEST_TRANSFER here. */
@@ -134,12 +135,16 @@ struct transfer tls_stream_begin_read(const struct stream *stream, size_t needed
 static void warn_of_client(const struct stream *stream)
 {
 	static _Atomic int64_t warned_at;
-	struct endpoint from = stream_endpoint(stream, true);
+	struct sockaddr_storage peer = { .ss_family = AF_INET };
 	int64_t now = g_get_monotonic_time();
 
 	if (warned_at && now - warned_at < WARN_EVERY)
 		return;
 	warned_at = now;
+	getpeername(stream->fd, (struct sockaddr *)&peer, &(socklen_t){ sizeof(peer) });
+
+	struct endpoint from = endpoint_from_socket((struct sockaddr *)&peer);
+
 	log_warning("refused the client at %s: %s", show_endpoint(&from).text,
 		    tls_failure(stream->tls->link));
 }
