@@ -337,3 +337,22 @@ def test_past_the_limits(check, words):
 
 def test_services_that_share_a_ring_count_its_points_once(check):
     assert check(large(1, 512, 5, pool=dict(points=65535))).returncode == 0
+
+
+def test_other_balancers_words_lead_to_ours(check):
+    """Each row of the manual's table, as a value and as a key."""
+    table = (ROOT / "docs/coming-from.md").read_text().split("## ")[1]
+    rows = re.findall(r"^\| (`.*?) \| `(.*?)`", table, re.M)
+    assert len(rows) == table.count("\n| ") - 1
+    for theirs, ours in rows:
+        words = re.findall(r"\w+", theirs)
+        for text in [f"steer: {word}" for word in words] + [f"{words[0]}: 1"]:
+            assert f"in ringlb that is `{ours}`" in check(config(service=text)).stderr
+
+        # Ours must exist: on a service, a pool or a backend, whether or not it suits the rest.
+        setting = ours if ":" in ours else f"{ours}: null"
+        places = [config(top=setting), config(service=setting),
+                  config(pool=f"{setting}; backends: 192.0.2.1"),
+                  config(pool=f"backends: {{address: 192.0.2.1, {setting}}}")]
+        assert any(not re.search("unknown key|not known", check(text).stderr)
+                   for text in places), ours

@@ -40,8 +40,7 @@ static bool run(char **arguments, GError **error)
 		return true;
 	}
 	if (common.json)
-		print_json(json_pack("{sb so}", "valid", false, "error",
-				     json_text((*error)->message)));
+		print_json(with_failure(json_pack("{sb}", "valid", false), *error));
 	return false;
 }
 

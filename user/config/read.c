@@ -1,4 +1,5 @@
 /* Walks a document beside the table of keys. */
+#include "config/foreign_words.h"
 #include "config/schema.h"
 #include "config/suggest.h"
 
@@ -22,6 +23,15 @@ static bool spells(const char *text, const char *name)
 		    (*text == '-' ? '_' : *text | 0x20 * g_ascii_isupper(*text)) != *name)
 			return false;
 	return !*text;
+}
+
+/* Another balancer's word is no misspelling of ours, however close. */
+static char *advise(const char *text, const char *const *words, const char *lead_in)
+{
+	const char *ours = our_word_for(text);
+
+	return ours ? g_strdup_printf("in ringlb that is `%s`", ours)
+		    : suggest(text, words, lead_in);
 }
 
 const char *read_text(struct reader *reader, const struct node *node)
@@ -51,7 +61,7 @@ int read_word(struct reader *reader, const struct node *node, const char *const 
 		if (spells(text, words[i]))
 			return i;
 
-	g_autofree char *advice = suggest(text, words, "choose from");
+	g_autofree char *advice = advise(text, words, "choose from");
 
 	fail(reader->error, "\"%.80s\" is not known; %s", text, advice);
 	return -1;
@@ -64,7 +74,7 @@ static bool fail_unknown(const struct walk *walk, const char *text)
 	for (size_t i = 0; walk->shape->keys[i].name; i++)
 		names[i] = walk->shape->keys[i].name;
 
-	g_autofree char *advice = suggest(text, names, "the keys here are");
+	g_autofree char *advice = advise(text, names, "the keys here are");
 
 	/* With no space after its colon, the password is part of the key. */
 	if (!g_ascii_strncasecmp(text, "password", strlen("password")) &&
