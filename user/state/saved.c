@@ -249,12 +249,11 @@ struct intent *saved_load_config(const char *state_dir, GError **error)
 
 static bool write_file(const char *path, const char *text, size_t size, GError **error)
 {
+	/* NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): the values are bits. */
+	GFileSetContentsFlags flags = G_FILE_SET_CONTENTS_CONSISTENT | G_FILE_SET_CONTENTS_DURABLE;
 	g_autoptr(GError) problem = nullptr;
 
-	return g_file_set_contents_full(path, text, (gssize)size,
-					G_FILE_SET_CONTENTS_CONSISTENT |
-						G_FILE_SET_CONTENTS_DURABLE,
-					0600, &problem) ||
+	return g_file_set_contents_full(path, text, (gssize)size, flags, 0600, &problem) ||
 	       fail(error, "cannot save the state, so nothing was changed: %s", problem->message);
 }
 
