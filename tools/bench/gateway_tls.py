@@ -64,10 +64,11 @@ def main() -> None:
         own = ca.issue("own", "127.0.0.1")
         cluster = bench.enter_context(RedisCluster.on_loopback(3, node_timeout_ms=60000))
         secure = bench.enter_context(tls_cluster(own, ca, 3, 3, node_timeout_ms=60000))
-        plain, one_side, both = (
-            bench.enter_context(Gateway(seeds, *words, prefix=bench.pin)) for seeds, words in [
-                (cluster.seeds, []), (cluster.seeds, server_options(own)),
-                (secure.seeds, server_options(own) + cluster_options(ca, own))])
+        plain = bench.enter_context(Gateway(cluster.seeds, prefix=bench.pin))
+        one_side = bench.enter_context(
+            Gateway(cluster.seeds, *server_options(own), prefix=bench.pin))
+        both = bench.enter_context(Gateway(
+            secure.seeds, *server_options(own), *cluster_options(ca, own), prefix=bench.pin))
         proxies = [dataclasses.replace(proxy, tls=client_context(ca)) for proxy in [
             Proxy("ringlb", one_side.process.pid, one_side.port),
             start_terminator(bench, own, plain, HAPROXY, "haproxy", "-db", "-f"),

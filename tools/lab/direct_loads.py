@@ -46,7 +46,8 @@ def start(site: Site, backends: list[Backend], **service: Any) -> None:
 
 def change(site: Site, backends: list[Backend], how: Callable[[Any], object],
            **service: Any) -> None:
-    config = site.config(backends, **{"forward": "ipip"} | service)
+    service.setdefault("forward", "ipip")
+    config = site.config(backends, **service)
     del config["pools"][0]["health"]
     how(config)
 

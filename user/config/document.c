@@ -258,8 +258,7 @@ static bool build(struct builder *builder)
 	}
 	builder->line = 1;
 	if (!builder->total.values || node_at(builder, 0)->kind == NODE_BLANK)
-		return fail(builder->error,
-			    "the config is empty; it needs pools and services");
+		return fail(builder->error, "the config is empty; it needs pools and services");
 	return true;
 }
 
