@@ -91,14 +91,14 @@ struct {
 /* Copies of NAT entries, for user/backends/nat_gc.c. */
 struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
-	__uint(max_entries, 1 << 19);
+	__uint(max_entries, 1 << 17);
 } nat_notices SEC(".maps");
 
 /* Flows that the host forwards from an address of its own, as it does when it masquerades
  * containers, have no socket. This has a deadline for each, by the hash of its replies. */
 struct {
 	__uint(type, BPF_MAP_TYPE_LRU_HASH);
-	__uint(max_entries, 1 << 14);
+	__uint(max_entries, 1 << 11);
 	__type(key, __u64);
 	__type(value, __u32);
 } masqueraded SEC(".maps");
@@ -117,12 +117,12 @@ struct {
 
 struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
-	__uint(max_entries, 1 << 20);
+	__uint(max_entries, 1 << 19);
 } traces SEC(".maps");
 
 struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
-	__uint(max_entries, 1 << 21);
+	__uint(max_entries, 1 << 20);
 } oversized SEC(".maps");
 
 /* The program is loaded once for each interface. */

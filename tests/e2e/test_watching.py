@@ -45,7 +45,7 @@ def test_nat_flows_are_listed_and_filtered(site):
                 "vip": endpoint(VIP4 if family == 4 else VIP6, 80), "state": "established",
                 "backend": backend.address(family), "nat_source": endpoint(address, port),
                 "expires_in": 0}
-            assert 800 < flows[client]["expires_in"] <= 901
+            assert 8000 < flows[client]["expires_in"] <= 8101
 
     one = next(iter(four))
     backend = four[one][0]

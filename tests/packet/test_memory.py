@@ -76,11 +76,11 @@ def fresh(lab):
         yield rig
 
 
-def test_a_default_config_takes_under_36_mib(fresh):
+def test_a_default_config_takes_under_32_mib(fresh):
     serve_nat(fresh)
     serve_nat(fresh, metrics="127.0.0.1:9464")  # by now there is a spare root too
     assert table(fresh, "nat")["size"] == 1 << 20
-    wait_until(lambda: 20 * MIB < fresh.host.kernel_memory() <= 36 * MIB, "old tables are freed")
+    wait_until(lambda: 20 * MIB < fresh.host.kernel_memory() <= 32 * MIB, "old tables are freed")
 
 
 def test_the_nat_table_grows_while_packets_use_it(fresh):

@@ -198,5 +198,6 @@ void check_backends(json_t *findings, const struct dry_run *run)
 		report_pool(&context, pool, g_hash_table_lookup(by_pool, pool->name));
 	clusters_advise(run->monitor->clusters, config, advice);
 	EACH_POINTER(const struct problem, problem, advice)
-		find_refusal(findings, LEVEL_FAULT, "cluster", problem->text);
+		set_fix(find_refusal(findings, LEVEL_FAULT, "cluster", problem->text), "%s",
+			problem->text);
 }
