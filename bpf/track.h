@@ -172,7 +172,7 @@ GLOBAL_FUNC int start_tracking(const struct root *root, struct cpu *cpu)
 	work->backend = packet->backend;
 	work->deadline = work->now + rule_at(root, packet->rule)->timeout;
 	work->flags = udp ? is_new * ENTRY_WEAK : tcp_flags_after(packet, ENTRY_WEAK, 0);
-	work->yields_at = work->now + (udp ? 0 : tcp_grace(work->flags));
+	work->yields_at = work->now + (udp ? HALF_CLOSED_GRACE : tcp_grace(work->flags));
 
 	/* With nowhere else to go, a SYN takes the place of even a recent one. */
 	work->evicts_until = work->now + (is_syn(packet) && is_down(root, home)) * HANDSHAKE_GRACE;

@@ -63,8 +63,10 @@ GLOBAL_FUNC int consider_closed(union bucket *bucket, struct closed_search *sear
 		return 0;
 
 	const struct entry *entry = entry_at(bucket, way);
+	__u32 over = entry->flow.protocol == IPPROTO_UDP ? ENTRY_WEAK
+							 : ENTRY_CLIENT_FIN | ENTRY_CLIENT_RST;
 
-	if (!(state_of(entry).flags & (ENTRY_CLIENT_FIN | ENTRY_CLIENT_RST)))
+	if (!(state_of(entry).flags & over))
 		return 0;
 	search->count++;
 	if (entry->yields_at < search->yields_at) {
@@ -76,7 +78,8 @@ GLOBAL_FUNC int consider_closed(union bucket *bucket, struct closed_search *sear
 
 /* From the client's packets alone, most closed connections look like one that still waits for its
  * answer. Where they crowd a bucket, the oldest loses the rest of its grace. Where they are few, a
- * flood has filled the bucket, and must not push them out. */
+ * flood has filled the bucket, and must not push them out. A UDP flow of a single packet counts as
+ * closed in the same way. */
 GLOBAL_FUNC int hurry_closed(union bucket *bucket, __u32 now)
 {
 	struct closed_search search = { .yields_at = NEVER };

@@ -185,7 +185,10 @@ def test_a_syn_flood_pushes_out_no_connection_that_waits_for_its_answer(lab):
     move_to(rig, NEW)
     waiting = [request(4) for _ in range(50)]
     assert {goes(rig, packet, flags) for packet in waiting for flags in (SYN, FIN | ACK)} == {NEW}
+    datagrams = [request(4, UDP) for _ in range(50)]
+    assert {goes(rig, packet) for packet in datagrams} == {NEW}
     assert {goes(rig, request(4), SYN) for _ in range(4000)} == {OLD, NEW}
+    assert {goes(rig, packet) for packet in datagrams} == {NEW}
     assert {goes(rig, packet.but(ack=9000)) for packet in waiting} == {NEW}
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import math
 import random
 import shutil
 import signal
@@ -47,6 +48,9 @@ class Churn:
         self.random = random.Random(settings.seed)
         self.made: Counter[str] = Counter()
         self.sick: Backend | None = None
+        self.absent: set[str] = set()  # from pool "echo"
+        self.last_absent: dict[str, float] = {}
+        self.udp_moves = 0
         self.gentle: list[Callable[[], bool]] = [
             self.apply, self.there_and_back, self.edit_backend, self.drain, self.start_migration,
             self.turn_dial, self.roll_back, self.reload, self.flap]
@@ -112,6 +116,7 @@ class Churn:
         before = self.balancer.write_config(self.balancer.ringlb("config").stdout, "before.yaml")
         if not self.apply():
             return False
+        self.note_absences()
         time.sleep(self.random.uniform(0, 2 * self.settings.pause))
         self.command("apply", str(before))
         return True
@@ -210,6 +215,7 @@ class Churn:
             self.flap()
         self.command("migrate", "100", "--force")
         self.balancer.apply(config, "--force")
+        self.note_absences()
         self.await_status("the rings to settle", lambda status: not any(
             service["moving"] for service in status["services"]))
 
@@ -233,8 +239,23 @@ class Churn:
         return (status["ring_memory"]["bytes"] <= self.resting_bytes
                 and not any(pool.get("leaving") for pool in status["pools"]))
 
+    def note_absences(self) -> None:
+        """A backend that was absent last time may have been so until now."""
+        pool = next(p for p in self.balancer.json("config")["pools"] if p["name"] == "echo")
+        members = [backend["address"] for backend in pool["backends"]]
+        absent = {backend.name for backend in self.site.backends if backend.ip4 not in members}
+        self.last_absent |= dict.fromkeys(self.absent | absent, time.monotonic())
+        self.absent = absent
+
     def judge(self, crowd: Crowd) -> None:
-        """A flood may keep a new connection out, when its arc's old owner is down."""
+        """A flood may keep a new connection out, when its arc's old owner is down. A UDP flow may
+        leave only a backend that was removed, and is seen to do so when it next sends."""
+        moves = crowd.moved[self.udp_moves:]
+        self.udp_moves += len(moves)
+        self.note_absences()
+        for owner, moment in moves:
+            if moment - self.last_absent.get(owner, -math.inf) > self.settings.flow_timeout:
+                raise Broken(f"a UDP flow left {owner}, which was not removed: {dict(self.made)}")
         troubles = crowd.broken + ([] if self.settings.flood else crowd.refused)
         if troubles:
             raise Broken(f"{len(troubles)} flows failed after {dict(self.made)}:\n"
@@ -262,8 +283,9 @@ def churn(site: Site, settings: Settings) -> str:
         raise Broken("the flood did not fill the table; raise it")
     return (f"{settings.connections:,} connections at a time went through {dict(run.made)}.\n"
             f"{crowd.opened:,} flows got {crowd.answers:,} answers: 0 broke, {len(crowd.refused)} "
-            f"could not open, {crowd.lapsed} lapsed. The oldest outlived flow_timeout "
-            f"{lifetimes:.0f} times.\nThe flood sent {flood.sent:,} SYNs, and {untracked:,} "
+            f"could not open, {crowd.lapsed} lapsed, and {run.udp_moves} UDP flows left removed "
+            f"backends. The oldest outlived flow_timeout {lifetimes:.0f} times.\n"
+            f"The flood sent {flood.sent:,} SYNs, and {untracked:,} "
             "packets found the table full. Afterwards, the flows and old rings were freed.")
 
 

@@ -48,13 +48,15 @@ class Crowd:
     """Keeps one flow open for each habit, and replaces those that end.
 
     A flow is broken if, after its first answer, it fails or another backend answers. One that this
-    machine was too busy to use within `flow_timeout` has no promise, and is counted as lapsed.
+    machine was too busy to use within `flow_timeout` has no promise, and is counted as lapsed. A
+    UDP flow may leave a removed backend, so those that move are only listed, with owner and time.
     """
 
     def __init__(self, client: Host, habits: Sequence[Habit], flow_timeout: float) -> None:
         self.client, self.flow_timeout = client, flow_timeout
         self.broken: list[str] = []
         self.refused: list[str] = []
+        self.moved: list[tuple[str, float]] = []
         self.answers = self.opened = self.lapsed = self.opening = 0
         self.flows: set[Flow] = set()
         self._unopened = list(habits)
@@ -126,6 +128,9 @@ class Crowd:
         except OSError as error:
             return self._end(flow, repr(error))
         name = words[0 if flow.habit.udp else -1] if words else "nobody"
+        if words and flow.habit.udp and name != (flow.owner or name) and not flow.lapsed:
+            self.moved.append((flow.owner, time.monotonic()))
+            return self._end(flow)
         if not words or name != (flow.owner or name):
             return self._end(flow, f"{name} answered")
         self.opened += not flow.owner

@@ -98,7 +98,8 @@ bool tracked_gc_keeps(struct tracked_gc *gc, const struct table_walk *walk,
 		return false;
 	if (tried)
 		tried->named_in = gc->backends->gc_pass;
-	gc->in_use += !(flags & ENTRY_WEAK) || (entry->yields_at > walk->now &&
-						!(flags & (ENTRY_CLIENT_FIN | ENTRY_CLIENT_RST)));
+	gc->in_use += !(flags & ENTRY_WEAK) ||
+		      (entry->yields_at > walk->now && entry->flow.protocol != IPPROTO_UDP &&
+		       !(flags & (ENTRY_CLIENT_FIN | ENTRY_CLIENT_RST)));
 	return true;
 }
