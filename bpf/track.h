@@ -117,6 +117,15 @@ INLINE __u32 tcp_grace(__u32 flags)
 	return flags == (ENTRY_WEAK | ENTRY_CLIENT_FIN) ? HALF_CLOSED_GRACE : HANDSHAKE_GRACE;
 }
 
+/* Whether a flow that finds no room cannot fall back on `home`. */
+INLINE bool is_homeless(const struct root *root, const struct packet *packet, __u32 home)
+{
+	if (packet->flow.protocol == IPPROTO_TCP)
+		return is_syn(packet) && is_down(root, home);
+	return udp_must_leave(root, rule_at(root, packet->rule), home) ||
+	       is_running_out(root, packet, home);
+}
+
 /* Sends a flow that found no room to `home`, where it needs no entry, and restarts the clocks.
  * Returns why the packet must be dropped, if it must. */
 GLOBAL_FUNC int could_not_track(const struct root *root, struct cpu *cpu, __u32 home)
@@ -131,8 +140,7 @@ GLOBAL_FUNC int could_not_track(const struct root *root, struct cpu *cpu, __u32 
 	__u32 now = tracking_of(cpu)->now;
 
 	cpu->events[EVENT_UNTRACKED]++;
-	if (udp && (udp_must_leave(root, rule_at(root, packet->rule), home) ||
-		    is_running_out(root, packet, home)))
+	if (udp && is_homeless(root, packet, home))
 		return DROP_NONE;
 
 	/* The controller sets settling_until and then reads last_untracked, so one of us sees the
@@ -174,8 +182,8 @@ GLOBAL_FUNC int start_tracking(const struct root *root, struct cpu *cpu)
 	work->flags = udp ? is_new * ENTRY_WEAK : tcp_flags_after(packet, ENTRY_WEAK, 0);
 	work->yields_at = work->now + (udp ? HALF_CLOSED_GRACE : tcp_grace(work->flags));
 
-	/* With nowhere else to go, a SYN takes the place of even a recent one. */
-	work->evicts_until = work->now + (is_syn(packet) && is_down(root, home)) * HANDSHAKE_GRACE;
+	/* With nowhere else to go, a new flow takes the place of even a recent SYN. */
+	work->evicts_until = work->now + is_homeless(root, packet, home) * HANDSHAKE_GRACE;
 	if (!remember(root, cpu))
 		return could_not_track(root, cpu, home);
 	packet->backend = work->backend;

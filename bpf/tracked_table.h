@@ -94,16 +94,19 @@ GLOBAL_FUNC int hurry_closed(union bucket *bucket, __u32 now)
 	return true;
 }
 
+INLINE int claim_until(union bucket *bucket, struct tracking *work, __u32 tick)
+{
+	work->vacancy =
+		(struct vacancy){ .hash = work->hash, .now = work->now, .yields_at = tick + 1 };
+	return claim_way(bucket, &work->key, &work->vacancy);
+}
+
 INLINE int find_room(union bucket *bucket, struct tracking *work)
 {
-	work->vacancy = (struct vacancy){ .hash = work->hash,
-					  .now = work->now,
-					  .yields_at = work->evicts_until + 1 };
+	int way = claim_until(bucket, work, work->now);
 
-	int way = claim_way(bucket, &work->key, &work->vacancy);
-
-	return way == NO_WAY && hurry_closed(bucket, work->now)
-		       ? claim_way(bucket, &work->key, &work->vacancy)
+	return way == NO_WAY && (hurry_closed(bucket, work->now) || work->evicts_until > work->now)
+		       ? claim_until(bucket, work, work->evicts_until)
 		       : way;
 }
 
