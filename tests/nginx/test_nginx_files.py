@@ -81,10 +81,11 @@ def test_names_of_missing_files_are_not_remembered(router):
 
     def held_after(names):
         assert statuses(router, [f"{n:0200}" for n in names]) == {502}
-        data_pages = int(Path(f"/proc/{worker}/statm").read_text().split()[5])
-        return data_pages, len(os.listdir(f"/proc/{worker}/fd"))
-    (pages, files), (later_pages, later_files) = held_after(range(50)), held_after(range(50, 1500))
-    assert later_files == files
+        return int(Path(f"/proc/{worker}/statm").read_text().split()[5])
+    pages = held_after(range(50))
+    files = len(os.listdir(f"/proc/{worker}/fd"))
+    later_pages = held_after(range(50, 1500))
+    wait_until(lambda: len(os.listdir(f"/proc/{worker}/fd")) <= files, "nginx closes its end")
     assert (later_pages - pages) * os.sysconf("SC_PAGESIZE") < 1450 * 200, "the names' own size"
 
 

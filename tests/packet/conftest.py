@@ -24,3 +24,11 @@ def rig(shared_rig):
         shared_rig.host.write_config(shared_rig.idle())
         shared_rig.start()
         pytest.fail(f"the controller ended with {controller.wait()}")
+
+
+@pytest.fixture
+def own_rig(lab):
+    """For a test that other tests' entries would disturb."""
+    rig = Rig(lab)
+    with rig.host.inside():
+        yield rig

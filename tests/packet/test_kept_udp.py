@@ -100,7 +100,8 @@ def test_fixed_ports_leave_a_removed_backend_but_not_a_drained_one(rig, how):
         rig.start()
 
 
-def test_a_flow_whose_entry_is_collected_survives_the_next_change(rig):
+def test_a_flow_whose_entry_is_collected_survives_the_next_change(own_rig):
+    rig = own_rig
     rig.serve("ipip", 4, [OLD], flow_timeout="1s")
     move_to(rig, NEW, flow_timeout="1s")
     wait_until(lambda: not rig.host.status()["services"][0]["moving"], "the arcs settle")

@@ -11,7 +11,7 @@ import pytest
 from frames import SYN, UDP, Packet, flow_in
 from lab import VIPS, wait_until
 from nat_flow import NatFlow
-from rig import NEAR, TX, Program, Rig, arriving, pool, request, service
+from rig import NEAR, TX, Program, arriving, pool, request, service
 
 MIB = 1 << 20
 BUCKET = 4224  # bytes, for 32 flows or for 1,024 words of the reply index
@@ -67,13 +67,11 @@ def resize(rig, **settings):
 
 
 @pytest.fixture
-def fresh(lab):
+def fresh(own_rig):
     """With tables of the default limits."""
-    rig = Rig(lab)
-    rig.settings = {"interfaces": rig.settings["interfaces"]}
-    rig.host.apply(rig.idle())
-    with rig.host.inside():
-        yield rig
+    own_rig.settings = {"interfaces": own_rig.settings["interfaces"]}
+    own_rig.host.apply(own_rig.idle())
+    return own_rig
 
 
 def test_a_default_config_takes_under_32_mib(fresh):
