@@ -210,7 +210,6 @@ static bool open_output(struct trace *trace, GError **error)
 
 	if (file < 0)
 		return fail(error, "cannot write %s: %m", options.write);
-	/* NOLINTNEXTLINE(clang-analyzer-unix.Stream): pcap_dump_close() closes it */
 	trace->dumper = pcap_dump_fopen(trace->pcap, fdopen(file, "w"));
 	return trace->dumper ||
 	       fail(error, "cannot write %s: %s", options.write, pcap_geterr(trace->pcap));
