@@ -4,6 +4,7 @@
 
 #include "base/problems.h"
 #include "base/ticks.h"
+#include "compile/views.h"
 #include "config/resolve.h"
 
 struct compiler {
@@ -11,20 +12,11 @@ struct compiler {
 	struct snapshot *new;
 	struct numbering *numbering;  /* of the new snapshot's backends */
 	struct conditions conditions; /* with those backends */
-	GHashTable *views;	      /* by the base rings' keys: struct view */
-	GHashTable *resolved;	      /* by pool: the same, with addresses for its DNS names */
-	GHashTable *migrations;	      /* by pool */
-	GArray *nodes;		      /* listeners that are yet to be added */
-	uint8_t *effective_weights;   /* by backend, with 0 for a drained one */
-	bool *drained;
+	struct views views;
+	GHashTable *resolved; /* by pool: the same, with addresses for its DNS names */
+	GArray *nodes;	      /* listeners that are yet to be added */
 	struct transition_step step;
 	GError **error;
-};
-
-/* A base ring, or a migration between two, as health and drains leave it. */
-struct view {
-	struct packed_ring *packed;
-	bool all_down;
 };
 
 static void *key_of(const void *data, size_t size)
@@ -80,7 +72,7 @@ static bool find_base_rings(struct compiler *compiler, struct listener_state *li
 {
 	const struct config *config = compiler->input->intent->config;
 	const struct migration *migration =
-		g_hash_table_lookup(compiler->migrations, listener->service->pool);
+		g_hash_table_lookup(compiler->views.migrations, listener->service->pool);
 	const struct service *before =
 		migration ? service_before(migration->from, config, listener->service) : nullptr;
 	const struct address *vip = listener->is_file ? nullptr : &listener->at.address;
@@ -94,161 +86,6 @@ static bool find_base_rings(struct compiler *compiler, struct listener_state *li
 	if (listener->from == listener->base_ring || !listener->from->members->weight)
 		listener->from = nullptr;
 	return true;
-}
-
-static uint64_t hash_weights(const struct compiler *compiler, const struct base_ring *base_ring,
-			     uint64_t seed)
-{
-	g_autofree uint16_t *states = g_new(uint16_t, base_ring->count + 1);
-
-	for (uint32_t i = 0; i < base_ring->count; i++)
-		states[i] = base_ring->fixed ? 0
-					     : compiler->effective_weights[base_ring->ids[i]] |
-						       compiler->drained[base_ring->ids[i]] << 8;
-	return XXH3_64bits_withSeed(states, base_ring->count * sizeof(*states),
-				    seed ^ base_ring->key);
-}
-
-static bool any_present(const struct ring *ring, const uint8_t *effective_weights)
-{
-	for (uint32_t i = 0; i < ring->count; i++)
-		if (effective_weights[ring->arcs[i].owner])
-			return true;
-	return false;
-}
-
-/* If every backend is down, the backups take over. If they are down too, nobody owns the ring under
- * `all_down: refuse`, and otherwise all are used but the drained ones. */
-static struct ring *fail_over(struct compiler *compiler, const struct ring *ring,
-			      const struct base_ring *base_ring, const struct base_ring *from)
-{
-	const struct base_ring *sides[] = { base_ring, from };
-	uint32_t limit = compiler->new->backends->len;
-
-	if (any_present(ring, compiler->effective_weights))
-		return ring_fail_over(ring, compiler->effective_weights, compiler->error);
-	for (int i = 0; i < (from ? 2 : 1); i++) {
-		if (!sides[i]->backup_ring)
-			continue;
-
-		g_autofree struct ring *backups =
-			ring_rename(sides[i]->backup_ring, sides[i]->ids, compiler->error);
-
-		if (!backups)
-			return nullptr;
-		if (any_present(backups, compiler->effective_weights))
-			return ring_fail_over(backups, compiler->effective_weights,
-					      compiler->error);
-	}
-	if (base_ring->pool->all_down == ALL_DOWN_REFUSE)
-		return ring_of_one(NO_BACKEND, compiler->error);
-
-	g_autofree uint8_t *undrained = g_new(uint8_t, limit);
-
-	for (uint32_t i = 0; i < ring->count; i++)
-		undrained[ring->arcs[i].owner] =
-			compiler->drained[ring->arcs[i].owner] ? 0 : WEIGHT_FULL;
-	return ring_fail_over(ring, undrained, compiler->error);
-}
-
-/* An address that is in both pools has a number in each. Where it owns a position on both rings no
- * traffic moves, so the migration's percentage must not count that position. */
-static struct ring *without_false_moves(const struct compiler *compiler, const struct ring *from,
-					const struct ring *to)
-{
-	const GArray *backends = compiler->new->backends;
-	struct ring *ring = ring_new((size_t)from->count + to->count, compiler->error);
-
-	for (struct overlay o = { from, to }; ring && overlay_next(&o);)
-		ring_append(ring, o.start,
-			    o.owner_b && endpoint_same(&backend_list_at(backends, o.owner_a)->at,
-						       &backend_list_at(backends, o.owner_b)->at)
-				    ? o.owner_b
-				    : o.owner_a);
-	return ring;
-}
-
-static struct packed_ring *make_packed_ring(struct compiler *compiler,
-					    const struct base_ring *base_ring,
-					    const struct base_ring *from, double fraction)
-{
-	GError **error = compiler->error;
-	g_autofree struct ring *ring = base_ring_numbered(base_ring, error);
-
-	if (ring && from) {
-		g_autofree struct ring *to = g_steal_pointer(&ring);
-		g_autofree struct ring *old = base_ring_numbered(from, error);
-
-		if (old && strcmp(from->pool->name, base_ring->pool->name)) {
-			g_autofree struct ring *whole = old;
-
-			old = without_false_moves(compiler, whole, to);
-		}
-		ring = old ? ring_splice(old, to, fraction, error) : nullptr;
-	}
-	if (!ring)
-		return nullptr;
-	return (base_ring->layout == LAYOUT_SLOTS ? packed_ring_of_slots : packed_ring_new)(
-		base_ring->fixed ? g_steal_pointer(&ring)
-				 : fail_over(compiler, ring, base_ring, from),
-		error);
-}
-
-/* One that this snapshot, or the last one, has under that key. */
-static struct packed_ring *known_packed_ring(struct compiler *compiler, void *key)
-{
-	struct packed_ring *packed = g_hash_table_lookup(compiler->new->packed_rings, key);
-
-	if (!packed && (packed = packed_ring_ref(
-				g_hash_table_lookup(compiler->input->previous->packed_rings, key))))
-		g_hash_table_insert(compiler->new->packed_rings, key, packed);
-	return packed;
-}
-
-static struct packed_ring *keep_packed_ring(struct compiler *compiler, void *key,
-					    struct packed_ring *packed)
-{
-	if (packed)
-		g_hash_table_insert(compiler->new->packed_rings, key, packed);
-	return packed;
-}
-
-static bool is_all_down(const struct compiler *compiler, const struct packed_ring *packed)
-{
-	size_t count;
-	const uint32_t *owners = packed_ring_owners(packed, &count);
-
-	for (size_t i = 0; i < count; i++)
-		if (compiler->effective_weights[owners[i]])
-			return false;
-	return true;
-}
-
-static const struct view *view_of(struct compiler *compiler, const struct base_ring *base_ring,
-				  const struct base_ring *from)
-{
-	void *name = key_of((const uint64_t[]){ base_ring->key, from ? from->key : 0 },
-			    2 * sizeof(uint64_t));
-	struct view *view = g_hash_table_lookup(compiler->views, name);
-
-	if (view)
-		return view;
-
-	const struct migration *migration =
-		g_hash_table_lookup(compiler->migrations, base_ring->pool->name);
-	double fraction = from ? migration->fraction : 1;
-	uint64_t seed =
-		from ? hash_weights(compiler, from, XXH3_64bits(&fraction, sizeof(fraction))) : 0;
-	void *key = GSIZE_TO_POINTER(hash_weights(compiler, base_ring, seed));
-	struct packed_ring *packed = known_packed_ring(compiler, key);
-
-	if (!packed &&
-	    !(packed = keep_packed_ring(compiler, key,
-					make_packed_ring(compiler, base_ring, from, fraction))))
-		return nullptr;
-	view = NEW(struct view, packed, is_all_down(compiler, packed));
-	g_hash_table_insert(compiler->views, name, view);
-	return view;
 }
 
 /* Once nothing moves, listeners with the same ring share one transition. A range of ports that was
@@ -334,55 +171,20 @@ static bool add_listener(struct compiler *compiler, struct listener_state listen
 	       add_part(compiler, listener, next, listener.at.last, nullptr);
 }
 
-/* The same ring less the backends whose UDP port is closed, unless that is all of them. */
-static struct packed_ring *around_closed_ports(struct compiler *compiler,
-					       struct packed_ring *packed)
-{
-	size_t count, closed = 0;
-	const uint32_t *owners = packed_ring_owners(packed, &count);
-	uint64_t hash = packed->points.hash.low64 ^ packed->owners.hash.low64;
-
-	for (size_t i = 0; i < count; i++) {
-		if (backend_list_at(compiler->new->backends, owners[i])->udp_closed) {
-			hash = XXH3_64bits_withSeed(&owners[i], sizeof(*owners), hash);
-			closed++;
-		}
-	}
-	if (!closed || closed == count)
-		return packed;
-
-	void *key = GSIZE_TO_POINTER(hash);
-	struct packed_ring *known = known_packed_ring(compiler, key);
-
-	if (known)
-		return known;
-
-	g_autofree uint8_t *weights = g_new(uint8_t, compiler->new->backends->len);
-
-	for (size_t i = 0; i < count; i++)
-		weights[owners[i]] = backend_list_at(compiler->new->backends, owners[i])->udp_closed
-					     ? 0
-					     : WEIGHT_FULL;
-	return keep_packed_ring(
-		compiler, key,
-		packed_ring_new(ring_fail_over(packed->ring, weights, compiler->error),
-				compiler->error));
-}
-
 static bool bind_listener(struct compiler *compiler, struct listener_state listener)
 {
-	const struct view *view = view_of(compiler, listener.base_ring, listener.from);
+	const struct view *view = view_of(&compiler->views, listener.base_ring, listener.from);
 	bool names_other = forward_modes[listener.forward].has_second_hop &&
 			   listener.at.protocol == IPPROTO_TCP;
 	bool stages = listener.from && names_other;
 	const struct view *target =
-		view && stages ? view_of(compiler, listener.base_ring, nullptr) : nullptr;
+		view && stages ? view_of(&compiler->views, listener.base_ring, nullptr) : nullptr;
 
 	if (!view || (stages && !target))
 		return false;
 	listener.all_down = view->all_down;
 	compiler->step.packed = listener_avoids_closed_ports(&listener)
-					? around_closed_ports(compiler, view->packed)
+					? view_around_closed_ports(&compiler->views, view->packed)
 					: view->packed;
 	compiler->step.staged = target ? target->packed : nullptr;
 	compiler->step.names_other = names_other;
@@ -404,11 +206,11 @@ static bool add_migration(struct compiler *compiler, const struct listener_state
 			  struct publication_step *step)
 {
 	const struct migration *migration =
-		g_hash_table_lookup(compiler->migrations, frontend->service->pool);
+		g_hash_table_lookup(compiler->views.migrations, frontend->service->pool);
 	bool alike = frontend->from->pool->ring == frontend->base_ring->pool->ring;
-	const struct view *from = view_of(compiler, frontend->from, nullptr);
+	const struct view *from = view_of(&compiler->views, frontend->from, nullptr);
 	const struct view *to =
-		from && !alike ? view_of(compiler, frontend->base_ring, nullptr) : from;
+		from && !alike ? view_of(&compiler->views, frontend->base_ring, nullptr) : from;
 
 	if (!to)
 		return false;
@@ -430,7 +232,7 @@ static bool add_migration(struct compiler *compiler, const struct listener_state
 
 static bool bind_file(struct compiler *compiler, struct listener_state frontend)
 {
-	const struct view *view = view_of(compiler, frontend.base_ring, frontend.from);
+	const struct view *view = view_of(&compiler->views, frontend.base_ring, frontend.from);
 	const struct listener_state *past =
 		snapshot_overlap(compiler->input->previous, &frontend.at, nullptr);
 
@@ -442,8 +244,8 @@ static bool bind_file(struct compiler *compiler, struct listener_state frontend)
 					 frontend.from,
 					 .progress = RING_SIZE,
 					 .backends = compiler->new->backends,
-					 .effective_weights = compiler->effective_weights,
-					 .drained = compiler->drained };
+					 .effective_weights = compiler->views.effective_weights,
+					 .drained = compiler->views.drained };
 
 	compiler->step = (struct transition_step){ view->packed };
 	if ((frontend.from && !add_migration(compiler, &frontend, &step)) ||
@@ -464,8 +266,6 @@ static bool bind_node(struct compiler *compiler, struct listener_state listener,
 	struct endpoint port = { listener.at.address, node->at.port };
 	struct listener_state *other =
 		snapshot_find(compiler->new, &port.address, IPPROTO_TCP, port.port);
-	void *key = key_of(&id, sizeof(id));
-	struct packed_ring *packed = known_packed_ring(compiler, key);
 
 	if (!g_hash_table_add(taken, g_memdup2(&port, sizeof(port))) ||
 	    (other && other->service != listener.service)) {
@@ -476,10 +276,9 @@ static bool bind_node(struct compiler *compiler, struct listener_state listener,
 			    show_endpoint(&port).text);
 		return true;
 	}
-	if (!packed &&
-	    !(packed = keep_packed_ring(compiler, key, packed_ring_of_one(id, compiler->error))))
+	compiler->step = (struct transition_step){ view_of_one(&compiler->views, id) };
+	if (!compiler->step.packed)
 		return false;
-	compiler->step = (struct transition_step){ packed };
 	listener.transition = transition_after(compiler, nullptr);
 	listener.at.first = listener.at.last = port.port;
 	listener.to_one_node = !other;
@@ -516,22 +315,6 @@ static bool bind_nodes(struct compiler *compiler)
 	return true;
 }
 
-static void weigh_backends(struct compiler *compiler)
-{
-	const GArray *backends = compiler->new->backends, *drains = compiler->input->intent->drains;
-
-	compiler->effective_weights = g_new(uint8_t, backends->len);
-	compiler->drained = g_new0(bool, backends->len);
-	for (uint32_t id = 0; id < backends->len; id++)
-		compiler->effective_weights[id] = backend_list_at(backends, id)->effective_weight;
-	EACH_ELEMENT(const struct drain, drain, drains) {
-		uint32_t id = numbering_find(compiler->numbering, drain->pool, &drain->at);
-
-		compiler->effective_weights[id] = 0;
-		compiler->drained[id] = id != NO_BACKEND;
-	}
-}
-
 static bool run_compiler(struct compiler *compiler)
 {
 	const struct config *config = compiler->input->intent->config;
@@ -562,7 +345,7 @@ static bool run_compiler(struct compiler *compiler)
 		snapshot_sort(compiler->new);
 		return true;
 	}
-	weigh_backends(compiler);
+	views_weigh(&compiler->views, compiler->numbering, compiler->input->intent->drains);
 	EACH_ELEMENT(struct listener_state, frontend, listeners)
 		if (!(frontend->is_file ? bind_file : bind_listener)(compiler, *frontend))
 			return false;
@@ -575,12 +358,16 @@ struct snapshot *compile(const struct compile_input *input, GError **error)
 	const struct intent *intent = input->intent;
 	g_autoptr(Snapshot) snapshot = snapshot_new(input->conditions.backends);
 	g_auto(Numbering) numbers = { snapshot->backends };
-	g_autoptr(GHashTable) views = g_hash_table_new_full(nullptr, nullptr, nullptr, g_free);
 	g_autoptr(GHashTable) migrations = g_hash_table_new(g_str_hash, g_str_equal);
 	g_autoptr(GHashTable) resolved =
 		g_hash_table_new_full(nullptr, nullptr, nullptr, (GDestroyNotify)pool_unref);
-	struct compiler compiler = { input, snapshot, &numbers,	  input->conditions,
-				     views, resolved, migrations, .error = error };
+	struct compiler compiler = { input,
+				     snapshot,
+				     &numbers,
+				     input->conditions,
+				     { snapshot, input->previous, migrations, error },
+				     resolved,
+				     .error = error };
 
 	compiler.conditions.backends = snapshot->backends;
 	snapshot->config = config_ref(intent->config);
@@ -591,7 +378,6 @@ struct snapshot *compile(const struct compile_input *input, GError **error)
 
 	if (done && input->depth == COMPILE_LIVE)
 		snapshot_add_filters(snapshot, input->previous);
-	g_free(compiler.effective_weights);
-	g_free(compiler.drained);
+	views_clear(&compiler.views);
 	return done ? g_steal_pointer(&snapshot) : nullptr;
 }
