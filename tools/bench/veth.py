@@ -1,197 +1,189 @@
-"""Real packets through veths: the CPU that NAT adds beside nftables, and packets a second.
+"""Packets a second on real frames: ringlb beside Katran, nftables and plain routing.
 
-For CPU, a client and a server share one CPU and keep it busy. A path's cost is the whole machine's
-busy time for each exchange, less that of the same exchange with no balancer in between.
+Frames circle on a veth pair in a namespace of their own, so no sender limits the rate. The far end
+checks each one and remakes it as a packet of another flow (tools/bench/veth_loop). Figures are
+medians over alternating rounds, and a ratio is the median of the rounds' ratios.
 """
 
 import argparse
-import json
 import os
 import statistics
+import subprocess
 import sys
 import time
-from collections.abc import Callable
-from functools import partial
-from pathlib import Path
+from dataclasses import dataclass
+from itertools import product
 
-from lab import Balancer, CommandFailed, Host, Lab, Site
+from bench.table import print_head, print_row
+from lab import Balancer, CommandFailed, Lab
 from lab.machine import why_no_lab
-from lab.process import Word
+from lab.process import wait_until
 
 CPUS = sorted(os.sched_getaffinity(0))[:2]
-ECHO_PORTS = {"udp": 7, "dns": 53}
-# Each load's exchanges in a round, and what one of them is.
-LOADS = {
-    "udp": (100_000, "a datagram and its reply"),
-    "dns": (60_000, "the same, each from a new port"),
-    "http": (50_000, "a request on an open connection"),
-    "connect": (10_000, "a connection with one request"),
-}
-NFTABLES = """
+# veth_loop/verify.h has the same addresses.
+VIP = "198.19.0.1"
+BACKENDS = [f"198.18.0.{n}" for n in range(1, 101)]
+NEAR_MAC, FAR_MAC = "02:00:00:00:00:02", "02:00:00:00:00:01"
+NFTABLES = f"""
 table ip nat {{
-    chain in {{ type nat hook prerouting priority dstnat; ip daddr {vip} dnat to {backend}; }}
-    chain out {{ type nat hook postrouting priority srcnat; masquerade; }}
+    chain in {{
+        type nat hook prerouting priority dstnat
+        ip daddr {VIP} udp dport 80 dnat to {BACKENDS[0]}-{BACKENDS[-1]}
+    }}
+    chain out {{ type nat hook postrouting priority srcnat; ct status dnat masquerade; }}
 }}
 """
-FLOOD_VIP = "198.19.0.1:80"
-FLOOD_PACKETS = 1_000_000
+TITLES = {"bounce": "only `XDP_TX`", "ipip": "ringlb `ipip`", "katran": "Katran",
+          "nat": "ringlb `nat`", "nftables": "nftables NAT", "routing": "plain routing"}
+# One ringlb runs at a time, since its programs at the kernel's tracepoints slow every veth.
+GROUPS = [{"bounce", "ipip", "katran"}, {"nat", "nftables", "routing"}]
+# These are several times slower, and get fewer packets.
+KERNEL_PATHS = {"nftables", "routing"}
+FEW_FLOWS = 6000  # twice as many fit a NAT table as it starts
 
 
-def pinned(cpu: int, *command: Word) -> list[Word]:
-    return ["taskset", "-c", cpu, *command]
+@dataclass(frozen=True)
+class Comparison:
+    ours: str
+    peer: str
+    targets: dict[int, float]  # by the number of flows
 
 
-def busy_seconds() -> float:
-    """Of all CPUs, from any start. Idle time is measured, where the rest is only sampled."""
-    fields = Path("/proc/stat").read_text().split()
-    idle = (int(fields[4]) + int(fields[5])) / os.sysconf("SC_CLK_TCK")
-    return time.monotonic() * os.sysconf("SC_NPROCESSORS_ONLN") - idle
+COMPARISONS = [Comparison("ipip", "katran", {1000: 1.7, 100_000: 3}),
+               Comparison("nat", "nftables", {1000: 8, 100_000: 8})]
+
+# For each path, its rounds. A round has the rate of requests and, under NAT, of replies.
+Rates = dict[str, list[list[float]]]
 
 
-def take_turns(rounds: int, measures: dict[str, Callable[[], float]]) -> dict[str, list[float]]:
-    """A first round warms up, and does not count."""
-    results = [{name: measure() for name, measure in measures.items()} for _ in range(rounds + 1)]
-    return {name: [result[name] for result in results[1:]] for name in measures}
+class Loop(Balancer):
+    """One path's veth pair. Clients and backends are all behind the far end."""
 
+    def __init__(self, lab: Lab, name: str, flows: int, options: argparse.Namespace) -> None:
+        super().__init__(lab, name)
+        self.packets = options.packets // (5 if name in KERNEL_PATHS else 1)
+        self.add_veth()
+        if name == "nftables":
+            self.run("nft", "-f", "-", input=NFTABLES)
+        self.tool = self.popen(options.tool, name, *[options.katran] * (name == "katran"),
+                               stdin=subprocess.PIPE)
+        self.read_line()
+        if name in ("ipip", "nat"):
+            self.skip_dispatcher()
+            self.start({
+                "interfaces": ["near"], "xdp": "native",
+                "pools": [{"name": "pool", "health": "none", "backends": BACKENDS}],
+                "services": [{"name": "loop", "listen": f"{VIP}:80", "protocol": "udp",
+                              "pool": "pool", "forward": name}]})
+        if name == "nat":
+            self.grow_table(flows)
 
-class NatSite(Site):
-    """Every path is one more host on the same switch, with the default offloads of a veth."""
-
-    def __init__(self, tool: str) -> None:
-        super().__init__(backends=1, balancers=0, offload=True)
-        self.tool, web = tool, self.backends[0]
-        os.sched_setaffinity(web.nginx.pid, CPUS[:1])
-        # A SYN that meets TIME_WAIT is sent again on a timer, which would leave the CPU idle.
-        web.sysctl({"net.ipv4.tcp_max_tw_buckets": 0})
-        for port in ECHO_PORTS.values():
-            web.spawn(*pinned(CPUS[0], tool, "echo", f"{web.ip4}:{port}"))
-        self.addresses = {"direct": web.ip4}
-        netfilter = self.router("netfilter", self.inside)
-        netfilter.sysctl({f"net.ipv4.conf.{name}.send_redirects": 0 for name in ("all", "eth0")})
-        netfilter.run("nft", "-f", "-", input=NFTABLES.format(
-            vip=self.vip_through("nftables", netfilter), backend=web.ip4))
-        for mode in "native", "generic":
-            self.add_ringlb(mode)
-
-    def vip_through(self, name: str, host: Host) -> str:
-        vip = self.addresses[name] = f"203.0.113.{len(self.addresses)}"
-        self.client.route(vip, host.links[0])
-        return vip
-
-    def add_ringlb(self, mode: str) -> None:
-        balancer = self.add_balancer()
-        if mode == "generic":
-            self.fabric.run("ethtool", "-K", balancer.links[0].port, "gro", "off")
-        vip = self.vip_through(f"ringlb {mode}", balancer)
-        config = self.config(vip=vip)
-        config["services"] += [
-            {"name": name, "listen": f"{vip}:{port}", "protocol": "udp", "pool": "web",
-             "udp_replies": int(name == "dns")} for name, port in ECHO_PORTS.items()]
-        balancer.start(config | {"xdp": mode})
-
-    def microseconds(self, load: str, address: str) -> float:
-        count = LOADS[load][0]
-        command: list[Word] = (
-            [self.tool, "ask", f"{address}:{ECHO_PORTS[load]}", count,
-             "fresh" if load == "dns" else "same"] if load in ECHO_PORTS else
-            ["ab", "-c", 32, "-n", count, *(["-k"] * (load == "http")), f"http://{address}/"])
-        start = busy_seconds()
-        self.client.run(*pinned(CPUS[0], *command))
-        return (busy_seconds() - start) / count * 1e6
-
-
-def compare_cpu(load: str, options: argparse.Namespace) -> None:
-    with NatSite(options.tool) as site:
-        times = take_turns(options.rounds, {
-            name: partial(site.microseconds, load, address)
-            for name, address in site.addresses.items()})
-    direct = times.pop("direct")
-    added = {name: [ours - base for ours, base in zip(rounds, direct)]
-             for name, rounds in times.items()}
-    print(f"{load}: {LOADS[load][1]}, {statistics.median(direct):.2f} µs direct")
-    for name, rounds in added.items():
-        ratio = statistics.median(rounds) / statistics.median(added["nftables"])
-        print(f"  {name:16} adds {statistics.median(rounds):6.2f} µs "
-              f"({min(rounds):.2f} to {max(rounds):.2f})  {ratio:.2f} of nftables", flush=True)
-
-
-class Flood(Lab):
-    """Each program has a veth of its own. The far end sends to it, and drops what comes back."""
-
-    MAC = "02:00:00:00:00:01"
-
-    def __init__(self, tool: str, katran: str | None) -> None:
-        super().__init__()
-        self.tool = tool
-        self.paths: dict[str, Host] = {}
-        for name, program in ("bare XDP_TX", "bounce"), ("Katran ipip", katran):
-            if program:
-                self.add_veth(name).run(*pinned(CPUS[0], tool, "attach", "in", program, FLOOD_VIP))
-        for forward in "ipip", "nat":
-            self.add_veth(f"ringlb {forward}").start({
-                "interfaces": ["in"], "xdp": "native",
-                "pools": [{"name": "pool", "backends": [f"198.18.0.{n + 1}" for n in range(100)]}],
-                "services": [{"name": "flood", "listen": FLOOD_VIP, "protocol": "udp",
-                              "pool": "pool", "forward": forward}]})
-
-    def add_veth(self, name: str) -> Balancer:
-        host = self.paths[name] = Balancer(self, f"lb{len(self.paths)}")
+    def add_veth(self) -> None:
+        """Each CPU keeps to a queue of its own."""
+        self.sysctl({"net.ipv6.conf.default.disable_ipv6": 1,
+                     "net.ipv4.ip_forward": int(self.name in KERNEL_PATHS),
+                     "net.ipv4.conf.all.send_redirects": 0,
+                     "net.ipv4.conf.default.send_redirects": 0})
         queues = "numtxqueues {0} numrxqueues {0}".format(max(CPUS) + 1)
-        host.ip(f"link add name in address {self.MAC} {queues} type veth peer name far {queues}",
-                "address add 10.0.0.1/24 dev in", "link set in up", "link set far up",
-                "neighbour add 10.0.0.2 lladdr 02:00:00:00:00:02 dev in nud permanent",
+        self.ip(f"link add name near address {NEAR_MAC} {queues} type veth"
+                f" peer name far address {FAR_MAC} {queues}",
+                "address add 10.0.0.1/24 dev near", "link set near up", "link set far up",
+                f"neighbour add 10.0.0.2 lladdr {FAR_MAC} dev near nud permanent",
                 "route add default via 10.0.0.2")
-        host.run(self.tool, "attach", "far", "drop", FLOOD_VIP)
-        return host
+        for cpu in CPUS:
+            self.path(f"/sys/class/net/near/queues/tx-{cpu}/xps_cpus").write_text(
+                f"{1 << cpu % 32:x}" + ",00000000" * (cpu // 32))
 
-    @staticmethod
-    def returned(host: Host) -> int:
-        link = json.loads(host.run("ip", "-json", "-stats", "link", "show", "far").stdout)[0]
-        return int(link["stats64"]["rx"]["packets"])
+    def grow_table(self, flows: int) -> None:
+        """A round opens millions of flows a second, which is faster than the NAT table grows."""
+        def is_settled() -> bool:
+            before = self.status()["flows"]["nat"]["bytes"]
+            time.sleep(0.3)
+            return bool(self.status()["flows"]["nat"]["bytes"] == before)
 
-    def millions_a_second(self, host: Host, cpus: list[int]) -> float:
-        before = self.returned(host)
-        senders = [host.spawn(*pinned(cpu, self.tool, "flood", "far", FLOOD_PACKETS, FLOOD_VIP,
-                                      self.MAC)) for cpu in cpus]
-        for sender in senders:
-            if sender.wait(60):
-                raise CommandFailed(sender.output())
-        packets = self.returned(host) - before
-        if packets < 0.99 * FLOOD_PACKETS * len(cpus):
-            raise CommandFailed(f"only {packets} packets came back from {host.name}")
-        return packets / FLOOD_PACKETS / max(int(sender.output()) for sender in senders) * 1e3
+        opened = FEW_FLOWS
+        while opened < flows:
+            opened = min(2 * opened, flows)
+            self.run_round(1, opened)
+            wait_until(is_settled, "the NAT table to stop growing")
+
+    def read_line(self) -> str:
+        if not (self.tool.stdout and (line := self.tool.stdout.readline())):
+            raise CommandFailed(self.tool.communicate()[1])
+        return str(line)
+
+    def run_round(self, cpus: int, flows: int) -> list[float]:
+        print(cpus, flows, self.packets, file=self.tool.stdin, flush=True)
+        return [float(rate) for rate in self.read_line().split()]
 
 
-def compare_rates(options: argparse.Namespace) -> None:
-    """Katran's flow table is set up for one CPU only."""
-    with Flood(options.tool, options.katran) as lab:
-        rates = take_turns(options.rounds, {
-            f"{name}, {count} CPU": partial(lab.millions_a_second, host, CPUS[:count])
-            for name, host in lab.paths.items() for count in range(1, len(CPUS) + 1)
-            if count == 1 or "Katran" not in name})
-    print("flood: millions of packets a second, with the sender and receiver on the same CPUs")
-    for name, rounds in rates.items():
-        print(f"  {name:20} {statistics.median(rounds):6.2f} "
-              f"({min(rounds):.2f} to {max(rounds):.2f})", flush=True)
+def measure(flows: int, options: argparse.Namespace) -> dict[tuple[int, int], Rates]:
+    """By flows and CPUs."""
+    columns: dict[tuple[int, int], Rates] = {
+        (flows, cpus + 1): {name: [] for name in options.paths} for cpus in range(len(CPUS))}
+    for group in GROUPS:
+        with Lab() as lab:
+            loops = [Loop(lab, name, flows, options) for name in options.paths if name in group]
+            for _, ((_, cpus), rates), loop in product(range(options.rounds), columns.items(),
+                                                       loops):
+                rates[loop.name].append(loop.run_round(cpus, flows))
+    return columns
+
+
+def directions(name: str) -> list[str]:
+    return [", requests", ", replies"] if name in ("nat", "nftables") else [""]
+
+
+def rate_cell(rounds: list[float]) -> str:
+    return f"{statistics.median(rounds):.2f} ({min(rounds):.2f} to {max(rounds):.2f})"
+
+
+def ratio_cell(comparison: Comparison, flows: int, rates: Rates, direction: int) -> str:
+    ratio = statistics.median(ours[direction] / peer[direction] for ours, peer in
+                              zip(rates[comparison.ours], rates[comparison.peer]))
+    if not (target := comparison.targets.get(flows)):
+        return f"{ratio:.2f}×"
+    return f"{ratio:.2f}×, target {target}× {'met' if ratio >= target else 'MISSED'}"
+
+
+def report(columns: dict[tuple[int, int], Rates], paths: list[str]) -> None:
+    heads = [f"{flows:,} flows, {cpus} CPU{'s' * (cpus > 1)}" for flows, cpus in columns]
+    print_head("Millions of UDP packets a second, both ends and the driver included:", "", *heads)
+    for name in paths:
+        for n, direction in enumerate(directions(name)):
+            print_row(TITLES[name] + direction,
+                      *(rate_cell([run[n] for run in rates[name]]) for rates in columns.values()))
+    for pair in (pair for pair in COMPARISONS if {pair.ours, pair.peer} <= set(paths)):
+        for n, direction in enumerate(directions(pair.ours)):
+            print_row(f"{TITLES[pair.ours]} ÷ {TITLES[pair.peer]}{direction}",
+                      *(ratio_cell(pair, flows, rates, n) for (flows, _), rates in columns.items()))
+    if KERNEL_PATHS & set(paths):
+        print("\nnftables and routing also pay for turning a socket buffer back into a frame,"
+              " which a NIC would not charge them.")
 
 
 def main() -> None:
-    names = [*LOADS, "flood"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tool", required=True, help="the program that sends and receives")
+    parser.add_argument("--tool", required=True, help="the program that drives the loop")
     parser.add_argument("--katran", metavar="OBJECT", help="Katran's balancer.bpf.o")
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("loads", nargs="*", default=names, metavar="LOAD", help=", ".join(names))
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--packets", type=int, default=500_000, help="for a CPU in a round")
+    parser.add_argument("--flows", type=int, action="append", help="1000 and 100000 by default")
+    parser.add_argument("paths", nargs="*", metavar="PATH", help=", ".join(TITLES))
     options = parser.parse_args()
-    if unknown := set(options.loads) - set(names):
-        parser.error(f"there is no load {unknown.pop()}; choose from {', '.join(names)}")
+    if unknown := set(options.paths) - set(TITLES):
+        parser.error(f"there is no path {unknown.pop()}; choose from {', '.join(TITLES)}")
+    if "katran" in options.paths and not options.katran:
+        parser.error("the path katran needs --katran")
+    options.paths = [name for name in TITLES if name in (options.paths or TITLES)
+                     and (options.katran or name != "katran")]
     if why_no_lab():
         sys.exit(f"Cannot measure: {why_no_lab()}.")
-    for load in options.loads:
-        if load == "flood":
-            compare_rates(options)
-        else:
-            compare_cpu(load, options)
+    try:
+        report({column: rates for flows in options.flows or (1000, 100_000)
+                for column, rates in measure(flows, options).items()}, options.paths)
+    except CommandFailed as failure:
+        sys.exit(str(failure))
 
 
 if __name__ == "__main__":

@@ -1,14 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
 /* The kernel's test runner feeds a program the same buffer again and again, as the last run left
  * it. This program remakes the buffer as another flow's packet, then jumps to the one measured. */
-#include <linux/bpf.h>
-
-#include <bpf/bpf_helpers.h>
-
-#include "marks.h"
-
-const volatile struct places places;
-const volatile __u32 frame_bytes = HEAD_BYTES;
+#include "remake.bpf.h"
 
 __u64 head[HEAD_BYTES / 8];
 struct population population;
@@ -49,22 +42,8 @@ static __always_inline struct marks next_marks(void)
 SEC("xdp")
 int generate(struct xdp_md *context)
 {
-	/* Takes off any tunnel header. The baseline has none, but makes the same call. */
-	if (bpf_xdp_adjust_head(context, (int)(context->data_end - context->data - frame_bytes)))
-		return XDP_ABORTED;
-
-	__u64 *frame = (void *)(long)context->data;
-
-	if ((void *)frame + HEAD_BYTES > (void *)(long)context->data_end)
-		return XDP_ABORTED;
-#pragma unroll
-	for (int word = 0; word < HEAD_BYTES / 8; word++)
-		frame[word] = head[word];
-	stamp((__u8 *)frame,
-	      (struct places){ places.source, places.target, places.ports, places.key,
-			       places.ip_checksum, places.checksum },
-	      next_marks());
-	bpf_tail_call(context, &measured, 0);
+	if (remake(context, head, next_marks()))
+		bpf_tail_call(context, &measured, 0);
 	return XDP_ABORTED;
 }
 

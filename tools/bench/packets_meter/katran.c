@@ -77,7 +77,7 @@ static void fill_rings(const struct katran *katran)
 		err(1, "cannot fill Katran's rings");
 }
 
-static void add_flow_table(const struct katran *katran, uint32_t room)
+void katran_add_flow_table(const struct katran *katran, uint32_t room)
 {
 	int table = bpf_map_create(BPF_MAP_TYPE_LRU_HASH, "katran_flows", FLOW_KEY_BYTES,
 				   FLOW_VALUE_BYTES, room, nullptr);
@@ -111,7 +111,7 @@ struct katran katran_load(const char *path, const struct traffic *traffic,
 		store(&katran, "reals", &number, (uint32_t[5]){ htonl(0xc6120000 + number) });
 	store(&katran, "ctl_array", &(int){ 0 }, (uint8_t[8]){ 2, 0, 0, 0, 0, 1 });
 	fill_rings(&katran);
-	add_flow_table(&katran, room);
+	katran_add_flow_table(&katran, room);
 	katran_use_flow_table(&katran, true);
 	return katran;
 }

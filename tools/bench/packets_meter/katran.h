@@ -14,6 +14,8 @@ struct katran {
 /* IPIP to IPv4 backends, and a flow table of `room` entries for the calling thread's CPU. */
 struct katran katran_load(const char *path, const struct traffic *traffic,
 			  const struct population *population, uint32_t backends, uint32_t room);
+/* Gives the calling thread's CPU a new, empty one. */
+void katran_add_flow_table(const struct katran *katran, uint32_t room);
 void katran_use_flow_table(const struct katran *katran, bool use);
 
 /* Katran stops remembering flows when more than this many open in a second, unless it is calmed. */
