@@ -86,7 +86,13 @@ INLINE bool slot_has_moved(const struct root *root, const struct rule *rule,
 INLINE int reset_sender(struct xdp_md *context, struct cpu *cpu, const struct rule *rule,
 			struct entry *entry, union entry_state state, __u32 now)
 {
-	swap_state(entry, state, marked_as_reset(state, now));
+	const struct packet *packet = &cpu->packet;
+	union entry_state next = entry_reset(state.flags) ? state : marked_as_reset(state, now);
+
+	if (packet->tcp_flags & TCP_RST)
+		next.flags &= packet->choice == CHOICE_NAT_REPLY ? ~ENTRY_BACKEND_UNCONFIRMED
+								 : ~ENTRY_CLIENT_UNCONFIRMED;
+	swap_state(entry, state, next);
 	return answer_reset(context, cpu,
 			    rule->steer == STEER_SLOT ? DROP_SLOT_MOVED : DROP_NAT_NO_FLOW);
 }

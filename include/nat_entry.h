@@ -25,6 +25,11 @@ enum {
 	ENTRY_PLAIN_TIMEOUT = ENTRY_REPLIED,
 	/* Of UDP: the client has sent more than one exchange takes. */
 	ENTRY_REPEATED = ENTRY_ESTABLISHED,
+	/* Of a connection that the controller is resetting: that side has yet to show, by a RST of
+	 * its own, that its socket is gone. */
+	ENTRY_CLIENT_UNCONFIRMED = ENTRY_CLIENT_FIN,
+	ENTRY_BACKEND_UNCONFIRMED = ENTRY_BACKEND_FIN,
+	ENTRY_BOTH_UNCONFIRMED = ENTRY_CLIENT_UNCONFIRMED | ENTRY_BACKEND_UNCONFIRMED,
 };
 
 /* In a flow's `via`: it is the host's own, and has been given another port (bpf/nat_host.h). */

@@ -88,6 +88,30 @@ def test_kill_ends_the_flows_that_match_at_both_ends(make_site):
         assert "udp" not in site.balancer.ringlb(*flows).stdout
 
 
+def test_resets_that_are_lost_are_repeated(make_site):
+    """The client misses the SYN that asks for one connection's sequence number, and the other's
+    RST. The backend misses its RSTs."""
+    site = make_site(backends=1)
+    backend = site.backends[0]
+    site.balancer.start(site.config())
+    doomed = [site.client.http(VIP4) for _ in range(2)]
+    assert [connection.get() for connection in doomed] == ["web1"] * 2
+    ports = [connection.sock.getsockname()[1] for connection in doomed]
+    losses = {site.client: [f"tcp dport {port} tcp flags {flag}"
+                            for port, flag in zip(ports, ["syn", "rst"])],
+              backend: ["tcp dport 80 tcp flags rst"]}
+    for host, matches in losses.items():
+        host.run("nft", "-f", "-", input="table ip lossy { chain in { type filter hook input "
+                 f"priority 0; {''.join(f'{match} counter drop; ' for match in matches)}}}; }}")
+    site.balancer.ringlb("flows", "--kill")
+    for host in losses:
+        wait_until(lambda: "packets 0" not in host.run("nft", "list", "ruleset").stdout, "a loss")
+        host.run("nft", "delete", "table", "ip", "lossy")
+    for connection in doomed:
+        await_reset(connection)
+    wait_until(lambda: not sessions(backend), "the backend is reset too")
+
+
 def test_kill_ends_a_tracked_connection_without_a_controller(make_site):
     site = make_site(backends=2)
     site.receive()

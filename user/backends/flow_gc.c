@@ -74,7 +74,7 @@ static void visit(struct flow_gc *gc, const struct table_walk *walk)
 					   : tracked_gc_keeps(&gc->tracked, walk, listener);
 
 	if (lives && listener)
-		resets_visit(backends, gc->kind, walk, listener);
+		resets_visit(backends, gc->nat, gc->kind, walk, listener);
 	if (gc->kind == TABLE_NAT)
 		connection_counts_visit(backends, walk, listener);
 	if (!lives)
@@ -112,11 +112,11 @@ static void end(struct flow_gc *gc)
 	gc->running = false;
 
 	/* A pass over a large table takes at most a twentieth of a CPU, or a fifth if somebody
-	 * waits.
-	 */
-	wake_after(gc, gc->again     ? 0
-		       : gc->awaited ? MAX(SHORT_REST_MICROSECONDS, 4 * gc->spent)
-				     : MAX(REST_MICROSECONDS, 20 * gc->spent));
+	 * waits, or resets may need repeating. */
+	int64_t rest = (gc->awaited || nat_gc_is_resetting(gc->nat) ? 4 : 20) * gc->spent;
+
+	rest = MAX(rest, gc->awaited ? SHORT_REST_MICROSECONDS : REST_MICROSECONDS);
+	wake_after(gc, gc->again ? 0 : rest);
 }
 
 static void slice(evutil_socket_t fd, short what, void *argument)

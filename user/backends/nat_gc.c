@@ -13,6 +13,9 @@
 
 enum { NEARLY_ALL_PERCENT = 80 };
 
+/* Linux answers a connection's stray segments at most twice a second. */
+#define REPEAT_PAUSE (TICKS(1) - 1)
+
 /* The flows that cannot give way without harm. */
 struct usage {
 	uint64_t entries;
@@ -28,9 +31,11 @@ struct nat_gc {
 	struct ring_buffer *notices;
 	struct event *on_notice;
 	uint32_t began, last_began; /* the ticks at which this pass and the last whole one did */
+	uint32_t last_repeat;	    /* when the last pass that repeated resets began */
 	struct usage last;
 
 	/* Of the pass under way. */
+	bool repeats, resetting;
 	uint64_t held;
 	GHashTable *ports; /* counts by port_key(), if any can be near its limit */
 };
@@ -41,10 +46,13 @@ static struct entry reset_copy(const struct table_walk *walk)
 
 	copy.state = marked_as_reset(copy.state, tick_now());
 	copy.state.flags &= ~ENTRY_ESTABLISHED; /* see resets_visit() */
+	copy.state.flags &= ~ENTRY_BOTH_UNCONFIRMED;
+	if (walk->entry.state.flags & ENTRY_ESTABLISHED)
+		copy.state.flags |= ENTRY_BOTH_UNCONFIRMED;
 	return copy;
 }
 
-bool nat_reset_flow(struct backends *backends, const struct table_walk *walk)
+void nat_reset_flow(struct nat_gc *gc, const struct table_walk *walk)
 {
 	struct entry copy = reset_copy(walk);
 
@@ -52,14 +60,26 @@ bool nat_reset_flow(struct backends *backends, const struct table_walk *walk)
 		copy.state = walk->entry.state;
 		copy.state.deadline = 0;
 	}
-	if (!table_set_state(walk, copy.state))
-		return false;
-	if (copy.flow.protocol == IPPROTO_TCP && walk->entry.state.flags & ENTRY_ESTABLISHED)
-		nat_send_resets(backends, &copy);
-	return true;
+	if (table_set_state(walk, copy.state) && copy.flow.protocol == IPPROTO_TCP)
+		nat_send_resets(gc->backends, &copy);
+	gc->resetting = true;
 }
 
-static void reset_if_moved(struct backends *backends, const struct table_walk *walk,
+/* Any packet can be lost, most easily in a burst of them, and a silent side would never find out.
+ * The repeats end with the entry. */
+static void repeat_resets(struct nat_gc *gc, const struct entry *entry)
+{
+	uint32_t flags = entry->state.flags;
+
+	if (entry->flow.protocol != IPPROTO_TCP || !entry_reset(flags) ||
+	    flags & ENTRY_ESTABLISHED || !(flags & ENTRY_BOTH_UNCONFIRMED))
+		return;
+	if (gc->repeats)
+		nat_send_resets(gc->backends, entry);
+	gc->resetting = true;
+}
+
+static void reset_if_moved(struct nat_gc *gc, const struct table_walk *walk,
 			   const struct listener_state *listener)
 {
 	union entry_state state = walk->entry.state;
@@ -69,7 +89,7 @@ static void reset_if_moved(struct backends *backends, const struct table_walk *w
 	bool moved = slot < count && owners[slot] != state.backend && !entry_closed(state.flags);
 
 	if (state.flags & ENTRY_ESTABLISHED && moved)
-		nat_reset_flow(backends, walk);
+		nat_reset_flow(gc, walk);
 }
 
 /* An expired entry is ended and not revived, since its port may be another's by now. */
@@ -131,8 +151,9 @@ bool nat_gc_visit(struct nat_gc *gc, const struct table_walk *walk,
 		return true;
 	last_hops_visit(gc->last_hops, walk);
 	let_linger(walk, listener);
+	repeat_resets(gc, entry);
 	if (steer_modes[listener->steer].port_per_slot)
-		reset_if_moved(gc->backends, walk, listener);
+		reset_if_moved(gc, walk, listener);
 	return true;
 }
 
@@ -147,6 +168,10 @@ void nat_gc_begin(struct nat_gc *gc)
 
 	gc->began = tick_now();
 	gc->held = 0;
+	gc->resetting = false;
+	gc->repeats = gc->began - gc->last_repeat >= REPEAT_PAUSE;
+	if (gc->repeats)
+		gc->last_repeat = gc->began;
 	g_clear_pointer(&gc->ports, g_hash_table_unref);
 	if (root && is_nearly_all(gc->last.entries, root->nat.port_count))
 		gc->ports = g_hash_table_new(nullptr, nullptr);
@@ -186,6 +211,11 @@ void nat_gc_end(struct nat_gc *gc)
 	if (gc->ports)
 		g_hash_table_foreach(gc->ports, compare_port, gc);
 	last_hops_end(gc->last_hops);
+}
+
+bool nat_gc_is_resetting(const struct nat_gc *gc)
+{
+	return gc->resetting;
 }
 
 bool nat_gc_review(const struct nat_gc *gc)

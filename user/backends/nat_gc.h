@@ -23,6 +23,8 @@ bool nat_gc_review(const struct nat_gc *gc);
 /* Adds what was nearly used up in the last pass. */
 void nat_gc_problems(const struct nat_gc *gc, GPtrArray *problems);
 
-/* Ends the walk's flow, and resets both ends of a connection. Fails if a packet has changed the
- * entry since the walk copied it. */
-bool nat_reset_flow(struct backends *backends, const struct table_walk *walk);
+/* Ends the walk's flow, and resets both ends of a connection. If a packet has changed the
+ * entry since the walk copied it, that is left to the next pass. */
+void nat_reset_flow(struct nat_gc *gc, const struct table_walk *walk);
+/* Whether the pass met connections whose resets may need repeating. */
+bool nat_gc_is_resetting(const struct nat_gc *gc);

@@ -68,7 +68,11 @@ static void reset_backend(struct backends *backends, const struct root *root,
 void nat_send_resets(struct backends *backends, const struct entry *entry)
 {
 	const struct root *root = backends->interfaces->dataplane->root;
+	uint32_t sides =
+		entry_reset(entry->state.flags) ? entry->state.flags : ENTRY_BOTH_UNCONFIRMED;
 
-	reset_client(backends, root, entry);
-	reset_backend(backends, root, entry);
+	if (sides & ENTRY_CLIENT_UNCONFIRMED)
+		reset_client(backends, root, entry);
+	if (sides & ENTRY_BACKEND_UNCONFIRMED)
+		reset_backend(backends, root, entry);
 }

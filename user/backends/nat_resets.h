@@ -4,5 +4,6 @@
 #include "backends/backends.h"
 #include "table.h"
 
-/* The entry is a copy of one that has ended, or is marked_as_reset(). */
+/* The entry is a copy of one that has ended, or is marked_as_reset(). For the latter, only the
+ * sides that are unconfirmed get anything. */
 void nat_send_resets(struct backends *backends, const struct entry *entry);

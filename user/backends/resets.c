@@ -2,7 +2,6 @@
 
 #include <netinet/in.h>
 
-#include "backends/nat_gc.h"
 #include "nat_entry.h"
 
 /* When all are down and so all are used, only the connections from before the failure end. */
@@ -13,8 +12,8 @@ static bool has_failed(const struct backend_state *backend, const struct listene
 		packed_ring_share(listener->transition->packed, backend->id) == 0);
 }
 
-void resets_visit(struct backends *backends, enum table_kind kind, const struct table_walk *walk,
-		  const struct listener_state *listener)
+void resets_visit(struct backends *backends, struct nat_gc *nat, enum table_kind kind,
+		  const struct table_walk *walk, const struct listener_state *listener)
 {
 	uint32_t flags = walk->entry.state.flags;
 
@@ -29,7 +28,7 @@ void resets_visit(struct backends *backends, enum table_kind kind, const struct 
 	if (kind == TABLE_TRACKED && fails)
 		table_kill(walk, kind);
 	else if (kind == TABLE_NAT && (fails || (entry_reset(flags) && flags & ENTRY_ESTABLISHED)))
-		nat_reset_flow(backends, walk);
+		nat_reset_flow(nat, walk);
 }
 
 bool resets_are_due(const struct backends *backends)

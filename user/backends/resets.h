@@ -2,11 +2,10 @@
  * next; under NAT, a GC pass also resets the sides that are silent. */
 #pragma once
 
-#include "backends/backends.h"
-#include "dataplane/flows.h"
+#include "backends/nat_gc.h"
 
 /* For a live entry of either table. `listener` is its flow's. */
-void resets_visit(struct backends *backends, enum table_kind kind, const struct table_walk *walk,
-		  const struct listener_state *listener);
+void resets_visit(struct backends *backends, struct nat_gc *nat, enum table_kind kind,
+		  const struct table_walk *walk, const struct listener_state *listener);
 /* Whether a backend has gone down since the GC pass under way began, and wants its resets. */
 bool resets_are_due(const struct backends *backends);
