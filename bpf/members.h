@@ -29,6 +29,18 @@ INLINE bool is_removed(const struct root *root, const struct rule *rule, __u32 b
 	       !is_member(root, rule, backend);
 }
 
+/* A flow must leave a removed backend within `flow_timeout`, which a rule's timeout exceeds by up
+ * to this many ticks. */
+enum { TIMEOUT_ROUNDING = 2 };
+
+/* For a UDP flow's entry, which is not renewed once its backend is removed. */
+INLINE bool has_run_out(const struct root *root, const struct rule *rule, union entry_state state,
+			__u32 now)
+{
+	return unlikely(state.deadline <= now + TIMEOUT_ROUNDING) && rule->steer != STEER_QUIC &&
+	       is_removed(root, rule, state.backend);
+}
+
 /* A backend whose port is closed stays on the ring only if there is no better one. */
 INLINE bool udp_must_leave(const struct root *root, const struct rule *rule, __u32 backend)
 {

@@ -104,12 +104,13 @@ INLINE bool was_reset(const struct packet *packet, union entry_state state)
 
 /* Whether the packet starts a new flow in the place of the one that its entry is for. */
 INLINE bool starts_new_flow(const struct root *root, const struct rule *rule,
-			    const struct packet *packet, union entry_state state)
+			    const struct packet *packet, union entry_state state, __u32 now)
 {
 	if (packet->flow.protocol == IPPROTO_UDP)
 		return has_transport_header(packet) &&
 		       (rule->steer == STEER_KEY ? state.backend != packet->owner
-						 : udp_must_leave(root, rule, state.backend));
+						 : udp_must_leave(root, rule, state.backend) ||
+							   has_run_out(root, rule, state, now));
 	return is_syn(packet) && (entry_closed(state.flags) || state.flags & ENTRY_CLIENT_FIN ||
 				  is_down(root, state.backend) ||
 				  slot_has_moved(root, rule, &packet->flow, state.backend));
@@ -151,7 +152,7 @@ INLINE int enter_flow(struct xdp_md *context, const struct root *root, struct cp
 	union entry_state state;
 	struct entry *entry = find_entry(&root->nat.table, &packet->flow, hash, now, &state);
 
-	if (unlikely(!entry || (starts_new_flow(root, rule, packet, state) &&
+	if (unlikely(!entry || (starts_new_flow(root, rule, packet, state, now) &&
 				replace_entry(cpu, entry, state))))
 		return NEEDS_ENTRY;
 	packet->backend = state.backend;

@@ -62,6 +62,13 @@ INLINE __u32 home_of(const struct packet *packet)
 	return old_owner(packet) ?: packet->backend;
 }
 
+/* A UDP flow on a removed backend is neither entered nor renewed, so it ends within a timeout. */
+INLINE bool is_running_out(const struct root *root, const struct packet *packet, __u32 backend)
+{
+	return packet->flow.protocol == IPPROTO_UDP && backend != packet->owner &&
+	       is_removed(root, rule_at(root, packet->rule), backend);
+}
+
 /* Whether a packet with no entry starts a flow, or has to start it again elsewhere. */
 INLINE bool is_new_flow(const struct root *root, const struct packet *packet, __u32 now)
 {
@@ -69,9 +76,17 @@ INLINE bool is_new_flow(const struct root *root, const struct packet *packet, __
 
 	if (packet->flow.protocol == IPPROTO_TCP)
 		return is_syn(packet);
-	return udp_must_leave(root, rule, home_of(packet)) ||
-	       (rule->remembers & REMEMBERS_UDP_FLOWS &&
-		!was_active(flow_cell(packet->position, &packet->flow), now, rule->timeout));
+	if (udp_must_leave(root, rule, home_of(packet)))
+		return true;
+	if (!(rule->remembers & REMEMBERS_UDP_FLOWS))
+		return false;
+
+	__u32 early = is_running_out(root, packet, home_of(packet))
+			      ? TIMEOUT_ROUNDING + STAMP_ROUNDING
+			      : 0;
+
+	return rule->timeout <= early ||
+	       !was_active(flow_cell(packet->position, &packet->flow), now, rule->timeout - early);
 }
 
 /* Chooses the backend of a packet whose flow has no entry. Returns whether the flow is new. */
@@ -86,13 +101,6 @@ GLOBAL_FUNC int choose_unremembered(const struct root *root, struct packet *pack
 	if (old_owner(packet) && !(is_new && packet->choice == CHOICE_CLIENT))
 		packet->choice = is_new ? CHOICE_NEW_OWNER : CHOICE_OLD_OWNER;
 	return is_new;
-}
-
-/* A UDP flow on a removed backend is neither entered nor renewed, so it ends within a timeout. */
-INLINE bool is_running_out(const struct root *root, const struct packet *packet, __u32 backend)
-{
-	return packet->flow.protocol == IPPROTO_UDP && backend != packet->owner &&
-	       is_removed(root, rule_at(root, packet->rule), backend);
 }
 
 /* Only the client's half of a connection passes here. If it has sent its FIN and then acknowledges
@@ -259,7 +267,8 @@ GLOBAL_FUNC int follow_entry(const struct root *root, struct cpu *cpu)
 	next = state;
 	if (packet->flow.protocol == IPPROTO_UDP) {
 		next.flags = 0;
-		if (state.backend != packet->owner && udp_must_leave(root, rule, state.backend))
+		if (state.backend != packet->owner && (udp_must_leave(root, rule, state.backend) ||
+						       has_run_out(root, rule, state, work->now)))
 			next.backend = packet->owner;
 	}
 	packet->choice = CHOICE_REMEMBERED;

@@ -33,10 +33,13 @@ INLINE __u16 activity_stamp(__u32 now)
 	return now / 2 | 1;
 }
 
+/* stamp_is_within() may say yes for this many ticks too long. */
+enum { STAMP_ROUNDING = 8 };
+
 /* It errs towards yes, and allows for a stamp from a CPU whose clock is a tick ahead. */
 INLINE bool stamp_is_within(__u16 stamp, __u32 now, __u32 timeout)
 {
-	return stamp && 2U * (__u16)(activity_stamp(now) + 2 - stamp) <= timeout + 8;
+	return stamp && 2U * (__u16)(activity_stamp(now) + 2 - stamp) <= timeout + STAMP_ROUNDING;
 }
 
 /* The key of a client's entry in the table of tracked flows. Services that select the same backends

@@ -100,6 +100,21 @@ def test_fixed_ports_leave_a_removed_backend_but_not_a_drained_one(rig, how):
         rig.start()
 
 
+@pytest.mark.parametrize("forward, tracked", [("ipip", False), ("ipip", True), ("nat", True)])
+def test_no_datagram_reaches_a_removed_backend_after_flow_timeout(rig, forward, tracked):
+    """A slow machine only makes the last datagrams later."""
+    rig.serve(forward, 4, [OLD], flow_timeout="3s")
+    senders = datagrams(20)
+    assert set(go(rig, senders)) == {OLD}
+    if tracked:
+        move_to(rig, RESTING, NEW, forward=forward, flow_timeout="3s")
+        go(rig, senders)
+    renewed = time.monotonic()
+    move_to(rig, NEW, forward=forward, flow_timeout="3s")
+    time.sleep(max(renewed + 3 - time.monotonic(), 0))
+    assert set(go(rig, senders)) == {NEW}
+
+
 def test_a_flow_whose_entry_is_collected_survives_the_next_change(own_rig):
     rig = own_rig
     rig.serve("ipip", 4, [OLD], flow_timeout="1s")

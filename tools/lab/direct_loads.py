@@ -155,6 +155,7 @@ def fixed_ports(site: Site, seconds: float) -> str:
 
         def send_round() -> bool:
             """Whether every sender was heard."""
+            sent = time.monotonic()
             for number, sender in enumerate(senders):
                 sender.sendto(b"%d" % number, (VIP4, 514))
             time.sleep(0.25)
@@ -164,7 +165,7 @@ def fixed_ports(site: Site, seconds: float) -> str:
                     while True:
                         if name := server.recv(100):
                             got.add(name)
-                            heard[backend] = time.monotonic()
+                            heard[backend] = sent
                             require(homes.setdefault(name, backend) in (backend, removed, stopped),
                                     f"a sender was moved from {homes[name]} to {backend}")
             return len(got) == len(senders)
@@ -178,7 +179,7 @@ def fixed_ports(site: Site, seconds: float) -> str:
         while time.monotonic() < began + max(seconds, UDP_TIMEOUT + 10):
             lost = lost if send_round() else time.monotonic()
     require(lost - began < 5, f"datagrams were lost for {lost - began:.0f} s")
-    require(heard[removed] - began < UDP_TIMEOUT + 1, "the removed backend kept its senders")
+    require(heard[removed] - began < UDP_TIMEOUT, "the removed backend kept its senders")
     require(heard[drained] - began > UDP_TIMEOUT + 5, "the drained backend lost its senders")
     require_no_trouble(site)
     return (f"senders left the stopped server in {lost - began:.1f} s and the removed one in "
