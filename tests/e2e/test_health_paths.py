@@ -181,18 +181,37 @@ def test_when_all_are_down_all_are_used_loudly(site):
     assert set(owners(site, 30)) == {"web3"}
 
 
+def many_backends(site, count):
+    """Addresses that all belong to the first backend."""
+    site.backends[0].ip("route add local 10.200.0.0/16 dev lo")
+    site.balancer.route("10.200.0.0/16", site.backends[0].links[0])
+    return [f"10.200.{n // 250}.{n % 250 + 1}" for n in range(count)]
+
+
 @pytest.mark.long
+def test_a_start_waits_for_probes_that_wait_their_turn(make_site):
+    """Sixteen run at once, so these take longer than any one probe could."""
+    site = make_site(backends=1)
+    check = {"command": "exec sleep 1", "timeout": "2s", "interval": "1h"}
+    site.balancer.start(with_pool(site.config(health=check), backends=many_backends(site, 240)),
+                        timeout=90)
+    assert "pending" not in column(site, "health")
+
+
+@pytest.mark.long
+@pytest.mark.timeout(240)
 def test_commands_work_while_ten_thousand_backends_are_checked(make_site):
     site = make_site(backends=1)
-    server = site.backends[0]
-    server.ip("route add local 10.200.0.0/16 dev lo")
-    site.balancer.route("10.200.0.0/16", server.links[0])
-    addresses = [f"10.200.{n // 250}.{n % 250 + 1}" for n in range(10000)]
+    addresses = many_backends(site, 10000)
     site.balancer.start(with_pool(site.config(health={"tcp": True, "fall": 1, "timeout": "3s"}),
-                                  backends=addresses), timeout=60)
+                                  backends=addresses), timeout=90)
     assert set(column(site, "health")) == {"up"}
-    server.ip("route add local 10.200.0.0/24 dev lo", "route del local 10.200.0.0/16 dev lo")
+    assert "all backends are down" not in site.balancer.logs()
+    site.backends[0].ip("route add local 10.200.0.0/24 dev lo",
+                        "route del local 10.200.0.0/16 dev lo")
     site.balancer.ringlb("backend", "drain", "web", addresses[0])
     assert column(site, "drained")[0]
+    # Asking for so long a status again and again would take the controller's time from the probes.
+    wait_until(lambda: site.balancer.logs().count(" is down: ") >= 9750, "the failures", 120)
     await_health(site, *["up"] * 250, *["down"] * 9750)
     assert site.client.get(VIP4) == "web1"

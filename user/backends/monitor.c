@@ -3,13 +3,8 @@
 #include "backends/probes.h"
 #include "backends/routing.h"
 
-/* How long a change waits beyond the longest probe timeout. A neighbour that will answer at all
- * does so well within HOP_WAIT. */
-enum {
-	HOP_WAIT_MILLISECONDS = 1200,
-	CLUSTER_WAIT_MILLISECONDS = 3000,
-	PROBE_SLACK_MILLISECONDS = 10000
-};
+/* How long a change waits. A neighbour that will answer at all does so well within HOP_WAIT. */
+enum { HOP_WAIT_MILLISECONDS = 1200, CLUSTER_WAIT_MILLISECONDS = 3000 };
 
 static void ignore(void *user)
 {
@@ -165,8 +160,9 @@ static bool awaits(const struct backend_state *backend, int64_t waited)
 		return false;
 	if (backend->hop->state == HOP_RESOLVING)
 		return waited < HOP_WAIT_MILLISECONDS;
-	return waited < backend->plan->health.timeout * (int64_t)backend->plan->path_count +
-				PROBE_SLACK_MILLISECONDS;
+	return prober_is_worth_waiting(backend->owner->prober, waited,
+				       backend->plan->health.timeout *
+					       (int64_t)backend->plan->path_count);
 }
 
 bool monitor_is_ready(const struct monitor *monitor, int64_t waited)

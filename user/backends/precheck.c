@@ -4,8 +4,6 @@
 #include "config/differences.h"
 #include "health/plan.h"
 
-enum { SLACK_MILLISECONDS = 10000 };
-
 enum novelty { SAME_WAY, OTHER_FORWARD, NEW_LISTENER };
 
 struct novel_listener {
@@ -43,7 +41,7 @@ struct precheck {
 	GHashTable *approaches; /* by base ring */
 	GPtrArray *candidates;
 	GHashTable *rejudged; /* those candidates, by backend */
-	int64_t deadline;
+	int64_t needed;	      /* milliseconds, by the slowest check */
 	bool switched;
 };
 
@@ -109,9 +107,7 @@ static struct candidate *enter(struct precheck *precheck, struct backend_state *
 	if (!plan)
 		return candidate;
 
-	int64_t patience = plan->health.timeout * (int64_t)plan->path_count + SLACK_MILLISECONDS;
-
-	precheck->deadline = MAX(precheck->deadline, g_get_monotonic_time() + patience * 1000);
+	precheck->needed = MAX(precheck->needed, plan->health.timeout * (int64_t)plan->path_count);
 	candidate->fresh =
 		(struct judgement){ probe_plan_ref(plan),
 				    check_start(precheck->backends->prober, plan, &backend->at,
@@ -218,9 +214,10 @@ static const char *error_of(const struct candidate *candidate)
 	return check_report(candidate->fresh.check)->error;
 }
 
-bool precheck_is_over(const struct precheck *precheck)
+bool precheck_is_over(const struct precheck *precheck, int64_t waited)
 {
-	if (!precheck || g_get_monotonic_time() > precheck->deadline)
+	if (!precheck ||
+	    !prober_is_worth_waiting(precheck->backends->prober, waited, precheck->needed))
 		return true;
 	EACH_POINTER(const struct candidate, candidate, precheck->candidates)
 		if (verdict_of(candidate) == VERDICT_PENDING)

@@ -19,8 +19,8 @@ struct precheck_options {
 struct precheck *precheck_start(const struct backends *backends,
 				const struct precheck_options *options);
 
-/* These take nullptr. */
-bool precheck_is_over(const struct precheck *precheck);
+/* These take nullptr. `waited` is in milliseconds. */
+bool precheck_is_over(const struct precheck *precheck, int64_t waited);
 bool precheck_passed(const struct precheck *precheck, GError **error);
 /* Gives backends the fresh verdicts, and the checks that found them. A second call undoes that. */
 void precheck_switch(struct precheck *precheck);

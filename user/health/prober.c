@@ -26,9 +26,10 @@ struct prober {
 	struct probe_slots sockets[2], commands[2];
 	GSequence *agenda; /* every check, by when it is due */
 	struct event *timer;
-	int64_t armed;	 /* when the timer fires, or INT64_MAX */
-	int64_t urgent;	 /* when the last urgent probe is due */
-	uint32_t phases; /* steps by the golden ratio, which spreads any number of checks evenly */
+	int64_t armed;	  /* when the timer fires, or INT64_MAX */
+	int64_t urgent;	  /* when the last urgent probe is due */
+	int64_t progress; /* when a pending check last got its verdict */
+	uint32_t phases;  /* steps by the golden ratio, which spreads any number of checks evenly */
 };
 
 struct check {
@@ -131,6 +132,8 @@ static bool record_result(struct check *check, bool passed, int64_t now)
 		report->error[end - report->error] = '\0';
 	}
 	if (changed) {
+		if (report->verdict == VERDICT_PENDING)
+			check->prober->progress = now;
 		report->verdict = passed ? VERDICT_UP : VERDICT_DOWN;
 		report->since = now;
 		check->streak = 0;
@@ -266,6 +269,17 @@ void prober_free(struct prober *prober)
 bool prober_owns_port(const struct prober *prober, uint16_t port)
 {
 	return wire_owns_port(prober->raw.wire, port);
+}
+
+/* Many checks wait their turn for a slot or for the CPU, so the time counts from the last verdict.
+ */
+bool prober_is_worth_waiting(const struct prober *prober, int64_t waited, int64_t needed)
+{
+	enum { SLACK_MILLISECONDS = 10000, MOST_QUEUEING_MILLISECONDS = 60000 };
+	int64_t stalled = MIN(waited, (g_get_monotonic_time() - prober->progress) / 1000);
+
+	return stalled < needed + SLACK_MILLISECONDS &&
+	       waited < needed + MOST_QUEUEING_MILLISECONDS;
 }
 
 struct check *check_start(struct prober *prober, const struct probe_plan *plan,

@@ -28,6 +28,9 @@ struct prober *prober_new(struct event_base *base, const struct prober_hooks *ho
 void prober_free(struct prober *prober);
 /* Whether raw probes send from that port, which NAT then leaves alone. */
 bool prober_owns_port(const struct prober *prober, uint16_t port);
+/* Whether to go on waiting for pending checks that take `needed` each, and were started `waited`
+ * ago. Both are milliseconds. */
+bool prober_is_worth_waiting(const struct prober *prober, int64_t waited, int64_t needed);
 /* Sends any IP packet by the host's routes for its source, in that VRF or with 0 in the default. */
 bool prober_send(struct prober *prober, int vrf, const void *packet, size_t size, GError **error);
 

@@ -221,23 +221,28 @@ static bool proceed(struct queue *queue, GError **error)
 	struct controller *controller = queue->controller;
 	struct proposal *proposal = &queue->active->proposal;
 
-	queue->began_at = g_get_monotonic_time();
 	if (brings_config(queue) && !take_answers(queue, error))
 		return false;
 	if (proposal->request->kind == REQUEST_PLAN) {
 		describe_plan(controller, proposal, error);
 		return false;
 	}
-	return controller_load_xdp(controller, proposal->next->config, error) &&
-	       clusters_follow(controller->monitor->clusters, proposal->next->config, error) &&
-	       stage(queue, error);
+	if (!controller_load_xdp(controller, proposal->next->config, error) ||
+	    !clusters_follow(controller->monitor->clusters, proposal->next->config, error) ||
+	    !stage(queue, error))
+		return false;
+
+	/* Only now, since no answer was read while all that took its time. */
+	queue->began_at = g_get_monotonic_time();
+	return true;
 }
 
 static bool is_ready(const struct queue *queue)
 {
-	return monitor_is_ready(queue->controller->monitor,
-				(g_get_monotonic_time() - queue->began_at) / 1000) &&
-	       precheck_is_over(queue->precheck);
+	int64_t waited = (g_get_monotonic_time() - queue->began_at) / 1000;
+
+	return monitor_is_ready(queue->controller->monitor, waited) &&
+	       precheck_is_over(queue->precheck, waited);
 }
 
 static bool commit(struct queue *queue, GError **error)
