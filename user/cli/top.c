@@ -1,5 +1,6 @@
 #include <curses.h>
 #include <poll.h>
+#include <signal.h>
 #include <unistd.h>
 
 #include "cli/command.h"
@@ -182,7 +183,12 @@ static SCREEN *open_terminal(void)
 	if (common.json || !isatty(STDIN_FILENO) || !isatty(STDOUT_FILENO) ||
 	    !g_strcmp0(getenv("TERM"), "dumb"))
 		return nullptr;
-	return newterm(nullptr, stdout, stdin);
+
+	SCREEN *terminal = newterm(nullptr, stdout, stdin);
+
+	/* ncurses reads the size before it listens for changes, and misses one in between. */
+	raise(SIGWINCH);
+	return terminal;
 }
 
 static bool run(char **arguments, GError **error)
