@@ -23,7 +23,9 @@ def start(ringlb, tmp_path_factory):
 
 
 @pytest.mark.long
+@pytest.mark.timeout(300)
 def test_the_demo_shows_what_it_claims(start):
+    """Each share's margin is over five standard deviations, and the tier's figures never vary."""
     with start("-m", "lab.demo") as demo:
         shown = demo.communicate()[0]
     assert demo.returncode == 0, shown

@@ -16,6 +16,7 @@ from lab.machine import IN_VM
 from lab.tier import Tier
 
 REQUESTS = 600 if IN_VM else 4000
+AT_ONCE = 50
 CONNECTIONS = 50 if IN_VM else 500
 CACHE_VIP, FIRST_SLOT_PORT = "203.0.113.2", 10000
 TIER_TRAFFIC = tier_moves.Traffic(objects=100 if IN_VM else 500, warm_up=300 if IN_VM else 1500,
@@ -59,7 +60,7 @@ def show_survival(load: Load) -> None:
 def weights_split_traffic(site: Site, weights: dict[Backend, int]) -> None:
     heading("1. Weights split the traffic")
     print(f"The client makes {REQUESTS:,} requests to {VIP4}, each on a new connection.")
-    show_split(split(site.client, VIP4, REQUESTS), weights)
+    show_split(split(site.client, VIP4, REQUESTS, at_once=AT_ONCE), weights)
 
 
 def update_under_load(site: Site, weights: dict[Backend, int]) -> None:
@@ -70,7 +71,7 @@ def update_under_load(site: Site, weights: dict[Backend, int]) -> None:
             ringlb(site, "backend", "weight", "web", backend.ip4, str(weight))
             weights[backend] = weight
             load.wait_round()
-        show_split(split(site.client, VIP4, REQUESTS), weights)
+        show_split(split(site.client, VIP4, REQUESTS, at_once=AT_ONCE), weights)
     show_survival(load)
 
 
@@ -85,7 +86,8 @@ def migrate_and_return(site: Site) -> None:
         for step in (["apply", path, "--percent", "10"], ["migrate", "50"], ["migrate", "90"],
                      ["rollback"]):
             ringlb(site, *step)
-            share = split(site.client, VIP4, REQUESTS // 2)[new.name] / (REQUESTS // 2)
+            answers = split(site.client, VIP4, REQUESTS // 2, at_once=AT_ONCE)
+            share = answers[new.name] / answers.total()
             print(f"    {new.name} answers {share:.1%} of new connections  {bar(share)}")
     show_survival(load)
 

@@ -96,9 +96,9 @@ def measure(batches: list[Batch], rounds: int,
             for name, steps in plans.items()]
 
 
-def print_drive_times(cluster: RedisCluster, gateway: Gateway) -> None:
+def print_drive_times(cluster: RedisCluster, gateway: Gateway, rounds: int = 5) -> None:
     print(f"{'A batch of drive times, on three nodes':40}{'round trips':>12}{'time':>10}")
-    for way in compare_drive_times(cluster, gateway):
+    for way in compare_drive_times(cluster, gateway, rounds):
         print(f"{way.name:40}{way.round_trips:12.1f}{way.microseconds:7.0f} µs")
 
 
@@ -139,7 +139,7 @@ def print_hot_node() -> None:
 def show_drive_times() -> None:
     """Starts a cluster and a gateway on loopback, and prints the comparison. It needs no root."""
     with RedisCluster.on_loopback(3) as cluster, Gateway(cluster.seeds) as gateway:
-        print_drive_times(cluster, gateway)
+        print_drive_times(cluster, gateway, rounds=1)
 
 
 if __name__ == "__main__":

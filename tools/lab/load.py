@@ -2,17 +2,40 @@
 
 from __future__ import annotations
 
+import contextlib
 import http.client
+import itertools
+import socket
 import threading
 from collections import Counter
 
 from lab.host import Host
+from lab.machine import PATIENCE
 from lab.process import wait_until
 
 
-def split(client: Host, vip: str, requests: int, port: int = 80) -> Counter[str]:
-    """How many of so many new connections each backend answers."""
-    return Counter(client.get(vip, port=port) for _ in range(requests))
+def split(client: Host, vip: str, requests: int, port: int = 80, at_once: int = 1) -> Counter[str]:
+    """How many of so many new connections each backend answers. On a busy machine, many
+    `at_once` save waiting for the CPU at each step of each one."""
+    answers: Counter[str] = Counter()
+    for done in range(0, requests, at_once):
+        with contextlib.ExitStack() as stack:
+            with client.inside():
+                batch = [stack.enter_context(socket.create_connection((vip, port), 5 * PATIENCE))
+                         for _ in range(min(at_once, requests - done))]
+            for sock in batch:
+                sock.sendall(b"GET / HTTP/1.1\r\nHost: lab\r\n\r\n")
+            answers.update(_backend_name(sock) for sock in batch)
+    return answers
+
+
+def _backend_name(sock: socket.socket) -> str:
+    """http.client would take longer to parse the answer than the lab does to give it."""
+    with sock.makefile("rb") as reader:
+        head = list(itertools.takewhile(bytes.strip, reader))
+        if head[:1] != [b"HTTP/1.1 200 OK\r\n"]:
+            raise http.client.HTTPException(f"a wrong answer: {head}")
+        return reader.readline().decode().strip()
 
 
 class Load:
