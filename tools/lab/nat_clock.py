@@ -22,7 +22,6 @@ def pass_time(balancer: Balancer, seconds: float) -> None:
     An entry that would have expired does so within a tick from now.
     """
     libbpf, ticks = ctypes.CDLL("libbpf.so.1"), int(seconds / TICK_SECONDS)
-    now = int(time.monotonic() / TICK_SECONDS)
     (number,) = (one["id"] for one in inner_maps(balancer) if one["name"] == "ringlb_nat")
     descriptor = libbpf.bpf_map_get_fd_by_id(number)
     flows = balancer.status()["flows"]["nat"]
@@ -31,11 +30,16 @@ def pass_time(balancer: Balancer, seconds: float) -> None:
         for bucket in range(0, min(flows["size"] // 32, 1024) * BUCKET_BYTES, BUCKET_BYTES):
             for way, tag in enumerate(table[bucket + TAGS_AT:bucket + TAGS_AT + WAYS]):
                 entry = bucket + ENTRIES_AT + way * ENTRY_BYTES
-                if tag and read(table, entry + DEADLINE_AT) > now:
-                    turn_back(table, entry + DEADLINE_AT, ticks, now + 1)
+                if tag and read(table, entry + DEADLINE_AT) > now():
+                    turn_back(table, entry + DEADLINE_AT, ticks, now() + 1)
                     if table[entry + PROTOCOL_AT] == UDP:
                         turn_back(table, entry + YIELDS_AT, ticks, 0)
     os.close(descriptor)
+
+
+def now() -> int:
+    """Read afresh each time: the controller overlooks a deadline from before its last pass."""
+    return int(time.monotonic() / TICK_SECONDS)
 
 
 def read(table: mmap.mmap, offset: int) -> int:
