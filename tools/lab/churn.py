@@ -258,7 +258,8 @@ class Churn:
                 raise Broken(f"a UDP flow left {owner}, which was not removed: {dict(self.made)}")
         troubles = crowd.broken + ([] if self.settings.flood else crowd.refused)
         if troubles:
-            raise Broken(f"{len(troubles)} flows failed after {dict(self.made)}:\n"
+            raise Broken(f"{len(troubles)} flows failed, and {crowd.lapsed} lapsed, after "
+                         f"{dict(self.made)}:\n"
                          + "\n".join(troubles[:10]))
         if crowd.lapsed > self.settings.connections / 10:
             raise Broken(f"this machine was too busy to keep {crowd.lapsed} flows alive")

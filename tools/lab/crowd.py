@@ -118,7 +118,7 @@ class Crowd:
             flow.sock.send(REQUEST)
         except OSError as error:
             self._end(flow, repr(error))
-        flow.lapsed = bool(flow.owner) and time.monotonic() - before > self.flow_timeout
+        flow.lapsed = time.monotonic() - before > self.flow_timeout
 
     def _read(self, flow: Flow) -> None:
         if flow not in self.flows:

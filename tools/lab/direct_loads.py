@@ -223,7 +223,7 @@ def short_tcp(site: Site, seconds: float) -> str:
     duration = round(max(seconds, CLOSED_GRACE + 15))
     load = json.loads(site.client.run(program, "tcp", VIP4, LOAD_PORT, 8000, duration,
                                       *(address for address, _ in sources),
-                                      timeout=10 * duration).stdout)
+                                      timeout=duration + 60).stdout)
     require(not load["failed"], f"{load['failed']} connections failed")
     require(removed.ip4 not in packets(site) - before, "connections reached the removed backend")
     require_no_trouble(site)

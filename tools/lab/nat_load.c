@@ -4,20 +4,25 @@
  *     nat_load udp|tcp ADDRESS PORT RATE SECONDS [SOURCE...]
  *
  * The server echoes datagrams, and answers each connection once and closes it. Each exchange of a
- * client has a new socket. It prints one JSON object. */
+ * client has a new socket. A client ends on time, whatever rate it has reached, and prints one JSON
+ * object. */
 #include <arpa/inet.h>
-#include <poll.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
 
-enum { QUERIES_UNDER_WAY = 512, CONNECTING_THREADS = 32, PATIENCE_SECONDS = 3, MOST_SOURCES = 64 };
+/* A veth under XDP holds 256 frames, and drops the rest if its CPU is busy elsewhere. Two clients
+ * together stay below that, so a loss is not the lab's. */
+enum { QUERIES_UNDER_WAY = 100 };
+enum { CONNECTING_THREADS = 8, PATIENCE_SECONDS = 3, MOST_SOURCES = 64 };
 
 static struct sockaddr_in server = { AF_INET }, sources[MOST_SOURCES];
-static long source_count, total;
-static double rate, began;
+static long source_count, planned;
+static _Atomic long started;
+static double rate, began, ends;
 static double *delays; /* in seconds; negative if the exchange failed */
 
 static double now()
@@ -87,12 +92,18 @@ static void serve()
 	answer_connections(&tcp);
 }
 
-static void await_turn(long number, double slack)
+/* Waits until the next exchange is due, and returns its number, or -1 at the end. */
+static long next_turn(double slack)
 {
-	double early = began + (double)number / rate - now();
+	double time = now();
+	long number = time < ends ? started++ : planned;
+	double early = began + (double)number / rate - time;
 
+	if (number >= planned)
+		return -1;
 	if (early > slack)
 		usleep((useconds_t)(early * 1e6));
+	return number;
 }
 
 /* Sends the exchange's number, which the answer must repeat. */
@@ -121,39 +132,35 @@ static bool is_answered(int fd, long number)
 	return recv(fd, &answer, sizeof(answer), 0) == sizeof(answer) && answer == number;
 }
 
+static void finish_query(int fd, long number)
+{
+	delays[number] = is_answered(fd, number) ? 0 : -1;
+	close(fd);
+}
+
 /* An answer is read only when its socket's place is needed, so these delays tell nothing. */
 static void query()
 {
-	static int sockets[QUERIES_UNDER_WAY];
+	int sockets[QUERIES_UNDER_WAY];
+	long finished = 0, sent = 0;
 
-	for (long number = 0, lost = 0; number < total + QUERIES_UNDER_WAY; number++) {
-		int *fd = &sockets[number % QUERIES_UNDER_WAY];
-		long earlier = number - QUERIES_UNDER_WAY;
-
-		if (earlier >= 0) {
-			/* Waiting out every loss would make a blackout last for hours. */
-			int patience = lost < 3 ? PATIENCE_SECONDS * 1000 : 0;
-			bool answered = poll(&(struct pollfd){ *fd, POLLIN }, 1, patience) == 1 &&
-					is_answered(*fd, earlier);
-
-			delays[earlier] = answered ? 0 : -1;
-			lost += !answered;
-			close(*fd);
+	for (; next_turn(0.001) >= 0; sent++) {
+		if (sent - finished == QUERIES_UNDER_WAY) {
+			finish_query(sockets[finished % QUERIES_UNDER_WAY], finished);
+			finished++;
 		}
-		if (number < total) {
-			await_turn(number, 0.001);
-			*fd = ask(SOCK_DGRAM, number);
-		}
+		sockets[sent % QUERIES_UNDER_WAY] = ask(SOCK_DGRAM, sent);
+	}
+	/* Waiting out each loss of a blackout would take minutes. */
+	for (sleep(PATIENCE_SECONDS); finished < sent; finished++) {
+		fcntl(sockets[finished % QUERIES_UNDER_WAY], F_SETFL, O_NONBLOCK);
+		finish_query(sockets[finished % QUERIES_UNDER_WAY], finished);
 	}
 }
 
 static void *connect_in_turn(void *unused)
 {
-	static _Atomic long next;
-
-	for (long number; (number = next++) < total;) {
-		await_turn(number, 0);
-
+	for (long number; (number = next_turn(0)) >= 0;) {
 		double start = now();
 		int fd = ask(SOCK_STREAM, number);
 		bool whole = is_answered(fd, number) && !recv(fd, &(char){ 0 }, 1, 0);
@@ -183,8 +190,8 @@ static int compare(const void *a, const void *b)
 /* The delays are of the last third, by when a load has met whatever it leaves behind. */
 static void report()
 {
-	double seconds = now() - began, *last = delays + total - total / 3;
-	long failed = 0;
+	long total = started < planned ? started : planned, failed = 0;
+	double seconds = ends - began, *last = delays + total - total / 3;
 
 	for (long i = 0; i < total; i++)
 		failed += delays[i] < 0;
@@ -205,14 +212,18 @@ int main(int count, char **words)
 		return 2;
 	server.sin_port = htons(strtol(words[3], nullptr, 10));
 	rate = strtod(words[4], nullptr);
-	total = (long)(rate * strtod(words[5], nullptr));
+
+	double seconds = strtod(words[5], nullptr);
+
+	planned = (long)(rate * seconds);
 	for (; source_count < count - 6; source_count++) {
 		sources[source_count].sin_family = AF_INET;
 		inet_aton(words[6 + source_count], &sources[source_count].sin_addr);
 	}
-	if (total < 3 || !(delays = calloc(total, sizeof(*delays))))
+	if (planned < 3 || !(delays = calloc(planned, sizeof(*delays))))
 		return 2;
 	began = now();
+	ends = began + seconds;
 	if (words[1][0] == 'u')
 		query();
 	else

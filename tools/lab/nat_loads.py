@@ -41,7 +41,7 @@ class Loads:
     def send(self, host: Host, protocol: str, address: str, rate: int, seconds: int,
              sources: list[str]) -> Any:
         command = self.command(protocol, address, rate, seconds, sources)
-        return self.judge(host.run(*command, timeout=10 * seconds).stdout)
+        return self.judge(host.run(*command, timeout=seconds + 60).stdout)
 
     def judge(self, output: str) -> Any:
         result = json.loads(output)

@@ -72,10 +72,12 @@ def soak(site: Site, minutes: float, seed: int) -> str:
             fifths.append(measure_at_rest(run))
     lines = [f"{run.made.total()} changes, {crowd.opened:,} flows, {crowd.answers:,} answers, "
              f"0 broken, {crowd.lapsed} lapsed. At rest, after each fifth of the time:"]
+    lines += [f"{name:>12}" + "".join(f"{fifth[name]:>9,}" for fifth in fifths)
+              for name in ALLOWED_GROWTH]
     for name, allowed in ALLOWED_GROWTH.items():
         figures = [fifth[name] for fifth in fifths]
-        lines.append(f"{name:>12}" + "".join(f"{figure:>9,}" for figure in figures))
-        if max(figures[2:]) > figures[1] + allowed:
+        # The last fifth ends with another process, whose heap depends on how it had to start.
+        if max(figures[2:4] if name == "heap KiB" else figures[2:]) > figures[1] + allowed:
             raise Broken("\n".join(lines) + f"\n{name} grew by more than {allowed}")
     return "\n".join(lines)
 
