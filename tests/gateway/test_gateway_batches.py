@@ -62,6 +62,17 @@ def test_sets_in_one_slot_are_combined_by_their_node(cluster, client):
     assert info_number(owner, "commandstats", "cmdstat_sintercard") == 1
 
 
+@pytest.mark.parametrize("sizes", [(3000, 17, 1000), (16, 2000, 33), (500, 0, 500), (0, 1, 1)])
+def test_sets_of_very_different_sizes(client, sizes):
+    sets = {key: {b"%d" % (n * step) * (n * step % 40) for n in range(size)}
+            for key, step, size in zip("abc", (1, 2, 3), sizes)}
+    client.pipeline([("SADD", key, *members) for key, members in sets.items() if members])
+    a, b, c = sets.values()
+    for command, wanted in ("SUNION", a | b | c), ("SINTER", a & b & c), ("SDIFF", a - b - c):
+        assert sorted(client(command, *sets)) == sorted(wanted)
+    assert client("SINTERCARD", 4, "a", "b", "c", "a") == len(a & b & c)
+
+
 def test_sets_over_slots_are_sets_in_resp3(client):
     client("HELLO", 3), client("SADD", "a", 1)
     client.send("SUNION", "a", "b")

@@ -193,7 +193,7 @@ static void put_set(const struct split_command *command, const struct split_key 
 		put_header(out, resp3 ? '~' : '*', size);
 		set_merge_put(&merge, out);
 	}
-	buffer_clear(&merge.members);
+	set_merge_clear(&merge);
 }
 
 void split_command_merge(const struct split_command *command, const struct split_key *keys,
