@@ -2,7 +2,7 @@
 
 Each proxy has one thread, and shares the machine with redis-benchmark and three nodes. twemproxy
 cannot follow a cluster, so it gets three standalone servers. Figures are medians over alternating
-rounds.
+rounds. Do not run it at real-time priority: redis-benchmark spins, and would starve the nodes.
 """
 
 import argparse
@@ -15,7 +15,7 @@ import statistics
 import subprocess
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from lab.gateway import Connection, Gateway, encode
@@ -28,6 +28,7 @@ KEY = "key:__rand_int__"
 TAGS = ["{a}", "{b}", "{c}"]  # one on each node of the cluster
 VALUE = "v" * 16
 MEGABYTE = 1_000_000
+LONGEST_RUN = 1.5  # seconds; a slow or busy machine gets fewer requests
 
 
 @dataclass(frozen=True)
@@ -43,14 +44,14 @@ class Load:
 
 
 LOADS = [
-    Load("mget-100", ["MGET", *[KEY] * 100], 4000, target=2),
+    Load("mget-100", ["MGET", *[KEY] * 100], 6000, target=3),
     Load("mget-100-tagged", ["MGET", *[TAGS[n % 3] + KEY for n in range(100)]], 6000, target=3),
-    Load("get-pipelined", ["GET", KEY], 640_000, target=2, pipeline=32),
-    Load("get", ["GET", KEY], 50_000, target=1.2),
-    Load("mset-100", ["MSET", *[KEY, VALUE] * 100], 3000),
+    Load("get-pipelined", ["GET", KEY], 640_000, target=2.5, pipeline=32),
+    Load("get", ["GET", KEY], 50_000, target=1.5),
+    Load("mset-100", ["MSET", *[KEY, VALUE] * 100], 6000, target=3),
     Load("set-1mb", ["SET", "big:__rand_int__"], 500, keyspace=30, last_argument=b"x" * MEGABYTE),
     Load("get-1mb", ["GET", "big:__rand_int__"], 500, keyspace=30),
-    Load("mget-10000", ["MGET", *[KEY] * 10_000], 40, clients=4),
+    Load("mget-10000", ["MGET", *[KEY] * 10_000], 100, target=3, clients=4),
 ]
 
 
@@ -133,12 +134,33 @@ def run_once(proxy: Proxy, load: Load) -> tuple[float, float, float]:
     return used / load.requests * 1e6, float(row["rps"]), float(row["p99_latency_ms"])
 
 
+def fit_to_machine(proxy: Proxy, load: Load) -> Load:
+    """Finds the rate by a short run, which also warms the proxy up."""
+    under_way = load.clients * load.pipeline
+
+    def cut_to(requests: float) -> Load:
+        return replace(load, requests=max(int(requests) // under_way, 2) * under_way)
+
+    rate = run_once(proxy, cut_to(load.requests / 10))[1]
+    return cut_to(min(load.requests, max(rate * LONGEST_RUN, load.requests / 10)))
+
+
+def run_net(proxy: Proxy, load: Load) -> tuple[float, float, float]:
+    """Leaves out the CPU of the clients' TLS handshakes, which would rival that of a short run."""
+    cpu, rate, p99 = run_once(proxy, load)
+    if proxy.tls:
+        pings = Load("handshakes", ["PING"], load.clients, clients=load.clients)
+        cpu -= run_once(proxy, pings)[0] * load.clients / load.requests
+    return cpu, rate, p99
+
+
 def print_heading() -> None:
     print(f"{'load':17}{'proxy':10}{'CPU µs':>10}{'requests/s':>12}{'p99 ms':>9}  CPU ÷ ringlb's")
 
 
 def compare(proxies: list[Proxy], load: Load, rounds: int) -> None:
-    runs = [[run_once(proxy, load) for proxy in proxies] for _ in range(rounds)]
+    loads = [fit_to_machine(proxy, load) for proxy in proxies]
+    runs = [list(map(run_net, proxies, loads)) for _ in range(rounds)]
     for index, proxy in enumerate(proxies):
         cpu, rate, p99 = map(statistics.median, zip(*(run[index] for run in runs)))
         ratio = statistics.median(run[index][0] / run[0][0] for run in runs)
@@ -200,10 +222,12 @@ def main() -> None:
     parser.add_argument("--pin", action="store_true", help="give the proxies a CPU of their own")
     parser.add_argument("--plain-calls", action="store_true",
                         help="add a gateway that does without io_uring")
+    parser.add_argument("--targets", action="store_true", help="only the loads that have one")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("loads", nargs="*", metavar="LOAD", help=", ".join(names))
     options = parser.parse_args()
-    chosen = options.loads or names
+    chosen = options.loads or ([load.name for load in LOADS if load.target] if options.targets
+                               else names)
     if unknown := set(chosen) - set(names):
         parser.error(f"no load is called {', '.join(unknown)}; choose from {', '.join(names)}")
     csv.field_size_limit(10 * MEGABYTE)

@@ -1,5 +1,5 @@
 # The gateway's CPU for each request, beside twemproxy. PREDIXY=PATH adds predixy's binary to the
-# comparison, and LOADS='NAME...' picks loads.
+# comparison, and LOADS='NAME...' picks loads; LOADS=--targets picks those that have a target.
 .PHONY: bench bench-gateway bench-gateway-tls
 bench: bench-gateway bench-gateway-tls
 
