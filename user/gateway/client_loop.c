@@ -125,6 +125,16 @@ void client_cut(struct client *client, const char *limit)
 	client_close(client);
 }
 
+static void note_duration(struct worker *worker, const struct redis_request *request)
+{
+	int64_t duration = worker->turn_began - request->began;
+
+	observe(&worker->stats.commands[request->command_number].microseconds, duration);
+	/* A pipeline counts once, so that a bulk load does not speak for all clients. */
+	if (!request->followed && !request->blocking)
+		gathering_note_wait(&worker->loop.gathering, duration);
+}
+
 /* Moves finished replies to the output. A large one waits until the output is empty, so that its
  * buffer can be handed over rather than copied. */
 static void collect_replies(struct client *client)
@@ -146,8 +156,7 @@ static void collect_replies(struct client *client)
 		client->corked = (client->corked || !buffer_size(&client->output)) &&
 				 client->first->followed;
 		buffer_move(&client->output, reply);
-		observe(&worker->stats.commands[client->first->command_number].microseconds,
-			worker->turn_began - client->first->began);
+		note_duration(worker, client->first);
 		request_abandon(dequeue(client));
 	}
 }

@@ -103,7 +103,8 @@ uint64_t set_merge_keep(struct set_merge *merge, enum merge how)
 		.entries = buffer_extend(&entries, size * sizeof(uint64_t)),
 		.mask = size - 1,
 		.seed = random_seed(),
-		.members = (void *)buffer_reserve(&merge->members, room * sizeof(struct set_member)),
+		.members =
+			(void *)buffer_reserve(&merge->members, room * sizeof(struct set_member)),
 	};
 
 	memset(index.entries, 0, buffer_size(&entries));

@@ -68,7 +68,7 @@ static void tick(struct worker *worker)
 	count_noted_slots(&worker->stats);
 	replicas_review(worker);
 	upstreams_review(worker);
-	loop_note_load(&worker->loop, clients_review(worker));
+	gathering_review(&worker->loop.gathering, clients_review(worker));
 	logins_review(worker);
 	client_list_review(worker);
 	if (worker->loop.now - worker->trimmed_at >= TRIM_EVERY) {

@@ -5,10 +5,6 @@
 #include <time.h>
 #include <unistd.h>
 
-/* Most of a request's cost is waking up and writing, which the requests of one turn share. So with
- * this many peers and events in a tenth of a second, a small turn is followed by a pause in which
- * more gather. A quiet loop, or one that is flat out, never pauses. */
-enum { CROWD = 16, CROWD_EVENTS = 4000, SMALL_TURN = 32, PAUSE_MICROSECONDS = 25 };
 enum { TIMER_SLACK_NANOSECONDS = 1000, MAX_EVENTS = 256 };
 
 static void read_clock(struct loop *loop)
@@ -46,20 +42,13 @@ void loop_wait(struct loop *loop, int milliseconds)
 {
 	struct epoll_event events[MAX_EVENTS];
 
-	if (milliseconds && loop->crowded && loop->last_events < SMALL_TURN)
-		g_usleep(PAUSE_MICROSECONDS);
+	if (milliseconds && gathering_pause(&loop->gathering))
+		g_usleep(gathering_pause(&loop->gathering));
 
 	int ready = epoll_wait(loop->epoll, events, MAX_EVENTS, milliseconds);
 
-	loop->last_events = MAX(ready, 0);
-	loop->events += loop->last_events;
+	gathering_note_turn(&loop->gathering, MAX(ready, 0));
 	read_clock(loop);
 	for (int i = 0; i < ready; i++)
 		stream_note(events[i].data.ptr, events[i].events);
-}
-
-void loop_note_load(struct loop *loop, uint32_t active_peers)
-{
-	loop->crowded = active_peers >= CROWD && loop->events >= CROWD_EVENTS;
-	loop->events = 0;
 }

@@ -1,14 +1,14 @@
 /* One thread's event loop: it waits for streams, and keeps the time. */
 #pragma once
 
+#include "gateway/io/gathering.h"
 #include "gateway/io/stream.h"
 
 struct loop {
 	int epoll;
 	int64_t now; /* milliseconds, as of the last wait */
 	struct io_batch batch;
-	uint32_t events, last_events; /* since loop_note_load(), and in the last wait */
-	bool crowded;
+	struct gathering gathering;
 };
 
 /* False, with errno set, on failure. Close the loop either way. */
@@ -21,5 +21,3 @@ void loop_leave(struct loop *loop);
 
 /* Waits that many milliseconds at most, and calls each stream that has an event. */
 void loop_wait(struct loop *loop, int milliseconds);
-/* Call it ten times a second, with the number of peers that have sent something meanwhile. */
-void loop_note_load(struct loop *loop, uint32_t active_peers);
