@@ -154,12 +154,14 @@ class Crowd:
                 self._ask(flow)
 
     def _end(self, flow: Flow, trouble: str = "") -> None:
-        if trouble and flow.lapsed:
+        # Under NAT, a flow that was left to expire is reset before it is next used.
+        silence = time.monotonic() - flow.sent_at
+        if trouble and (flow.lapsed or (not flow.waiting and silence > self.flow_timeout)):
             self.lapsed += 1
         elif trouble:
             (self.broken if flow.owner else self.refused).append(
                 f"port {flow.sock.getsockname()[1]} to {flow.owner or 'nobody yet'}, "
-                f"{flow.habit}: {trouble}")
+                f"{flow.habit}, {silence:.1f} s after it last sent: {trouble}")
         self.opening -= not flow.owner
         self.flows.remove(flow)
         self._selector.unregister(flow.sock)
