@@ -59,8 +59,19 @@ def shares_a_fixture_with_its_module(item):
                for definitions in item._fixtureinfo.name2fixturedefs.values())
 
 
+def keep_one_case_of_each_table(items):
+    """A lab and its controller cost a second of CPU, so the other cases that take one are long."""
+    tables = set()
+    for item in items:
+        if {"lab", "make_site"} & set(item.fixturenames) and not item.get_closest_marker("long"):
+            if (item.path, item.originalname) in tables:
+                item.add_marker("long")
+            tables.add((item.path, item.originalname))
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    keep_one_case_of_each_table(items)
     # The quickest go last, so that all workers end together.
     items.sort(key=lambda item: folder_of(item) in ("cli", "packet"))
     for item in items:

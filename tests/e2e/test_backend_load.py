@@ -1,10 +1,11 @@
 """What `status` knows of each backend's connections, and the drain that goes by its packets."""
 
+import pytest
+
 from collections import Counter
 
 from lab import VIP4, wait_until
 from lab.load import Load, split
-from sampling import sampled
 
 
 def by_name(site, key):
@@ -12,7 +13,7 @@ def by_name(site, key):
     return Counter({host.name: backend[key] for host, backend in zip(site.backends, backends)})
 
 
-@sampled("forward, offload", [("nat", False), ("ipip", False), ("l2", True)], quick=[0, 1])
+@pytest.mark.parametrize("forward, offload", [("nat", False), ("ipip", False), ("l2", True)])
 def test_connections_are_counted_for_each_backend(make_site, forward, offload):
     site = make_site(backends=2, offload=offload)
     site.receive()

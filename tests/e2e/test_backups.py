@@ -7,7 +7,6 @@ import pytest
 
 from changes_support import HTTP, await_health, await_log, column, with_pool
 from lab import VIPS, endpoint, wait_until
-from sampling import sampled
 
 
 def answers(site, vip):
@@ -19,7 +18,7 @@ def which(site, family, **how):
                                 endpoint(VIPS[family], 80), **how)
 
 
-@sampled("forward, family", itertools.product(["nat", "ipip", "gue", "l2"], [4, 6]), quick=(1, 2))
+@pytest.mark.parametrize("forward, family", itertools.product(["nat", "ipip", "gue", "l2"], [4, 6]))
 def test_a_backup_takes_over_and_then_all_are_refused(make_site, forward, family):
     site, vip = make_site(backends=2), VIPS[family]
     first, backup = site.backends

@@ -7,7 +7,6 @@ import pytest
 
 from lab import VIP4, VIPS, endpoint, wait_until
 from lab.load import Load, split
-from sampling import sampled
 from traffic import drops, echo, transfer
 
 
@@ -22,8 +21,8 @@ def health_of(balancer):
     return [backend["health"] for backend in balancer.status()["pools"][0]["backends"]]
 
 
-@sampled("family, xdp", [(4, "native"), (6, "generic"), (4, "generic"), (6, "native")],
-         quick=[0, 1])
+@pytest.mark.parametrize("family, xdp",
+                         [(4, "native"), (6, "generic"), (4, "generic"), (6, "native")])
 def test_a_backend_sees_the_clients_address_and_port(make_site, family, xdp):
     site = behind_balancer(make_site, offload=True)
     lb, web, vip = site.balancer, site.backends[0], VIPS[family]

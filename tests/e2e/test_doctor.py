@@ -7,7 +7,6 @@ import pytest
 
 from lab import VIP4, VIP6, Backend
 from lab.caches import start_cluster
-from sampling import sampled
 
 
 def examine(balancer, config=None, through=()):
@@ -49,7 +48,7 @@ def host_state(balancer):
                    if path.is_file()}
 
 
-@sampled("forward, family", [("nat", 4), ("l2", 4), ("ipip", 6), ("gue", 4)], quick=[0, 2])
+@pytest.mark.parametrize("forward, family", [("nat", 4), ("l2", 4), ("ipip", 6), ("gue", 4)])
 def test_a_sound_lab_before_beside_and_after_a_controller(make_site, forward, family):
     site = make_site(mtu=1600)
     balancer, config = site.balancer, site.config(forward=forward, family=family, health={})
@@ -208,7 +207,7 @@ def test_backends_behind_an_unlisted_interface(site):
     cure(site, config, "veth", "eth1: packets leave through tc", "warning")
 
 
-@sampled("forward, family", [("l2", 4), ("ipip", 4), ("gue", 6)], quick=[1])
+@pytest.mark.parametrize("forward, family", [("l2", 4), ("ipip", 4), ("gue", 6)])
 def test_backends_that_do_not_receive(make_site, forward, family):
     site = make_site(backends=2)
     config = site.config(forward=forward, family=family, listen=[f"{VIP4}:80", f"[{VIP6}]:80"])

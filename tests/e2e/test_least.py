@@ -8,7 +8,6 @@ from collections import Counter
 import pytest
 
 from lab import VIP4, Backend, wait_until
-from sampling import sampled
 
 
 def serve(site, backends, **service):
@@ -72,7 +71,7 @@ def test_new_connections_go_where_there_are_fewest(make_site):
     assert load(site) == {0: 15, 1: 20, 2: 15}
 
 
-@sampled("steer", [("flow",), ("client",), ("least",)], quick=[0])
+@pytest.mark.parametrize("steer", ["flow", "client", "least"])
 def test_a_full_backend_is_passed_over_and_a_full_pool_refuses(make_site, steer):
     site = make_site(backends=0)
     serve(site, [{"max_connections": 3}, {"max_connections": 7}], steer=steer)

@@ -14,7 +14,6 @@ import pytest
 from lab import VIP4, VIPS, endpoint
 from lab.load import Load, split
 from lab.machine import PATIENCE
-from sampling import sampled
 from traffic import drops, echo, transfer
 
 FAMILIES = 4, 6
@@ -31,7 +30,7 @@ def at_port(host, port):
     return [endpoint(host.address(family), port) for family in FAMILIES]
 
 
-@sampled("xdp, offload", itertools.product(["native", "generic"], [False, True]), quick=[1, 2])
+@pytest.mark.parametrize("xdp, offload", itertools.product(["native", "generic"], [False, True]))
 def test_tcp_and_udp_with_another_port(make_site, xdp, offload):
     site = make_site(backends=1, routed=True, offload=offload)
     lb, web = site.balancer, site.backends[0]

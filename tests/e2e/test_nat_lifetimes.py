@@ -7,7 +7,6 @@ import pytest
 
 from lab import VIP4, VIPS, wait_until
 from lab.nat_clock import pass_time
-from sampling import sampled
 from traffic import ask, drops
 
 PORT = 7000
@@ -45,7 +44,7 @@ def is_reset(end):
         end.recv(100)
 
 
-@sampled("family, xdp", MODES, quick=[0, 1])
+@pytest.mark.parametrize("family, xdp", MODES)
 def test_the_host_may_take_a_port_that_nat_is_using(make_site, closing, family, xdp):
     site = make_site(backends=1, offload=True)
     lb, web = site.balancer, site.backends[0]

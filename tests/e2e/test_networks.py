@@ -4,7 +4,6 @@ import pytest
 
 from lab import VIP4, VIPS, Backend, Balancer, endpoint, wait_until
 from lab.load import Load, split
-from sampling import sampled
 from traffic import drops, echo, serves, transfer
 
 MODES = ["nat", "l2", "ipip", "gue"]
@@ -28,8 +27,8 @@ def behind_eth1(site, forward):
     return web
 
 
-@sampled("forward, family, xdp", [*zip(MODES, [4, 6, 4, 6], ["native"] * 4), ("nat", 6, "generic"),
-                                  ("ipip", 6, "generic")], quick=[0, 3, 5])
+@pytest.mark.parametrize("forward, family, xdp", [
+    *zip(MODES, [4, 6, 4, 6], ["native"] * 4), ("nat", 6, "generic"), ("ipip", 6, "generic")])
 def test_a_backend_behind_another_interface(make_site, forward, family, xdp):
     site = make_site(backends=0)
     web = behind_eth1(site, forward)
@@ -61,8 +60,8 @@ def with_own_backend(make_site, offload):
     return site, lb
 
 
-@sampled("family, offload, own_address",
-         [(4, False, False), (4, True, True), (6, True, False), (6, False, True)], quick=[1, 2])
+@pytest.mark.parametrize("family, offload, own_address",
+                         [(4, False, False), (4, True, True), (6, True, False), (6, False, True)])
 def test_nat_to_the_balancers_own_host(make_site, family, offload, own_address):
     site, lb = with_own_backend(make_site, offload)
     vip = lb.address(family) if own_address else VIPS[family]
@@ -83,7 +82,7 @@ def test_nat_to_the_balancers_own_host(make_site, family, offload, own_address):
         assert echo(site.client, vip, 81, b"x" * size) == b"lb " + b"x" * size
 
 
-@sampled("forward, family", zip(MODES[1:], [4, 6, 4]), quick=[1])
+@pytest.mark.parametrize("forward, family", zip(MODES[1:], [4, 6, 4]))
 def test_direct_return_from_the_balancers_own_host(make_site, forward, family):
     site, lb = with_own_backend(make_site, True)
     site.receive()
@@ -93,7 +92,7 @@ def test_direct_return_from_the_balancers_own_host(make_site, forward, family):
     assert set(split(site.client, VIPS[family], 40)) == {"lb", "web1"}
 
 
-@sampled("forward, family", [("nat", 4), ("l2", 6), ("ipip", 4)], quick=[0, 1])
+@pytest.mark.parametrize("forward, family", [("nat", 4), ("l2", 6), ("ipip", 4)])
 def test_a_backend_that_changes_its_mac_is_followed(make_site, forward, family):
     site = make_site(backends=1)
     web = site.backends[0]

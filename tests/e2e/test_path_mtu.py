@@ -7,7 +7,6 @@ import socket
 import pytest
 
 from lab import VIPS, Backend
-from sampling import sampled
 from traffic import ask, drops, echo, transfer
 
 MODES = ["nat", "l2", "ipip", "gue"]
@@ -72,9 +71,9 @@ def test_a_narrower_hop_towards_the_backend(make_site, forward, family, size):
     assert learned == {"download": {1380}, "upload": {1380 - overhead(forward, family)}}
 
 
-@sampled("forward, xdp, offload", [
+@pytest.mark.parametrize("forward, xdp, offload", [
     *((forward, "native", True) for forward in MODES[1:]),
-    *itertools.product(MODES[1:], ["generic"], [False, True])], quick=[2, 3, 6])
+    *itertools.product(MODES[1:], ["generic"], [False, True])])
 def test_direct_return_with_offloads_and_in_generic_mode(make_site, forward, xdp, offload):
     site = make_site(backends=1, offload=offload)
     site.receive()
@@ -85,7 +84,7 @@ def test_direct_return_with_offloads_and_in_generic_mode(make_site, forward, xdp
     assert set(drops(site.balancer)) <= {"too_big"}
 
 
-@sampled("forward, family", zip(MODES, [6, 4, 4, 6]), quick=[0, 2])
+@pytest.mark.parametrize("forward, family", zip(MODES, [6, 4, 4, 6]))
 def test_jumbo_frames(make_site, forward, family):
     site = make_site(backends=1, mtu=9000, offload=True)
     transfer(site.client, VIPS[family], start(site, forward, family), 20_000_000)
@@ -94,7 +93,7 @@ def test_jumbo_frames(make_site, forward, family):
     assert status["services"][0]["packets"] < 20_000_000 / 3000
 
 
-@sampled("forward, family", EVERY_MODE, quick=[0, 3, 5, 6])
+@pytest.mark.parametrize("forward, family", EVERY_MODE)
 def test_fragmented_datagrams(make_site, forward, family):
     site = make_site(backends=1, routed=True)
     serve_udp(site, forward, family)

@@ -6,7 +6,6 @@ import socket
 import pytest
 
 from lab import VIPS, endpoint, wait_until
-from sampling import sampled
 
 NGINX = """
 daemon off; master_process off; pid {directory}/proxied.pid;
@@ -95,7 +94,7 @@ def losing(host, what):
     host.run("nft", "delete", "table", "inet", "loss")
 
 
-@sampled("family, xdp, server", MODES, quick=[0, 1])
+@pytest.mark.parametrize("family, xdp, server", MODES)
 def test_the_server_learns_the_clients_address(make_site, family, xdp, server):
     site = make_site(backends=1, routed=True, offload=True)
     lb = site.balancer
@@ -109,7 +108,7 @@ def test_the_server_learns_the_clients_address(make_site, family, xdp, server):
                    endpoint(VIPS[family], 81))["proxy_protocol"]
 
 
-@sampled("family, loss", zip([4, 6, 4, 6, 4, 6], [*LOSSES] * 2), quick=[0])
+@pytest.mark.parametrize("family, loss", zip([4, 6, 4, 6, 4, 6], [*LOSSES] * 2))
 def test_a_lost_packet_is_made_up_for(make_site, family, loss):
     """Checksums are finished here, and the receivers check them."""
     site = make_site(backends=1)

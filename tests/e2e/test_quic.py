@@ -11,7 +11,6 @@ from lab import VIP4, VIPS, endpoint, wait_until
 from lab.certificates import Certificate
 from lab.dns import DnsServer
 from lab.machine import ROOT, compile_c
-from sampling import sampled
 
 CLIENTS = 8
 # A client that migrates takes a new connection ID. One whose NAT has rebound knows nothing of it.
@@ -59,7 +58,8 @@ def with_ids(config, ids):
     return config
 
 
-@sampled("forward, family", [("nat", 4), ("gue", 6), ("l2", 4), ("ipip", 4), ("nat", 6)], [0])
+@pytest.mark.parametrize("forward, family",
+                         [("nat", 4), ("gue", 6), ("l2", 4), ("ipip", 4), ("nat", 6)])
 def test_a_client_that_migrates_finds_its_server_by_its_id(site, forward, family):
     ids = ["0a01", "0a02", "0a03"]
     site.receive()

@@ -8,7 +8,6 @@ import pytest
 
 from changes_support import HTTP, await_health, with_pool
 from lab import VIP4, VIPS, wait_until
-from sampling import sampled
 
 
 def open_to_each(site, vip):
@@ -31,8 +30,8 @@ def sessions(backend):
     return backend.run("ss", "-Hnt", "state", "established", "sport", ":80").stdout.count("\n")
 
 
-@sampled("forward, family", [("nat", 4), ("ipip", 6), ("nat", 6), ("gue", 4), ("l2", 4)],
-         quick=[0, 1])
+@pytest.mark.parametrize("forward, family",
+                         [("nat", 4), ("ipip", 6), ("nat", 6), ("gue", 4), ("l2", 4)])
 def test_a_failed_backends_connections_are_reset(make_site, forward, family):
     site, vip = make_site(backends=2), VIPS[family]
     site.receive()

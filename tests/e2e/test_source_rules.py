@@ -3,7 +3,6 @@
 import pytest
 
 from lab import VIP4, VIPS, Backend, wait_until
-from sampling import sampled
 from traffic import serves
 
 HTTP = {"http": "/healthz", "interval": "200ms", "rise": 1}
@@ -32,8 +31,8 @@ class Routed:
         return self.lb.status()["pools"][0]["backends"][0]
 
 
-@sampled("forward, family, main_route", [
-    ("nat", 4, True), ("nat", 6, False), ("ipip", 4, False), ("gue", 6, True)], quick=[1, 2])
+@pytest.mark.parametrize("forward, family, main_route", [
+    ("nat", 4, True), ("nat", 6, False), ("ipip", 4, False), ("gue", 6, True)])
 def test_traffic_and_probes_follow_a_source_rule(make_site, forward, family, main_route):
     net = Routed(make_site)
     source = net.lb.address(family)

@@ -6,9 +6,10 @@ import os
 import socket
 import struct
 
+import pytest
+
 from lab import VIP4, VIPS, Backend, Balancer, wait_until
 from lab.host import Link
-from sampling import sampled
 from traffic import drops, echo, serves, transfer
 
 MODES = ["nat", "l2", "ipip", "gue"]
@@ -80,7 +81,7 @@ def through_tc(balancer):
     return {each["name"]: each["through_tc"] for each in balancer.status()["interfaces"]}
 
 
-@sampled("forward, xdp", itertools.product(MODES, ["auto", "generic"]), quick=[0, 1])
+@pytest.mark.parametrize("forward, xdp", itertools.product(MODES, ["auto", "generic"]))
 def test_a_container_behind_a_bridge(make_site, forward, xdp):
     site = make_site(backends=0, offload=True)
     lb, web = site.balancer, in_container(site)
@@ -95,7 +96,7 @@ def test_a_container_behind_a_bridge(make_site, forward, xdp):
     assert lb.status()["events"]["packets_sent_by_tc"]
 
 
-@sampled("forward, outer", itertools.product(["ipip", "gue"], VIPS), quick=[1])
+@pytest.mark.parametrize("forward, outer", itertools.product(["ipip", "gue"], VIPS))
 def test_a_container_that_receives_in_generic_mode(make_site, forward, outer):
     """Batches reach it whole, and since Linux 6.3 they skip its XDP program."""
     site = make_site(backends=0, offload=True)
@@ -112,8 +113,8 @@ def check_in_software(site):
     site.balancer.run("ethtool", "-K", "eth0", "tx", "off")
 
 
-@sampled("forward, outer", [
-    ("nat", None), ("l2", None), *itertools.product(["ipip", "gue"], VIPS)], quick=[2, 5])
+@pytest.mark.parametrize("forward, outer",
+                         [("nat", None), ("l2", None), *itertools.product(["ipip", "gue"], VIPS)])
 def test_batches_leave_as_sound_packets(make_site, forward, outer):
     site = make_site(backends=1, offload=True)
     check_in_software(site)
@@ -126,7 +127,7 @@ def test_batches_leave_as_sound_packets(make_site, forward, outer):
         assert "CsumErrors" not in counters
 
 
-@sampled("forward, family", itertools.product(["nat", "gue"], VIPS), quick=[1])
+@pytest.mark.parametrize("forward, family", itertools.product(["nat", "gue"], VIPS))
 def test_a_batch_of_segments_that_are_too_big_is_answered(make_site, forward, family):
     site = make_site(backends=1, offload=True)
     lb, web = site.balancer, site.backends[0]
@@ -138,7 +139,7 @@ def test_a_batch_of_segments_that_are_too_big_is_answered(make_site, forward, fa
     assert transfer(site.client, VIPS[family], web, 1_000_000)["upload"] == {room}
 
 
-@sampled("forward, xdp", itertools.product(MODES, ["auto"]), quick=[3])
+@pytest.mark.parametrize("forward, xdp", itertools.product(MODES, ["auto"]))
 def test_a_veth_whose_peer_does_not_poll(make_site, forward, xdp):
     """As in a container that runs the balancer."""
     site = make_site(backends=1, offload=True)
@@ -206,8 +207,8 @@ def behind_eth1(site):
     site.backends.append(Backend(site, "web", back, ports=()))
 
 
-@sampled("xdp, fault", [("native", "tx"), ("native", "redirect"), ("native", "down"),
-                        ("generic", "down")], quick=[0, 3])
+@pytest.mark.parametrize("xdp, fault", [
+    ("native", "tx"), ("native", "redirect"), ("native", "down"), ("generic", "down")])
 def test_frames_that_fail_to_leave_are_counted_with_no_controller(make_site, xdp, fault):
     site = make_site(backends=int(fault == "tx"))
     lb, bystander = site.balancer, Balancer(site, "bystander", site.inside)

@@ -3,8 +3,9 @@
 import contextlib
 import socket
 
+import pytest
+
 from lab import VIP4, wait_until
-from sampling import sampled
 
 
 class Sink:
@@ -27,8 +28,8 @@ class Sink:
         return got - {b""}
 
 
-@sampled("forward, fate",
-         [("ipip", "stays"), ("l2", "stays"), ("gue", "drain"), ("ipip", "remove")], quick=[0])
+@pytest.mark.parametrize("forward, fate",
+                         [("ipip", "stays"), ("l2", "stays"), ("gue", "drain"), ("ipip", "remove")])
 def test_senders_leave_a_stopped_server_that_is_not_checked(make_site, forward, fate):
     site = make_site(backends=2)
     site.receive()

@@ -122,7 +122,7 @@ def test_a_flood_of_forged_sources_neither_locks_out_nor_lets_in(rig, forward, p
             if flow:
                 NatFlow.established(rig, request(4, source=newcomer)).check()
     assert allowance.covers(abuser)
-    wait_until(lambda: not opens(rig, other, protocol), "its allowance is spent")
+    wait_until(lambda: not all(opens(rig, other, protocol) for _ in range(10)), "it is limited")
     assert rig.send(steady)[0] != DROP
     if flow:
         flow.check()

@@ -25,13 +25,13 @@ class CommandFailed(Exception):
 def wait_until(condition: Callable[[], T | None], what: str = "a condition",
                timeout: float = 10) -> T:
     """Polls until the condition returns something true, and returns that."""
-    deadline = time.monotonic() + timeout * PATIENCE
-    pause = 0.002
+    began = time.monotonic()
     while not (result := condition()):
-        if time.monotonic() > deadline:
+        waited = time.monotonic() - began
+        if waited > timeout * PATIENCE:
             raise TimeoutError(f"waited {timeout * PATIENCE:g} s for {what}")
-        time.sleep(pause)
-        pause = min(pause * 1.5, 0.05 * PATIENCE)
+        # Many conditions run a command, and asking often would take the CPU from other tests.
+        time.sleep(min(0.002 + waited / 4, 0.15 * PATIENCE))
     return result
 
 
