@@ -1,6 +1,7 @@
 """Under `steer: client`, an active client keeps its backend through changes to the rest."""
 
 import itertools
+import statistics
 
 import pytest
 
@@ -22,7 +23,10 @@ def sent_to(rig, packet):
 
 
 def connect(rig, sources, protocol=TCP, **fields):
-    return [sent_to(rig, request(4, protocol, source=source, flags=SYN, **fields))
+    """Where each client's new flows go. About one new UDP flow in a thousand shares its time stamp
+    with another here, and passes for an old one, so the majority of five counts."""
+    return [statistics.mode(sent_to(rig, request(4, protocol, source=source, flags=SYN, **fields))
+                            for _ in range(5 if protocol == UDP else 1))
             for source in sources]
 
 
@@ -40,7 +44,7 @@ def test_only_the_clients_of_a_backend_that_leaves_are_moved(rig, forward, proto
     before = connect(rig, active, protocol)
     rig.host.ringlb("backend", "drain", "web", leaving)
     drained = connect(rig, active, protocol)
-    assert leaving in before and drained.count(leaving) <= (protocol == UDP)
+    assert leaving in before and leaving not in drained
     assert all(was in (now, leaving) for was, now in zip(before, drained))
     rig.host.ringlb("backend", "enable", "web", leaving)
     drained = connect(rig, active, protocol)
