@@ -1,10 +1,9 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
-/* What a rule that inspects its packets does before a backend is picked, on each path. */
+/* What a rule that inspects its packets does before a backend is picked. */
 #pragma once
 
 #include "quic.h"
 #include "rate_limit.h"
-#include "slow_path.h"
 #include "sources.h"
 
 /* Returns why the packet is dropped, if it is. It may choose its backend. NAT limits the rate and
@@ -30,22 +29,4 @@ GLOBAL_FUNC int admit(struct xdp_md *context, const struct root *root, struct cp
 	return (is_syn(packet) ? is_within_rate(root, packet, true) : admits_datagram(root, cpu))
 		       ? DROP_NONE
 		       : DROP_RATE_LIMITED;
-}
-
-/* Returns 0 if the packet stays on the fast path, perhaps with its backend chosen. */
-INLINE int admit_fast(struct frame frame, const struct root *root, const struct rule *rule,
-		      struct packet *packet, bool ipv6)
-{
-	if (rule->inspects & INSPECT_SOURCE) {
-		enum drop_reason refusal =
-			check_source_inline(root, &rule->filter, packet->flow.source, ipv6);
-
-		if (unlikely(refusal))
-			return drop(refusal);
-	}
-	if (rule->inspects & INSPECT_SERVER_ID) {
-		packet->backend = packet->owner = server_named_inline(frame, root, rule, packet);
-		return packet->backend ? 0 : SERVE;
-	}
-	return may_open(rule, packet) ? SERVE : 0;
 }

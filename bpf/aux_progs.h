@@ -168,6 +168,6 @@ int ringlb_restore(struct __sk_buff *skb)
 	if (packet->kind == PACKET_FIRST_FRAGMENT)
 		remember_datagram(packet);
 	translate_skb(skb, packet, &cpu->translated);
-	count_reply(cpu, rule, packet->length);
+	count_service(cpu, rule, REPLIES, packet->length);
 	return TC_ACT_UNSPEC;
 }

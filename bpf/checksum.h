@@ -4,18 +4,19 @@
 
 #include "wire.h"
 
+/* Adds up the 16-bit digits of a sum below 2^48, with their carries. The factor is (2^64 - 1) /
+ * 65,535, so the product's top digit is the remainder by 65,535, or all ones for a multiple. */
 INLINE __u32 fold(__u64 sum)
 {
-	sum += sum >> 32 | sum << 32;
-	__u32 half = sum >> 32;
-
-	return (half + (half >> 16 | half << 16)) >> 16;
+	return sum * 0x0001000100010001 >> 48;
 }
 
 /* The checksum after data that summed to `removed` became data that sums to `added`. */
 INLINE __u16 checksum_update(__u16 checksum, __u64 removed, __u64 added)
 {
-	return ~fold((__u64)(__u16)~checksum + (__u16)~fold(removed) + added);
+	const __u64 zero = 0xffffULL << 24; /* in this arithmetic; it keeps the sum positive */
+
+	return ~fold(zero - checksum - removed + added);
 }
 
 /* Zero means "none" in UDP, and is the same number as all ones. */

@@ -47,17 +47,29 @@ INLINE int send_ipip(struct xdp_md *context, const struct packet *packet, bool i
 }
 
 /* A transport header with a valid checksum sums, with its data, to its pseudo-header's negative. So
- * the data need not be read. */
+ * the data need not be read, if this holds. */
+INLINE bool checksum_covers_data(struct frame frame, const struct packet *packet)
+{
+	const struct udp *udp = header_at(struct udp, frame, packet->l4);
+
+	return packet->kind == PACKET_WHOLE && udp &&
+	       (packet->flow.protocol != IPPROTO_UDP ||
+		(udp->checksum && bpf_ntohs(udp->length) == packet_end(packet) - packet->l4));
+}
+
+INLINE __u64 sum_by_checksum(const struct packet *packet, bool ipv6)
+{
+	return (__u16)~fold(sum_transport_pseudo_header(packet, ipv6));
+}
+
+/* An IPv4 header sums to zero. */
 INLINE __u64 sum_packet(struct xdp_md *context, struct cpu *cpu)
 {
 	const struct packet *packet = &cpu->packet;
-	const struct udp *udp = header_at(struct udp, frame_of(context), packet->l4);
 
-	if (packet->kind != PACKET_WHOLE || !udp ||
-	    (packet->flow.protocol == IPPROTO_UDP &&
-	     (!udp->checksum || bpf_ntohs(udp->length) != packet_end(packet) - packet->l4)))
+	if (!checksum_covers_data(frame_of(context), packet))
 		return sum_frame(context, cpu, packet->l3, packet_end(packet));
-	return (__u16)~fold(sum_transport_pseudo_header(packet, packet->flow.ipv6)) +
+	return sum_by_checksum(packet, packet->flow.ipv6) +
 	       (packet->flow.ipv6 ? sum_frame(context, cpu, packet->l3, packet->l4) : 0);
 }
 
@@ -224,11 +236,6 @@ GLOBAL_FUNC int hand_to_fragmenter(struct xdp_md *context, const struct root *ro
 	bpf_ringbuf_submit(order, 0);
 	cpu->events[EVENT_FRAGMENTED]++;
 	return true;
-}
-
-INLINE bool is_sent(int outcome)
-{
-	return !OUTCOME_REASON(outcome);
 }
 
 /* Sends the packet into cpu->tunnel. */

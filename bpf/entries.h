@@ -2,6 +2,7 @@
 /* Finding, changing and making the entries of a flow table. include/table.h describes it. */
 #pragma once
 
+#include "bytes.h"
 #include "connections.h"
 #include "nat_entry.h"
 #include "wire.h"
@@ -121,17 +122,51 @@ INLINE bool holds(const struct entry *entry, union entry_state state, const stru
 	return state.deadline > now && flow_equal(&entry->flow, flow);
 }
 
+/* Tries those of eight ways that `found` flags. */
+GLOBAL_FUNC int scan_group(union bucket *bucket, const struct flow *flow, __u32 now, __u32 first,
+			   __u64 found)
+{
+	for (int i = 0; bucket && flow && found && i < 8; i++, found &= found - 1) {
+		__u32 way = first + first_flagged(found);
+		const struct entry *entry = entry_at(bucket, way);
+
+		if (holds(entry, state_of(entry), flow, now))
+			return (int)way;
+	}
+	return NO_WAY;
+}
+
+/* Compares eight tags at a time, and reads only the entries whose tag is right. */
 GLOBAL_FUNC int scan_bucket(union bucket *bucket, const struct flow *flow, __u32 hash, __u32 now)
 {
 	if (!bucket || !flow)
 		return NO_WAY;
-	for (int way = 0; way < BUCKET_WAYS; way++) {
-		const struct entry *entry = &bucket->entries[way];
+	for (__u32 i = 0; i < BUCKET_WAYS / 8; i++) {
+		__u32 group = within(hash / 8 + i, BUCKET_WAYS / 8);
+		__u64 found = has_byte(((const __u64 *)bucket->tags)[group], tag_of(hash));
 
-		if (bucket->tags[way] == tag_of(hash) && holds(entry, state_of(entry), flow, now))
-			return way;
+		if (found) {
+			int way = scan_group(bucket, flow, now, 8 * group, found);
+
+			if (way != NO_WAY)
+				return way;
+		}
 	}
 	return NO_WAY;
+}
+
+INLINE struct entry *find_in_bucket(union bucket *bucket, const struct flow *flow, __u64 hash,
+				    __u32 now, union entry_state *state)
+{
+	int way = scan_bucket(bucket, flow, hash, now);
+
+	if (way == NO_WAY)
+		return nullptr;
+
+	struct entry *entry = entry_at(bucket, way);
+
+	*state = state_of(entry);
+	return holds(entry, *state, flow, now) ? entry : nullptr;
 }
 
 /* An entry is usually in the way that its hash names, which saves reading the tags. */
@@ -146,16 +181,9 @@ INLINE struct entry *find_in_array(const struct table_array *array, const struct
 	struct entry *entry = entry_at(bucket, hash);
 
 	*state = state_of(entry);
-	if (likely(holds(entry, *state, flow, now)))
-		return entry;
-
-	int way = scan_bucket(bucket, flow, hash, now);
-
-	if (way == NO_WAY)
-		return nullptr;
-	entry = entry_at(bucket, way);
-	*state = state_of(entry);
-	return holds(entry, *state, flow, now) ? entry : nullptr;
+	return likely(holds(entry, *state, flow, now))
+		       ? entry
+		       : find_in_bucket(bucket, flow, hash, now, state);
 }
 
 /* The older array that has the flow, or 0. */

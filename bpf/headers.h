@@ -79,6 +79,12 @@ INLINE __u32 link_header_size(struct next_hop hop)
 	return sizeof(struct ethernet) + (hop.vlan ? sizeof(struct vlan_tag) : 0);
 }
 
+INLINE void write_macs(struct ethernet *ethernet, struct next_hop hop)
+{
+	copy_mac(ethernet->destination, hop.to);
+	copy_mac(ethernet->source, hop.from);
+}
+
 /* Replaces all before `l3` with the hop's link header and `room` bytes to fill. */
 INLINE bool relink(struct xdp_md *context, __u32 l3, struct next_hop hop, __u32 room, bool ipv6)
 {
@@ -92,8 +98,7 @@ INLINE bool relink(struct xdp_md *context, __u32 l3, struct next_hop hop, __u32 
 
 	if (!ethernet)
 		return false;
-	copy_mac(ethernet->destination, hop.to);
-	copy_mac(ethernet->source, hop.from);
+	write_macs(ethernet, hop);
 	ethernet->type = hop.vlan ? bpf_htons(ETH_P_8021Q) : ethernet_type(ipv6);
 	if (hop.vlan)
 		*(struct vlan_tag *)(ethernet + 1) =

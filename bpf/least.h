@@ -31,7 +31,7 @@ GLOBAL_FUNC int consider_load(const struct root *root, const struct rule *rule,
 		return false;
 
 	const struct backend_load *load =
-		(const void *)words_at(root, &rule->loads, 1 + LOAD_WORDS * index, false);
+		(const void *)words_at(root, &rule->loads, 1 + LOAD_WORDS * index);
 
 	if (!load)
 		return false;

@@ -138,6 +138,15 @@ INLINE __u64 within(__u64 index, __u64 size)
 	return index & (size - 1);
 }
 
+/* An instruction reaches only 32 KiB past a pointer. This has clang find a slot of the root once,
+ * and not again for each member. */
+#define SLOT_AT(array, index, size)                                                                \
+	({                                                                                         \
+		const typeof((array)[0]) *slot_ = &(array)[within(index, size)];                   \
+		opaque(slot_);                                                                     \
+		slot_;                                                                             \
+	})
+
 INLINE void *element(void *map, __u32 index)
 {
 	return bpf_map_lookup_elem(map, &index);
@@ -157,17 +166,17 @@ INLINE const struct rule *rule_at(const struct root *root, __u32 rule)
 
 INLINE const struct backend_slot *backend_at(const struct root *root, __u32 backend)
 {
-	return &root->backends[within(backend, BACKEND_SLOTS)];
+	return SLOT_AT(root->backends, backend, BACKEND_SLOTS);
 }
 
 INLINE const struct path *path_to(const struct root *root, const struct backend_slot *backend)
 {
-	return &root->paths[within(backend->path, PATH_SLOTS)];
+	return SLOT_AT(root->paths, backend->path, PATH_SLOTS);
 }
 
 INLINE const struct interface *interface_at(const struct root *root, __u32 interface)
 {
-	return &root->interfaces[within(interface, INTERFACE_SLOTS)];
+	return SLOT_AT(root->interfaces, interface, INTERFACE_SLOTS);
 }
 
 INLINE bool is_down(const struct root *root, __u32 backend)
@@ -204,6 +213,11 @@ INLINE int drop(enum drop_reason reason)
 	return OUTCOME(XDP_DROP, reason);
 }
 
+INLINE bool is_sent(int outcome)
+{
+	return !OUTCOME_REASON(outcome);
+}
+
 INLINE void count(struct traffic *traffic, __u32 bytes)
 {
 	traffic->packets++;
@@ -219,33 +233,25 @@ INLINE void count_in_page(__u32 counter, __u32 bytes)
 		count(&page->counters[within(counter, PAGE_COUNTERS)], bytes);
 }
 
-INLINE void count_request_inline(struct cpu *cpu, const struct rule *rule, __u32 backend,
-				 __u32 bytes)
+INLINE void count_service(struct cpu *cpu, const struct rule *rule, enum direction direction,
+			  __u32 bytes)
 {
-	if (unlikely(rule->flags & RULE_PAGED_COUNTERS)) {
-		count_in_page(SERVICE_COUNTER(rule->service, REQUESTS), bytes);
-		count_in_page(BACKEND_COUNTER(backend), bytes);
-		return;
-	}
-	count(&cpu->services[within(rule->service, INLINE_SERVICES)][REQUESTS], bytes);
-	count(&cpu->backends[within(backend, INLINE_BACKENDS)], bytes);
-}
+	__u64 service = rule->service;
 
-/* Off the fast path, a call keeps the lookups from adding to the caller's stack. */
-GLOBAL_FUNC int count_request_in_pages(struct cpu *cpu, const struct rule *rule, __u32 backend,
-				       __u32 bytes)
-{
-	if (cpu && rule)
-		count_request_inline(cpu, rule, backend, bytes);
-	return 0;
+	opaque(service);
+	if (likely(service < INLINE_SERVICES))
+		count(&cpu->services[service][direction], bytes);
+	else
+		count_in_page(SERVICE_COUNTER(service, direction), bytes);
 }
 
 INLINE void count_request(struct cpu *cpu, const struct rule *rule, __u32 backend, __u32 bytes)
 {
-	if (unlikely(rule->flags & RULE_PAGED_COUNTERS))
-		count_request_in_pages(cpu, rule, backend, bytes);
+	count_service(cpu, rule, REQUESTS, bytes);
+	if (unlikely(rule->flags & RULE_PAGED_BACKENDS))
+		count_in_page(BACKEND_COUNTER(backend), bytes);
 	else
-		count_request_inline(cpu, rule, backend, bytes);
+		count(&cpu->backends[within(backend, INLINE_BACKENDS)], bytes);
 }
 
 GLOBAL_FUNC int count_opened_in_page(__u32 backend)
@@ -267,12 +273,4 @@ INLINE void count_opened(struct cpu *cpu, __u32 backend)
 		++*opened_in(&cpu->opened[within(backend / 2, INLINE_BACKENDS / 2)], backend);
 	else
 		count_opened_in_page(backend);
-}
-
-INLINE void count_reply(struct cpu *cpu, const struct rule *rule, __u32 bytes)
-{
-	if (unlikely(rule->flags & RULE_PAGED_COUNTERS))
-		count_in_page(SERVICE_COUNTER(rule->service, REPLIES), bytes);
-	else
-		count(&cpu->services[within(rule->service, INLINE_SERVICES)][REPLIES], bytes);
 }

@@ -34,14 +34,13 @@ GLOBAL_FUNC int is_for_host(struct xdp_md *context, const struct root *root)
 
 INLINE const struct listener_slot *listener_at(const struct root *root, __u32 index)
 {
-	return &root->listeners[within(index & root->listener_mask, LISTENER_SLOTS)];
+	return SLOT_AT(root->listeners, index & root->listener_mask, LISTENER_SLOTS);
 }
 
 INLINE bool listener_is(const struct listener_slot *slot, const struct address *address, bool ipv6,
 			__u32 key)
 {
-	return slot->key == key && (ipv6 ? address_equal(&slot->address, address)
-					 : slot->address.words[3] == address->words[3]);
+	return slot->key == key && address_equal_as(&slot->address, address, ipv6);
 }
 
 INLINE const struct listener_slot *find_listener(const struct root *root, const struct flow *flow,
@@ -90,7 +89,19 @@ INLINE __u64 below(__u64 a, __u64 b)
 
 INLINE const struct port_range *range_at(const struct root *root, __u64 index)
 {
-	return &root->ranges[within(index, RANGE_SLOTS)];
+	return SLOT_AT(root->ranges, index, RANGE_SLOTS);
+}
+
+INLINE __u32 range_key(const struct flow *flow)
+{
+	return flow->protocol << 16 | bpf_ntohs(flow->destination_port);
+}
+
+INLINE __u32 rule_of_range(const struct port_range *range, __u32 key)
+{
+	return range->first <= key && key <= ((range->first & ~0xffff) | range->last_port)
+		       ? range->rule
+		       : NO_RULE;
 }
 
 GLOBAL_FUNC int find_rule(const struct root *root, const struct flow *flow)
@@ -109,38 +120,45 @@ GLOBAL_FUNC int find_rule(const struct root *root, const struct flow *flow)
 	if (!vip || !vip->range_count)
 		return NO_RULE;
 
-	__u32 port = bpf_ntohs(flow->destination_port), key = flow->protocol << 16 | port;
-	const struct port_range *range =
-		range_at(root, LAST_NOT_ABOVE(vip->first_range, vip->range_count, 15, i,
-					      below(range_at(root, i)->first, key + 1ULL)));
+	__u32 key = range_key(flow);
 
-	return range->first <= key && range->first >> 16 == flow->protocol &&
-			       port <= range->last_port
-		       ? range->rule
-		       : NO_RULE;
+	return (int)rule_of_range(
+		range_at(root, LAST_NOT_ABOVE(vip->first_range, vip->range_count, 15, i,
+					      below(range_at(root, i)->first, key + 1ULL))),
+		key);
 }
 
-/* The rule, if the flow's listener is in the first slot that it could be in. */
+/* Tries only the first two slots that the listener could be in. */
+INLINE const struct listener_slot *guess_listener(const struct root *root, const struct flow *flow,
+						  bool ipv6, __u32 key)
+{
+	__u32 index = listener_hash(&flow->destination, ipv6, key);
+	const struct listener_slot *slot = listener_at(root, index);
+
+	__builtin_assume(slot);
+	if (likely(listener_is(slot, &flow->destination, ipv6, key)))
+		return slot;
+	if (!slot->key)
+		return nullptr;
+	slot = listener_at(root, index + 1);
+	return listener_is(slot, &flow->destination, ipv6, key) ? slot : nullptr;
+}
+
+/* Finds nearly all that find_rule() does, with no loop or call. Of a VIP's ranges of ports, it
+ * tries the first and the last. */
 INLINE __u32 guess_rule(const struct root *root, const struct flow *flow, bool ipv6)
 {
-	__u32 key = listener_key(ipv6, flow->protocol, flow->destination_port);
-	const struct listener_slot *slot =
-		listener_at(root, listener_hash(&flow->destination, ipv6, key));
+	const struct listener_slot *slot = guess_listener(
+		root, flow, ipv6, listener_key(ipv6, flow->protocol, flow->destination_port));
 
-	return likely(listener_is(slot, &flow->destination, ipv6, key)) ? slot->rule : NO_RULE;
-}
-
-/* Whether the flow is likely to be for a range of ports. */
-INLINE bool guess_range(const struct root *root, const struct flow *flow)
-{
-	__u32 key = listener_key(flow->ipv6, 0, 0);
-	const struct listener_slot *vip =
-		listener_at(root, listener_hash(&flow->destination, flow->ipv6, key));
-
-	return vip->range_count && listener_is(vip, &flow->destination, true, key);
-}
-
-INLINE __u32 rule_for(const struct root *root, const struct flow *flow)
-{
-	return guess_rule(root, flow, flow->ipv6) ?: (__u32)find_rule(root, flow);
+	if (likely(slot))
+		return slot->rule;
+	if (!root->range_count)
+		return NO_RULE;
+	slot = guess_listener(root, flow, ipv6, listener_key(ipv6, 0, 0));
+	if (!slot || !slot->range_count)
+		return NO_RULE;
+	return rule_of_range(range_at(root, slot->first_range), range_key(flow))
+		       ?: rule_of_range(range_at(root, slot->first_range + slot->range_count - 1),
+					range_key(flow));
 }

@@ -207,6 +207,40 @@ INLINE bool is_own_answer(const struct cpu *cpu)
 	return name == NAME("SERVER_E") || name == NAME("CLIENT_E");
 }
 
+/* The commonest request is "get KEY\r\n". If the datagram at that offset is just that, and its key
+ * has no tag, this returns the key's slot, and otherwise -1. It reads the frame itself. */
+INLINE int slot_of_single_get(struct frame frame, __u32 l4)
+{
+	const struct {
+		struct udp udp;
+		struct memcached_frame frame;
+		__u32 command;
+	} *head = bytes_at(frame, l4, sizeof(*head));
+
+	if (!head || head->frame.total != bpf_htons(1) || head->command != NAME("get "))
+		return -1;
+
+	__u32 end = l4 + bpf_ntohs(head->udp.length) - 2, size = end - l4 - sizeof(*head);
+	const __u16 *line_end = header_at(__u16, frame, end);
+
+	if (size - 1 >= KEY_MOST || !line_end || *line_end != NAME("\r\n"))
+		return -1;
+
+	/* As in slot_of_bytes(), the first word is the short one. */
+	__u64 left = (size + 7) & ~7, in_key = ~0ULL << 8 * (left - size);
+	__u16 crc = 0;
+
+	for (int i = 0; i < KEY_REACH / 8 && left; i++, left -= 8, in_key = ~0ULL) {
+		const __u64 *word = header_at(__u64, frame, end - left);
+
+		if (!word || has_byte_below(*word | ~in_key, ' ' + 1) | has_byte(*word, '{'))
+			return -1;
+		crc = crc16_word(crc, bpf_be64_to_cpu(*word & in_key));
+		opaque(left);
+	}
+	return crc % SLOT_COUNT;
+}
+
 /* Sets the packet's backend, which becomes part of its flow. Returns 0, or the packet's outcome. */
 GLOBAL_FUNC int steer_by_key(struct xdp_md *context, const struct root *root, struct cpu *cpu)
 {
@@ -221,7 +255,8 @@ GLOBAL_FUNC int steer_by_key(struct xdp_md *context, const struct root *root, st
 		struct request_reader reader = { .at = sizeof(*frame) };
 
 		reader.size = udp ? bpf_ntohs(udp->length) - sizeof(*udp) : 0;
-		reader.end = load_payload(context, cpu, packet->l4 + sizeof(*udp), SCRATCH_BYTES);
+		reader.end = load_payload(context, cpu, packet->l4 + sizeof(*udp),
+					  packet_end(packet), SCRATCH_BYTES);
 		if (reader.end > reader.size)
 			reader.end = reader.size;
 

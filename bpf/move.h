@@ -22,8 +22,8 @@ GLOBAL_FUNC int index_copy(const struct root *root, const struct entry *original
 
 	struct flow request;
 
-	backend_side(&request, root, &original->flow, state_of(original).backend, original->source,
-		     original->port);
+	backend_side(&request, root, &original->flow, backend_at(root, state_of(original).backend),
+		     original->source, original->port);
 	flow_reverse(&search->reply, &request);
 	return free_reply_word(&root->nat.table, search) &&
 	       take_reply_word(&root->nat.table, search);

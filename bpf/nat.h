@@ -159,7 +159,8 @@ INLINE int enter_flow(struct xdp_md *context, const struct root *root, struct cp
 	if (unlikely(was_reset(packet, state) ||
 		     slot_has_moved(root, rule, &packet->flow, state.backend)))
 		return reset_sender(context, cpu, rule, entry, state, now);
-	backend_side(to, root, &packet->flow, state.backend, entry->source, entry->port);
+	backend_side(to, root, &packet->flow, backend_at(root, state.backend), entry->source,
+		     entry->port);
 	if (!is_same_entry(entry, state) || !see_request(context, root, cpu, rule, entry, state))
 		return NEEDS_ENTRY;
 	packet->choice = packet->choice ?: CHOICE_REMEMBERED;
@@ -178,7 +179,7 @@ GLOBAL_FUNC int forward_request(struct xdp_md *context, const struct root *root,
 	if (unlikely(outcome))
 		return outcome;
 	if (rule->flags & RULE_SAMPLE && packet->kind == PACKET_WHOLE)
-		sample_request(context, rule->pool, cpu);
+		sample_request(context, frame_of(context), rule->pool, cpu, packet);
 
 	const struct backend_slot *backend = backend_at(root, packet->backend);
 	const struct path *path = path_to(root, backend);
@@ -243,7 +244,7 @@ INLINE struct entry *match_reply(const struct root *root, struct packet *packet,
 	if (!entry)
 		return nullptr;
 	flow_reverse(&cpu->translated, client);
-	packet->rule = rule_for(root, client);
+	packet->rule = find_rule(root, client);
 	if (unlikely(!packet->rule || rule_at(root, packet->rule)->forward != FORWARD_NAT)) {
 		packet->rule = NO_RULE;
 		return client->via == VIA_HOST ? entry : nullptr;
@@ -272,6 +273,18 @@ GLOBAL_FUNC int see_error(struct xdp_md *context, const struct root *root, struc
 	return 0;
 }
 
+/* `last_hop` is where the result keeps the client's neighbour. */
+INLINE struct next_hop hop_to_client(const struct root *root, const struct entry *entry,
+				     union last_hop *last_hop)
+{
+	__u32 slot = entry->interface;
+	const struct interface *interface = interface_at(root, slot);
+
+	last_hop->word = READ_ONCE(entry->last_hop.word);
+	return (struct next_hop){ last_hop->mac, interface->mac,     last_hop->vlan,
+				  slot,		 interface->ifindex, interface->refuses_frames };
+}
+
 /* For a packet that is for no service. Unless it is a backend's reply, it is the host's. */
 GLOBAL_FUNC int serve_reply(struct xdp_md *context, const struct root *root, struct cpu *cpu)
 {
@@ -293,10 +306,9 @@ GLOBAL_FUNC int serve_reply(struct xdp_md *context, const struct root *root, str
 		see_quic_reply(context, cpu);
 
 	const struct rule *rule = rule_at(root, packet->rule);
-	const struct interface *interface = interface_at(root, entry->interface);
-	union last_hop last_hop = { .word = READ_ONCE(entry->last_hop.word) };
-	struct next_hop hop = { last_hop.mac,	  interface->mac,     last_hop.vlan,
-				entry->interface, interface->ifindex, interface->refuses_frames };
+	union last_hop last_hop;
+	struct next_hop hop = hop_to_client(root, entry, &last_hop);
+	const struct interface *interface = interface_at(root, hop.interface);
 
 	if (unlikely(was_reset(packet, state) ||
 		     (rule->steer == STEER_SLOT &&
@@ -315,6 +327,6 @@ GLOBAL_FUNC int serve_reply(struct xdp_md *context, const struct root *root, str
 	int outcome = send_translated(context, root, cpu, &hop, interface->mtu);
 
 	if (!OUTCOME_REASON(outcome))
-		count_reply(cpu, rule, packet->length);
+		count_service(cpu, rule, REPLIES, packet->length);
 	return outcome;
 }

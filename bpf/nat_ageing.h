@@ -330,12 +330,13 @@ GLOBAL_FUNC int see_change(struct xdp_md *context, const struct root *root, stru
 	return age(entry, state, event);
 }
 
-/* Ages the entry by a packet from its client. Returns false if the entry has ended meanwhile. */
-INLINE bool see_request(struct xdp_md *context, const struct root *root, struct cpu *cpu,
-			const struct rule *rule, struct entry *entry, union entry_state state)
+/* Notes where a client's packet came from, and tries renew(). Returns whether that dealt with it.
+ */
+INLINE bool renew_by_request(struct frame frame, const struct root *root,
+			     const struct packet *packet, const struct rule *rule,
+			     struct entry *entry, union entry_state state, __u32 now)
 {
-	const struct packet *packet = &cpu->packet;
-	const struct ethernet *ethernet = header_at(struct ethernet, frame_of(context), 0);
+	const struct ethernet *ethernet = header_at(struct ethernet, frame, 0);
 
 	if (!has_transport_header(packet) || !ethernet)
 		return true;
@@ -347,13 +348,22 @@ INLINE bool see_request(struct xdp_md *context, const struct root *root, struct 
 		entry->last_hop.word = hop;
 		entry->interface = this_interface;
 	}
-	if (unlikely(!renew(root, packet, rule, entry, state, cpu->tick)))
-		return see_change(context, root, cpu, entry, state.word);
+	if (unlikely(!renew(root, packet, rule, entry, state, now)))
+		return false;
 	if (packet->flow.protocol == IPPROTO_TCP) {
-		const struct tcp *tcp = header_at(struct tcp, frame_of(context), packet->l4);
+		const struct tcp *tcp = header_at(struct tcp, frame, packet->l4);
 
 		if (tcp)
 			follow_sequence(entry, segment_end(packet, tcp));
 	}
 	return true;
+}
+
+/* Ages the entry by a packet from its client. Returns false if the entry has ended meanwhile. */
+INLINE bool see_request(struct xdp_md *context, const struct root *root, struct cpu *cpu,
+			const struct rule *rule, struct entry *entry, union entry_state state)
+{
+	return renew_by_request(frame_of(context), root, &cpu->packet, rule, entry, state,
+				cpu->tick) ||
+	       see_change(context, root, cpu, entry, state.word);
 }

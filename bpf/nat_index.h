@@ -7,10 +7,10 @@
 enum { GENERATION_BITS = 7 };
 
 INLINE void backend_side(struct flow *to, const struct root *root, const struct flow *flow,
-			 __u32 backend, __u32 source, __be16 port)
+			 const struct backend_slot *backend, __u32 source, __be16 port)
 {
-	translate_flow(to, flow, backend_at(root, backend), source,
-		       &root->nat.sources[within(source, SOURCE_SLOTS)], port);
+	translate_flow(to, flow, backend, source, SLOT_AT(root->nat.sources, source, SOURCE_SLOTS),
+		       port);
 }
 
 /* A backend's ports are taken in turn, and each 256 have neighbouring words. So the part of the
@@ -68,9 +68,11 @@ INLINE struct entry *find_reply_in(const struct root *root, const struct table_a
 	if (!entry || state->deadline <= now)
 		return nullptr;
 	*client = entry->flow;
-	backend_side(&request, root, client, state->backend, entry->source, entry->port);
-	return address_equal(&request.source, &reply->destination) &&
-			       address_equal(&request.destination, &reply->source) &&
+	backend_side(&request, root, client, backend_at(root, state->backend), entry->source,
+		     entry->port);
+	return address_equal_as(&request.source, &reply->destination, reply->ipv6) &&
+			       address_equal_as(&request.destination, &reply->source,
+						reply->ipv6) &&
 			       request.ports ==
 				       port_pair(reply->destination_port, reply->source_port) &&
 			       request.protocol == reply->protocol && request.ipv6 == reply->ipv6 &&

@@ -164,7 +164,8 @@ GLOBAL_FUNC int propose_port(const struct root *root, struct cpu *cpu, struct po
 			 : attempt <= STALLED_TRIES ? HOLD_STALLED
 			 : attempt <= WAITING_TRIES ? HOLD_WAITING
 						    : HOLD_IDLE;
-	backend_side(request, root, &packet->flow, packet->backend, search->source, port);
+	backend_side(request, root, &packet->flow, backend_at(root, packet->backend),
+		     search->source, port);
 	flow_reverse(&search->reply, request);
 	return true;
 }

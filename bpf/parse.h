@@ -189,32 +189,56 @@ INLINE enum drop_reason parse_transport(struct frame frame, struct packet *packe
 		       : DROP_TRUNCATED;
 }
 
-/* The flow that the packet has if it turns out to be plain. */
-INLINE bool peek_flow(struct frame frame, struct flow *flow, bool ipv6)
-{
-	const __u32 *ports =
-		header_at(__u32, frame, sizeof(struct ethernet) + ip_header_size(ipv6));
+/* What is known of a plain packet when its code is compiled. */
+struct shape {
+	bool ipv6;
+	__u8 protocol; /* 0: TCP or UDP */
+};
 
-	if (!ports)
+INLINE __u32 plain_l4(struct shape shape)
+{
+	return sizeof(struct ethernet) + ip_header_size(shape.ipv6);
+}
+
+/* Checks once that the frame has room for the headers of such a packet. */
+INLINE bool prove_headers(struct frame *frame, struct shape shape)
+{
+	__u32 size = plain_l4(shape) +
+		     (shape.protocol == IPPROTO_TCP ? sizeof(struct tcp) : sizeof(struct udp));
+
+	if (!bytes_at(*frame, 0, size))
 		return false;
-	if (ipv6)
-		read_ipv6_flow(flow, (const struct ipv6 *)ports - 1);
-	else
-		read_ipv4_flow(flow, (const struct ipv4 *)ports - 1);
-	flow->ports = *ports;
+	frame->proven = size > frame->proven ? size : frame->proven;
 	return true;
 }
 
-INLINE bool parse_plain(struct frame frame, struct packet *packet, bool ipv6)
+/* The flow that the packet has if it turns out to be plain, and of that shape. */
+INLINE bool peek_flow(struct frame *frame, struct flow *flow, struct shape shape)
+{
+	if (!prove_headers(frame, shape))
+		return false;
+	if (shape.ipv6)
+		read_ipv6_flow(flow, header_at(struct ipv6, *frame, sizeof(struct ethernet)));
+	else
+		read_ipv4_flow(flow, header_at(struct ipv4, *frame, sizeof(struct ethernet)));
+	flow->ports = *header_at(__u32, *frame, plain_l4(shape));
+	flow->protocol = shape.protocol ?: flow->protocol;
+	return true;
+}
+
+/* The caller has seen the protocol, if the shape names one. */
+INLINE bool parse_plain(struct frame frame, struct packet *packet, struct shape shape)
 {
 	__u16 checksum = 0;
 
 	packet->l3 = sizeof(struct ethernet);
-	if (!parse_ip(frame, packet, ipv6, true) || !is_transport(packet->flow.protocol) ||
-	    parse_transport(frame, packet, &checksum) ||
+	if (!parse_ip(frame, packet, shape.ipv6, true))
+		return false;
+	packet->flow.protocol = shape.protocol ?: packet->flow.protocol;
+	if (!is_transport(packet->flow.protocol) || parse_transport(frame, packet, &checksum) ||
 	    packet_end(packet) > (__u64)(frame.end - frame.start))
 		return false;
-	packet->unfinished = looks_unfinished(packet, ipv6, checksum);
+	packet->unfinished = looks_unfinished(packet, shape.ipv6, checksum);
 	return true;
 }
 

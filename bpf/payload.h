@@ -2,14 +2,14 @@
 /* Reading requests: the start of a packet's data is copied to the CPU's scratch buffer. */
 #pragma once
 
+#include "bytes.h"
 #include "slot.h"
 #include "wire.h"
 
-/* Returns how many bytes were copied. */
-INLINE __u32 load_payload(struct xdp_md *context, struct cpu *cpu, __u32 from, __u32 most)
+/* Copies the frame's bytes between two offsets. Returns how many were copied. */
+INLINE __u32 load_payload(struct xdp_md *context, struct cpu *cpu, __u32 from, __u32 end,
+			  __u32 most)
 {
-	__u32 end = packet_end(&cpu->packet);
-
 	if (from >= end)
 		return 0;
 
@@ -24,15 +24,6 @@ INLINE const __u8 *payload_at(const struct cpu *cpu, __u32 offset)
 	return &cpu->scratch[within(offset, SCRATCH_BYTES)];
 }
 
-/* Whether any of the eight bytes is that one. */
-INLINE __u64 has_byte(__u64 bytes, __u8 byte)
-{
-	const __u64 ones = 0x0101010101010101;
-
-	bytes ^= ones * byte;
-	return (bytes - ones) & ~bytes & ones << 7;
-}
-
 /* No key is longer, and the verifier has to see that. */
 #define KEY_REACH 256
 
@@ -42,9 +33,7 @@ GLOBAL_FUNC int bytes_before(const struct cpu *cpu, __u32 offset, __u32 size, __
 		__u64 found = has_byte(*(const __u64 *)(payload_at(cpu, offset) + at), byte);
 
 		if (found) {
-			/* Only the lowest flag is sure to mark a match. This returns the number of
-			 * its byte. */
-			at += ((found & -found) >> 7) * 0x0001020304050607 >> 56;
+			at += first_flagged(found);
 			return (int)(at < size ? at : size);
 		}
 	}

@@ -3,30 +3,34 @@
 #pragma once
 
 #include "match.h"
+#include "shortcut.h"
 
-/* At least SEARCH_WINDOW words from that index on. With `near`, the caller knows where they are. */
-INLINE const __u32 *words_at(const struct root *root, const struct place *place, __u32 index,
-			     bool near)
+/* At least SEARCH_WINDOW words from that index on. */
+INLINE const __u32 *words_at(const struct root *root, const struct place *place, __u32 index)
 {
 	index += place->offset;
-	if (near || !place->arena)
-		return &root->near[within(index, NEAR_WORDS)];
+	if (!place->arena) {
+		const __u32 *words = SLOT_AT(root->near, index, NEAR_WORDS);
+
+		__builtin_assume(words);
+		return words;
+	}
 
 	const struct chunk *chunk = inner_element(&arenas, place->arena, index / CHUNK_WORDS);
 
 	return chunk ? &chunk->words[within(index, CHUNK_WORDS)] : nullptr;
 }
 
-INLINE __u32 word_at(const struct root *root, const struct place *place, __u32 index, bool near)
+INLINE __u32 word_at(const struct root *root, const struct place *place, __u32 index)
 {
-	const __u32 *word = words_at(root, place, index, near);
+	const __u32 *word = words_at(root, place, index);
 
-	return near || word ? *word : 0;
+	return word ? *word : 0;
 }
 
 GLOBAL_FUNC int far_word(const struct root *root, const struct place *place, __u32 index)
 {
-	return root && place ? (int)word_at(root, place, index, false) : 0;
+	return root && place ? (int)word_at(root, place, index) : 0;
 }
 
 /* Searches a bucket of any size. Returns the point. */
@@ -38,40 +42,57 @@ GLOBAL_FUNC int search_crowded(const struct root *root, const struct place *poin
 				       below((__u32)far_word(root, points, i), target + 1ULL)));
 }
 
-/* With `near`, this fails on a crowded bucket and leaves that to its twin below. */
-INLINE bool search_ring(const struct root *root, const struct ring_place *ring, __u32 position,
-			bool near, __u32 *owner)
+INLINE __u32 search_ring(const struct root *root, const struct ring_place *ring, __u32 position)
 {
 	__u32 bits = ring->points.bits, target = search_target(position, bits), point;
-	const __u32 *index = words_at(root, &ring->points, search_bucket(position, bits), near);
+	const __u32 *index = words_at(root, &ring->points, search_bucket(position, bits));
 
-	if (!near && !index)
-		return false;
+	if (!index)
+		return NO_BACKEND;
 
 	__u32 first = index[0], last = index[1];
 
 	if (likely(last - first < SEARCH_WINDOW)) {
-		const __u32 *window = words_at(root, &ring->points, first, near);
+		const __u32 *window = words_at(root, &ring->points, first);
 
-		if (!near && !window)
-			return false;
+		if (!window)
+			return NO_BACKEND;
 		point = search_window(window, last - first, target);
-	} else if (near) {
-		return false;
 	} else {
 		point = search_crowded(root, &ring->points, first, last, target);
 	}
-	*owner = word_at(root, &ring->owners, search_owner(point, bits), near);
-	return true;
+	return word_at(root, &ring->owners, search_owner(point, bits));
 }
 
 GLOBAL_FUNC int ring_owner(const struct root *root, const struct ring_place *ring, __u32 position)
 {
-	__u32 owner = NO_BACKEND;
+	return root && ring ? (int)search_ring(root, ring, position) : NO_BACKEND;
+}
 
-	if (root && ring)
-		search_ring(root, ring, position, false, &owner);
-	return (int)owner;
+INLINE __u32 take_shortcut(const struct root *root, struct shortcut shortcut, __u32 position)
+{
+	if (unlikely(!shortcut.bits))
+		return SHORTCUT_MUST_SEARCH;
+	return ((const __u16 *)root->near)[within(shortcut.page * SHORTCUT_PAGE_ENTRIES +
+							  search_bucket(position, shortcut.bits),
+						  SHORTCUT_ROOM)];
+}
+
+INLINE __u32 owner_at(const struct root *root, const struct rule *rule, __u32 position)
+{
+	__u32 entry = take_shortcut(root, rule->ring_shortcut, position);
+
+	return likely(entry != SHORTCUT_MUST_SEARCH) ? entry
+						     : search_ring(root, &rule->ring, position);
+}
+
+INLINE __u32 motion_at(const struct root *root, const struct rule *rule, __u32 position)
+{
+	__u32 entry = take_shortcut(root, rule->motion_shortcut, position);
+
+	return likely(entry != SHORTCUT_MUST_SEARCH)
+		       ? shortcut_motion(entry)
+		       : (__u32)ring_owner(root, &rule->motion, position);
 }
 
 INLINE bool has_ring(const struct ring_place *ring)
@@ -81,7 +102,7 @@ INLINE bool has_ring(const struct ring_place *ring)
 
 INLINE __u32 slot_owner(const struct root *root, const struct rule *rule, __u32 slot)
 {
-	return word_at(root, &rule->ring.owners, slot, false);
+	return word_at(root, &rule->ring.owners, slot);
 }
 
 INLINE __u32 slot_of_port(const struct rule *rule, const struct flow *flow)
@@ -105,9 +126,9 @@ GLOBAL_FUNC int pick(const struct root *root, struct packet *packet)
 		packet->choice = CHOICE_RING;
 		packet->position = flow_position(&packet->flow, packet->flow.ipv6,
 						 rule->steer == STEER_CLIENT);
-		search_ring(root, &rule->ring, packet->position, false, &packet->owner);
+		packet->owner = owner_at(root, rule, packet->position);
 		if (has_ring(&rule->motion))
-			search_ring(root, &rule->motion, packet->position, false, &packet->motion);
+			packet->motion = motion_at(root, rule, packet->position);
 	}
 	packet->backend = packet->owner;
 	return 0;

@@ -56,9 +56,9 @@ GLOBAL_FUNC int load_head(struct xdp_md *context, const struct packet *packet,
 INLINE const struct server_slot *server_slot_at(const struct root *root, const struct rule *rule,
 						__u64 key, __u32 turn)
 {
-	return (const void *)words_at(
-		root, &rule->servers,
-		server_probe(key, rule->servers.bits, turn) * SERVER_SLOT_WORDS, false);
+	return (const void *)words_at(root, &rule->servers,
+				      server_probe(key, rule->servers.bits, turn) *
+					      SERVER_SLOT_WORDS);
 }
 
 GLOBAL_FUNC int find_server(const struct root *root, const struct rule *rule, __u64 key,

@@ -103,30 +103,32 @@ INLINE void count_key(struct cpu *cpu, __u64 pool, const struct resp_reader *rea
 }
 
 GLOBAL_FUNC int read_sample(struct xdp_md *context, __u64 pool, struct cpu *cpu, __u32 from,
-			    __u32 weight)
+			    __u32 end)
 {
 	if (!cpu)
 		return 0;
 
-	struct resp_reader reader = { .end = load_payload(context, cpu, from, SAMPLE_BYTES) };
+	struct resp_reader reader = { .end = load_payload(context, cpu, from, end, SAMPLE_BYTES) };
 
 	if (find_key(cpu, &reader))
-		count_key(cpu, pool, &reader, weight);
+		count_key(cpu, pool, &reader,
+			  cpu->samples.used > SAMPLES_PER_TICK ? SAMPLE_RATE : 1);
 	return 0;
 }
 
-INLINE void sample_request(struct xdp_md *context, __u64 pool, struct cpu *cpu)
+/* The caller has read the clock. Multiples of the golden ratio pick one packet in SAMPLE_RATE, and
+ * fall in step with no pattern of traffic. */
+INLINE void sample_request(struct xdp_md *context, struct frame frame, __u64 pool, struct cpu *cpu,
+			   const struct packet *packet)
 {
-	const struct packet *packet = &cpu->packet;
-	const struct tcp *tcp = header_at(struct tcp, frame_of(context), packet->l4);
+	const struct tcp *tcp = header_at(struct tcp, frame, packet->l4);
 	__u32 from = tcp ? packet->l4 + (tcp->words >> 4) * 4 : 0;
-	const __u8 *first = header_at(__u8, frame_of(context), from);
+	const __u8 *first = header_at(__u8, frame, from);
 
 	/* A driver may have put the data in another buffer than the headers. */
 	if (!from || (first ? *first != '*' : from >= packet_end(packet)))
 		return;
-	if (rate_limit_allows(&cpu->samples, tick_now(cpu), SAMPLES_PER_TICK))
-		read_sample(context, pool, cpu, from, 1);
-	else if (!(bpf_get_prandom_u32() % SAMPLE_RATE))
-		read_sample(context, pool, cpu, from, SAMPLE_RATE);
+	if (rate_limit_allows(&cpu->samples, cpu->tick, SAMPLES_PER_TICK) ||
+	    (cpu->samples.used + cpu->tick) * 0x9e3779b9U <= ~0U / SAMPLE_RATE)
+		read_sample(context, pool, cpu, from, packet_end(packet));
 }

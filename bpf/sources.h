@@ -16,16 +16,15 @@ INLINE __u64 slot_in(const struct filter_node *node, struct address source, bool
 INLINE __u32 next_entry(const struct root *root, const struct filter *filter, __u32 index,
 			struct address source, bool ipv6)
 {
-	const struct filter_node *node = (const void *)words_at(root, &filter->trie, index, false);
+	const struct filter_node *node = (const void *)words_at(root, &filter->trie, index);
 
 	if (!node)
 		return FILTER_UNLISTED;
 
 	__u64 slot = slot_in(node, source, ipv6);
 
-	return slot < node->count
-		       ? word_at(root, &filter->trie, index + FILTER_NODE_WORDS + slot, false)
-		       : node->outside;
+	return slot < node->count ? word_at(root, &filter->trie, index + FILTER_NODE_WORDS + slot)
+				  : node->outside;
 }
 
 /* The verdict, from the node at that index on. The address comes by value, since a pointer would
@@ -69,10 +68,10 @@ INLINE enum drop_reason check_source_inline(const struct root *root, const struc
 	if (slot >= filter->top.count)
 		return reason_for(filter->top.outside);
 	if (filter->summary.bits) {
-		if (likely(word_at(root, &filter->summary, slot / 32, false) >> slot % 32 & 1))
+		if (likely(word_at(root, &filter->summary, slot / 32) >> slot % 32 & 1))
 			return DROP_NONE;
 	} else {
-		entry = word_at(root, &filter->trie, FILTER_NODE_WORDS + slot, false);
+		entry = word_at(root, &filter->trie, FILTER_NODE_WORDS + slot);
 		if (filter_is_node(entry))
 			entry = next_entry(root, filter, entry, source, ipv6);
 		if (likely(!filter_is_node(entry)))

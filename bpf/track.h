@@ -34,7 +34,8 @@ INLINE bool is_one_shot(struct frame frame, const struct rule *rule, const struc
 }
 
 /* Leaves the stamps of a packet whose backend has been chosen. On an arc that consults the table,
- * that of its flow is up to track(), and that of its client to keep_client(). */
+ * that of its flow is up to track(), and that of its client to keep_client(). A flow keeps to one
+ * CPU, so its stamp is written unread, which spares the wait for its cache line. */
 INLINE void leave_stamps(struct frame frame, struct cpu *cpu, const struct rule *rule,
 			 const struct packet *packet)
 {
@@ -47,10 +48,10 @@ INLINE void leave_stamps(struct frame frame, struct cpu *cpu, const struct rule 
 		set_stamp(&array->backends[within(packet->backend, BACKEND_SLOTS)], now);
 	if (packet->motion)
 		return;
-	if (rule->remembers & REMEMBERS_UDP_FLOWS && !is_dns_query(frame, packet))
-		set_stamp(&array->cells[within(flow_cell(packet->position, &packet->flow),
-					       ACTIVITY_CELLS)],
-			  now);
+	if (packet->flow.protocol == IPPROTO_UDP && rule->remembers & REMEMBERS_UDP_FLOWS &&
+	    !is_dns_query(frame, packet))
+		array->cells[within(flow_cell(packet->position, &packet->flow), ACTIVITY_CELLS)] =
+			activity_stamp(now);
 	if (rule->remembers & REMEMBERS_CLIENTS)
 		set_stamp(&array->cells[within(client_cell(packet->position), ACTIVITY_CELLS)],
 			  now);
@@ -216,11 +217,10 @@ INLINE __u32 backend_for_syn(const struct root *root, struct tcp_seen *seen, __u
 
 /* Sets the packet's backend, and returns the entry's next state. A connection stays with a backend
  * that fails its check: servers do that on purpose, to drain. */
-INLINE union entry_state see_segment(const struct root *root, struct cpu *cpu, struct entry *entry,
+INLINE union entry_state see_segment(const struct root *root, struct packet *packet,
+				     const struct tracking *work, struct entry *entry,
 				     union entry_state state)
 {
-	struct packet *packet = &cpu->packet;
-	const struct tracking *work = tracking_of(cpu);
 	struct tcp_seen *seen = &entry->seen;
 
 	if (unlikely(is_syn(packet))) {
@@ -250,17 +250,10 @@ INLINE union entry_state see_segment(const struct root *root, struct cpu *cpu, s
 enum { ENTRY_MISSING = -1, ENTRY_MOVED = -2 };
 
 /* Sends the packet where its flow's entry says, and updates that entry. */
-GLOBAL_FUNC int follow_entry(const struct root *root, struct cpu *cpu)
+INLINE int follow_entry(const struct root *root, const struct rule *rule, struct packet *packet,
+			const struct tracking *work, struct entry *entry, union entry_state state)
 {
-	if (!root || !cpu)
-		return DROP_TRACKING_FULL;
-
-	struct packet *packet = &cpu->packet;
-	const struct tracking *work = tracking_of(cpu);
-	const struct rule *rule = rule_at(root, packet->rule);
-	union entry_state state, next;
-	struct entry *entry =
-		find_entry(&root->tracked, &packet->flow, work->hash, work->now, &state);
+	union entry_state next;
 
 	if (!entry || !is_same_entry(entry, state))
 		return ENTRY_MISSING;
@@ -278,7 +271,7 @@ GLOBAL_FUNC int follow_entry(const struct root *root, struct cpu *cpu)
 	if (unlikely(entry_reset(state.flags)) && !(packet->tcp_flags & (TCP_SYN | TCP_RST)))
 		return DROP_KILLED;
 	if (packet->flow.protocol == IPPROTO_TCP)
-		next = see_segment(root, cpu, entry, state);
+		next = see_segment(root, packet, work, entry, state);
 	next.deadline = work->now + rule->timeout;
 	if (likely(next.word == state.word || swap_state(entry, state, next)))
 		return DROP_NONE;
@@ -291,25 +284,45 @@ GLOBAL_FUNC int follow_entry(const struct root *root, struct cpu *cpu)
 	return is_syn(packet) && state.backend != next.backend ? DROP_TRACKING_FULL : DROP_NONE;
 }
 
+INLINE void note_segment_numbers(struct tracking *work, struct frame frame, __u32 l4)
+{
+	const struct tcp *tcp = header_at(struct tcp, frame, l4);
+
+	if (tcp) {
+		work->sequence = bpf_ntohl(tcp->sequence);
+		work->ack = bpf_ntohl(tcp->ack);
+	}
+}
+
+GLOBAL_FUNC int find_and_follow_entry(const struct root *root, struct cpu *cpu)
+{
+	if (!root || !cpu)
+		return DROP_TRACKING_FULL;
+
+	struct packet *packet = &cpu->packet;
+	const struct tracking *work = tracking_of(cpu);
+	union entry_state state;
+	struct entry *entry =
+		find_entry(&root->tracked, &packet->flow, work->hash, work->now, &state);
+
+	return follow_entry(root, rule_at(root, packet->rule), packet, work, entry, state);
+}
+
 /* For a packet on an arc that consults the table. cpu->packet must have its flow, kind, flags and
  * all that pick() sets. Returns why it must be dropped, if it must. */
 INLINE enum drop_reason track(struct frame frame, __u32 l4, const struct root *root,
 			      struct cpu *cpu, __u64 hash)
 {
-	const struct tcp *tcp = header_at(struct tcp, frame, l4);
 	struct tracking *work = tracking_of(cpu);
 
 	work->hash = hash;
-	if (tcp) {
-		work->sequence = bpf_ntohl(tcp->sequence);
-		work->ack = bpf_ntohl(tcp->ack);
-	}
+	note_segment_numbers(work, frame, l4);
 	work->now = tick_now(cpu);
 
-	int result = follow_entry(root, cpu);
+	int result = find_and_follow_entry(root, cpu);
 
 	if (unlikely(result == ENTRY_MOVED))
-		result = follow_entry(root, cpu);
+		result = find_and_follow_entry(root, cpu);
 	if (result == ENTRY_MISSING)
 		return start_tracking(root, cpu);
 	return result == ENTRY_MOVED ? DROP_NONE : result;

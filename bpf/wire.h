@@ -102,6 +102,7 @@ struct icmp {
 /* The part of a frame that can be read directly. Any helper that changes the frame outdates it. */
 struct frame {
 	__u8 *start, *end;
+	__u32 proven; /* so many bytes have been checked for. It must be a constant */
 };
 
 /* Volatile, or the optimizer reads through an offset context pointer, which the verifier refuses.
@@ -115,6 +116,8 @@ INLINE void *bytes_at(struct frame frame, __u32 offset, __u32 size)
 	__u8 *bytes = frame.start + within(offset, HEADER_REACH);
 
 	__builtin_assume(bytes);
+	if (__builtin_constant_p(offset + size <= frame.proven) && offset + size <= frame.proven)
+		return bytes;
 	if (__builtin_constant_p(frame.end - frame.start) &&
 	    frame.end - frame.start >= HEADER_REACH + size)
 		return bytes; /* a copy, where the verifier would not follow the comparison */

@@ -29,3 +29,9 @@ INLINE bool address_equal(const struct address *a, const struct address *b)
 {
 	return !((a->halves[0] ^ b->halves[0]) | (a->halves[1] ^ b->halves[1]));
 }
+
+/* The same for two addresses that are known to be of that family. */
+INLINE bool address_equal_as(const struct address *a, const struct address *b, bool ipv6)
+{
+	return ipv6 ? address_equal(a, b) : a->words[3] == b->words[3];
+}

@@ -121,8 +121,9 @@ INLINE void translate_flow(struct flow *to, const struct flow *flow,
 			   const struct backend_slot *backend, __u32 number,
 			   const struct address *source, __be16 port)
 {
-	to->source = *(backend->flags & BACKEND_LOCAL || number == CLIENT_AS_SOURCE ? &flow->source
-										    : source);
+	to->source = *source;
+	if (backend->flags & BACKEND_LOCAL || number == CLIENT_AS_SOURCE)
+		to->source = flow->source;
 	to->destination = backend->address;
 	to->ports = port | (__u32)backend_port(backend, flow) << 16;
 	to->protocol = flow->protocol;

@@ -45,6 +45,12 @@ struct ring_place {
 	struct place points, owners;
 };
 
+/* A table of 2^bits entries in the root's spare room. See include/shortcut.h. */
+struct shortcut {
+	__u16 bits : 5; /* 0: there is none */
+	__u16 page : 11;
+};
+
 /* See include/filter.h. */
 struct filter {
 	struct place trie;
@@ -56,11 +62,9 @@ struct filter {
 #define MOTION_CONSULT (1U << 31)
 
 enum rule_flag {
-	RULE_FAST_PATH = 1 << 0, /* near rings, and direct return */
-	RULE_SAMPLE = 1 << 1,	 /* count the slots of RESP requests */
+	RULE_SAMPLE = 1 << 1, /* count the slots of RESP requests */
 	RULE_ONE_REPLY = 1 << 2,
-	RULE_INSPECTS = 1 << 3,	      /* its `inspects` is not 0 */
-	RULE_PAGED_COUNTERS = 1 << 4, /* see include/counters.h */
+	RULE_PAGED_BACKENDS = 1 << 4, /* see include/counters.h */
 	RULE_LINGERS = 1 << 5,	      /* `timeout` includes IDLE_LIFE; see include/nat_entry.h */
 	RULE_KEEPS_CLIENT = 1 << 6,   /* `dnat`, whose rules have FORWARD_NAT */
 	RULE_PROXY_PROTOCOL = 1 << 7,
@@ -81,26 +85,36 @@ enum inspection {
 	INSPECT_SERVER_ID = 1 << 3,
 };
 
-/* What to do with the packets of a listener. */
+/* The function that first tries a listener's packets. See bpf/balancer.bpf.c. */
+enum fast_path {
+	FAST_NONE,
+	FAST_BARE_IPIP, /* TCP to untagged IPv4 backends, by flow, with nothing else to do */
+	FAST_DIRECT,
+	FAST_NAT,
+};
+
+/* What to do with the packets of a listener. Most packets read only its first cache line. */
 struct rule {
 	struct ring_place ring;
 	struct ring_place motion; /* the arcs that consult the table of tracked flows */
-	struct ring_place other;  /* for gue: where else a connection may be */
+	struct shortcut ring_shortcut, motion_shortcut;
 	__u8 forward, steer, flags, remembers;
 	__u16 service;
 	__u16 port;    /* gue: the tunnel's. `steer: slot`: that of slot 0 */
 	__u32 timeout; /* in ticks */
-	__u8 inspects, server_id_bytes;
-	__u8 pad[2];
-	__u64 pool;
-	struct place members; /* see bpf/members.h */
-	__u64 selection;      /* equal for services with the same pool and `require` */
+	__u8 fast_path, inspects, server_id_bytes, pad;
+	__u32 rate_limit;
+	union {			      /* by `steer` */
+		__u64 pool;	      /* slot and node: a hash of its name */
+		__u64 selection;      /* client: equal for the same pool and `require` */
+		struct place servers; /* quic: see include/quic.h */
+	};
 	struct filter filter;
-	struct place servers; /* see include/quic.h */
-	__u64 rate_limit;
-	struct place loads; /* see include/connections.h */
+	struct ring_place other; /* for gue: where else a connection may be */
+	struct place members;	 /* see bpf/members.h */
+	struct place loads;	 /* see include/connections.h */
 };
-static_assert(sizeof(struct rule) == 144, "no padding");
+static_assert(sizeof(struct rule) == 128, "two cache lines");
 
 #define LISTENER_USED (1U << 24)
 #define LISTENER_IPV6 (1U << 25)
@@ -143,7 +157,7 @@ struct port_range {
 };
 
 enum backend_flag {
-	BACKEND_FAST_PATH = 1 << 0, /* has a path, which needs neither a VLAN tag nor tc */
+	BACKEND_FAST_PATH = 1 << 0, /* has a path, which does not need tc */
 	BACKEND_LOCAL = 1 << 1,
 	BACKEND_DOWN = 1 << 2,
 	BACKEND_IPV6 = 1 << 3,
@@ -235,7 +249,8 @@ struct nat {
 struct root {
 	__u32 listener_mask;
 	__u32 source_count, rule_count, backend_count, near_count; /* for user space */
-	__u32 pad[9];
+	__u32 range_count;
+	__u32 pad[8];
 	__u64 cache_seed;
 	struct table_place tracked;
 	struct rule rules[RULE_SLOTS];

@@ -52,8 +52,7 @@ bool nexthop_fill(const struct snapshot *snapshot, const struct backend_state *b
 		       &path->source);
 	memcpy(path->mac, link->mac, sizeof(path->mac));
 	memcpy(slot->mac, hop->mac, sizeof(slot->mac));
-	if (!path->vlan)
-		slot->flags |= BACKEND_FAST_PATH;
+	slot->flags |= BACKEND_FAST_PATH;
 	return true;
 }
 

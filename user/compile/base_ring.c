@@ -62,7 +62,6 @@ static bool add_member(struct base_ring *base_ring, struct numbering *numbering,
 
 	if (id)
 		base_ring->ids[base_ring->count++] = id;
-	base_ring->has_ipv6 |= address_is_ipv6(&at->address);
 	return id;
 }
 

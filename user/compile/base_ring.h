@@ -26,7 +26,6 @@ struct base_ring {
 	struct pool *pool;
 	enum ring_layout layout;
 	bool fixed; /* the cluster decides who owns a slot, whatever we think of their health */
-	bool has_ipv6;
 	bool has_limits; /* a backend has `max_connections` */
 	uint32_t count;
 	uint32_t *ids;		  /* of its backends */

@@ -7,12 +7,11 @@
 #include "gue.h"
 
 /* clang-format off */
-/* Over IPv6, `gue` has a checksum, which the fast path does not compute. */
 #define FORWARD_MODES(X) \
 	X(FORWARD_NAT, "nat", .translates = true) \
-	X(FORWARD_L2, "l2", .needs_link = true, .fast_path = { true, true }) \
-	X(FORWARD_IPIP, "ipip", .tunnels = true, .fast_path = { true, true }) \
-	X(FORWARD_GUE, "gue", .tunnels = true, .has_second_hop = true, .fast_path = { true, false }, \
+	X(FORWARD_L2, "l2", .needs_link = true) \
+	X(FORWARD_IPIP, "ipip", .tunnels = true) \
+	X(FORWARD_GUE, "gue", .tunnels = true, .has_second_hop = true, \
 	  .added_bytes = sizeof(struct udphdr) + sizeof(struct gue_header) + sizeof(struct address)) \
 	X(FORWARD_DNAT, "dnat", .translates = true, .keeps_client = true)
 

@@ -18,7 +18,6 @@ struct forward_mode {
 	bool needs_link;     /* backends must be on the balancer's link */
 	bool has_second_hop; /* a TCP packet names another backend that may have its connection */
 	uint8_t added_bytes; /* the most that it puts between a tunnel's two IP headers */
-	bool fast_path[2];   /* whether XDP's fast path can send it, by is-an-IPv6-backend */
 };
 
 enum ring_layout {

@@ -126,23 +126,18 @@ static bool add_page(struct dataplane *dataplane, uint32_t counter, GError **err
 
 bool counters_reserve(struct dataplane *dataplane, struct root *root, GError **error)
 {
-	bool paged = false;
+	bool paged = root->backend_count > INLINE_BACKENDS;
 
 	for (struct rule *rule = root->rules + 1; rule < root->rules + root->rule_count; rule++) {
-		if (rule->service < INLINE_SERVICES && root->backend_count <= INLINE_BACKENDS)
-			continue;
-		rule->flags |= RULE_PAGED_COUNTERS;
-		paged = true;
-		if (!add_page(dataplane, SERVICE_COUNTER(rule->service, REQUESTS), error))
+		if (paged)
+			rule->flags |= RULE_PAGED_BACKENDS;
+		if (rule->service >= INLINE_SERVICES &&
+		    !add_page(dataplane, SERVICE_COUNTER(rule->service, REQUESTS), error))
 			return false;
 	}
 	for (uint32_t backend = 0; paged && backend < root->backend_count; backend += PAGE_COUNTERS)
-		if (!add_page(dataplane, BACKEND_COUNTER(backend), error))
-			return false;
-	for (uint32_t backend = 0;
-	     root->backend_count > INLINE_BACKENDS && backend < root->backend_count;
-	     backend += 2 * PAGE_COUNTERS)
-		if (!add_page(dataplane, OPENED_COUNTER(backend), error))
+		if (!add_page(dataplane, BACKEND_COUNTER(backend), error) ||
+		    !add_page(dataplane, OPENED_COUNTER(backend), error))
 			return false;
 	return true;
 }

@@ -32,6 +32,7 @@ void draft_begin(struct draft *draft, struct root *root, uint32_t listeners)
 				 .paths = g_hash_table_new(path_hash, path_same),
 				 .path_count = 1 };
 	root->rule_count = 1;
+	root->range_count = 0;
 	root->listener_mask = slots - 1;
 	memset(root->listeners, 0, slots * sizeof(*root->listeners));
 }
@@ -105,7 +106,7 @@ static bool treats_fragments_alike(const struct rule *a, const struct rule *b)
 {
 	return steer_modes[b->steer].hashes_headers && !steer_modes[b->steer].hashes_ports &&
 	       !forward_modes[b->forward].translates && a->forward == b->forward &&
-	       a->port == b->port && a->flags == b->flags &&
+	       a->port == b->port && a->flags == b->flags && a->inspects == b->inspects &&
 	       !memcmp(&a->filter, &b->filter, sizeof(a->filter)) &&
 	       !memcmp(&a->ring, &b->ring, sizeof(a->ring)) &&
 	       !memcmp(&a->motion, &b->motion, sizeof(a->motion));
@@ -134,7 +135,7 @@ void draft_listener(struct draft *draft, const struct listener *listener, uint16
 		draft->vip = add_slot(draft, address, listener_key(ipv6, 0, 0));
 		if (!draft->vip)
 			return;
-		draft->vip->first_range = draft->range_count;
+		draft->vip->first_range = draft->root->range_count;
 		memset(draft->vip->serves, held_by_host ? VIP_HELD_BY_HOST : 0,
 		       sizeof(draft->vip->serves));
 	}
@@ -146,8 +147,8 @@ void draft_listener(struct draft *draft, const struct listener *listener, uint16
 
 		if (slot)
 			slot->rule = rule;
-	} else if (has_room(draft, draft->range_count + 1, RANGE_SLOTS, "port ranges")) {
-		draft->root->ranges[draft->range_count++] =
+	} else if (has_room(draft, draft->root->range_count + 1, RANGE_SLOTS, "port ranges")) {
+		draft->root->ranges[draft->root->range_count++] =
 			(struct port_range){ listener->protocol << 16 | listener->first,
 					     listener->last, rule };
 		draft->vip->range_count++;

@@ -7,7 +7,7 @@
 struct draft {
 	struct root *root;
 	GHashTable *rules, *paths;
-	uint32_t path_count, range_count;
+	uint32_t path_count;
 	struct listener_slot *vip; /* of the last listener */
 	const char *overflowed;	   /* the table that ran out of room */
 };

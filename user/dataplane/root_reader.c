@@ -75,8 +75,8 @@ static struct ring *read_if_present(struct root_reader *reader, const struct rin
 
 static struct ring_transition *read_transition(struct root_reader *reader, const struct rule *rule)
 {
-	void *key = GSIZE_TO_POINTER(
-		XXH3_64bits_withSeed(rule, offsetof(struct rule, forward), rule->timeout));
+	const struct ring_place rings[] = { rule->ring, rule->motion, rule->other };
+	void *key = GSIZE_TO_POINTER(XXH3_64bits_withSeed(rings, sizeof(rings), rule->timeout));
 	struct ring_transition *transition =
 		g_hash_table_lookup(reader->snapshot->transitions, key);
 

@@ -266,7 +266,9 @@ static void mark_arenas(const struct root *root, bool *used)
 		for (size_t r = 0; r < G_N_ELEMENTS(rings); r++)
 			used[rings[r]->points.arena] = used[rings[r]->owners.arena] = true;
 		used[rule->filter.trie.arena] = used[rule->filter.summary.arena] = true;
-		used[rule->members.arena] = used[rule->servers.arena] = true;
+		used[rule->members.arena] = used[rule->loads.arena] = true;
+		if (rule->inspects & INSPECT_SERVER_ID)
+			used[rule->servers.arena] = true;
 	}
 }
 

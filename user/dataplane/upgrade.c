@@ -15,8 +15,13 @@ struct released_table {
 	__u64 seed;
 };
 
+enum { RELEASED_HAS_ALLOW = 1 << 3 }; /* in a rule's flags */
+
 struct released_rule {
-	__u8 head[60];			/* today's begin with the same bytes */
+	struct ring_place ring, motion, other;
+	__u8 forward, steer, flags, pad;
+	__u16 service, port;
+	__u32 timeout;
 	__u16 first_range, range_count; /* of `allow` */
 	__u64 pool;
 };
@@ -100,6 +105,21 @@ static bool share_table(struct dataplane *dataplane, const struct released *old,
 	return mapping_install(array, dataplane->maps[MAP_TABLES], slot, error);
 }
 
+/* It takes the slow path until the controller has published a root of its own. */
+static struct rule convert_rule(const struct released_rule *old)
+{
+	return (struct rule){ .ring = old->ring,
+			      .motion = old->motion,
+			      .other = old->other,
+			      .forward = old->forward,
+			      .steer = old->steer,
+			      .flags = old->flags & (RULE_SAMPLE | RULE_ONE_REPLY),
+			      .service = old->service,
+			      .port = old->port,
+			      .timeout = old->timeout,
+			      .pool = old->pool };
+}
+
 static void copy_root(struct root *root, const struct released_root *old)
 {
 	COPY(root, old, listener_mask);
@@ -107,10 +127,8 @@ static void copy_root(struct root *root, const struct released_root *old)
 	COPY(root, old, rule_count);
 	COPY(root, old, backend_count);
 	COPY(root, old, near_count);
-	for (uint32_t i = 0; i < old->rule_count; i++) {
-		memcpy(&root->rules[i], old->rules[i].head, sizeof(old->rules[i].head));
-		root->rules[i].pool = old->rules[i].pool;
-	}
+	for (uint32_t i = 0; i < old->rule_count; i++)
+		root->rules[i] = convert_rule(&old->rules[i]);
 	COPY(root, old, listeners);
 	COPY(root, old, backends);
 	COPY(root, old, paths);
@@ -162,8 +180,7 @@ static bool convert_filters(struct dataplane *dataplane, struct root *root,
 		const struct released_rule *rule = &old->rules[i];
 		void *key = GUINT_TO_POINTER((uint32_t)rule->first_range << 16 | rule->range_count);
 
-		/* There was only one thing to inspect. */
-		if (!(root->rules[i].flags & RULE_INSPECTS))
+		if (!(rule->flags & RELEASED_HAS_ALLOW))
 			continue;
 		root->rules[i].inspects = INSPECT_SOURCE;
 		if (!g_hash_table_contains(by_ranges, key))

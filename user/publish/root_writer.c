@@ -8,6 +8,7 @@
 #include "dataplane/draft.h"
 #include "dataplane/root_reader.h"
 #include "nat_entry.h"
+#include "publish/fast_paths.h"
 #include "publish/loads.h"
 #include "publish/remembering.h"
 #include "publish/server_ids.h"
@@ -21,6 +22,7 @@ struct writer {
 	struct root *root;
 	GHashTable *server_tables;
 	GHashTable *loads;
+	struct fast_paths *fast_paths;
 	struct draft draft;
 	bool source_used[SOURCE_SLOTS];
 };
@@ -167,19 +169,6 @@ static uint32_t timeout_of(const struct listener_state *listener)
 	       (service_lingers(listener->service, listener->at.protocol) ? IDLE_LIFE : 0);
 }
 
-static bool is_in_root(const struct ring_place *ring)
-{
-	return !ring->points.arena && !ring->owners.arena;
-}
-
-static bool suits_fast_path(const struct listener_state *listener, const struct rule *rule)
-{
-	return forward_modes[listener->forward].fast_path[listener->base_ring->has_ipv6] &&
-	       steer_modes[listener->steer].hashes_headers &&
-	       !(rule->remembers & REMEMBERS_CLIENTS && listener->transition->motion) &&
-	       is_in_root(&rule->ring) && is_in_root(&rule->motion);
-}
-
 static void add_inspections(const struct writer *writer, const struct listener_state *listener,
 			    struct rule *rule)
 {
@@ -192,8 +181,6 @@ static void add_inspections(const struct writer *writer, const struct listener_s
 		rule->inspects |=
 			listener->at.protocol == IPPROTO_UDP ? INSPECT_UDP_RATE : INSPECT_SYN_RATE;
 	server_ids_fill(writer->server_tables, writer->store, listener, rule);
-	if (rule->inspects)
-		rule->flags |= RULE_INSPECTS;
 }
 
 static struct rule rule_of(const struct writer *writer, const struct listener_state *listener,
@@ -203,11 +190,11 @@ static struct rule rule_of(const struct writer *writer, const struct listener_st
 	const struct service *service = listener->service;
 	const struct ring_transition *transition = listener->transition;
 	const struct forward_mode *mode = &forward_modes[service->forward];
-	struct rule rule = { store_place(store, transition->packed),
-			     store_place(store, transition->motion),
-			     store_place(store, transition->other),
-			     mode->translates ? FORWARD_NAT : service->forward,
-			     service->steer,
+	struct rule rule = { .ring = store_place(store, transition->packed),
+			     .motion = store_place(store, transition->motion),
+			     .other = store_place(store, transition->other),
+			     .forward = mode->translates ? FORWARD_NAT : service->forward,
+			     .steer = service->steer,
 			     .service = slot,
 			     .timeout = timeout_of(listener) };
 
@@ -229,8 +216,7 @@ static struct rule rule_of(const struct writer *writer, const struct listener_st
 		rule.flags |= RULE_ONE_REPLY;
 	add_inspections(writer, listener, &rule);
 	remembering_fill(store, listener, &rule);
-	if (suits_fast_path(listener, &rule))
-		rule.flags |= RULE_FAST_PATH;
+	fast_paths_fill(writer->fast_paths, listener, &rule);
 	return rule;
 }
 
@@ -332,7 +318,9 @@ bool write_root(struct dataplane *dataplane, struct store *store, const struct r
 	write_macs(&writer);
 	write_backends(&writer);
 	remembering_mark_backends(snapshot, root);
+	writer.fast_paths = fast_paths_new(snapshot, root);
 	write_listeners(&writer);
+	fast_paths_free(writer.fast_paths);
 	choose_sources(&writer);
 	return draft_end(&writer.draft, error) && counters_reserve(dataplane, root, error) &&
 	       caches_reserve(dataplane, root, error) &&
