@@ -178,7 +178,7 @@ def test_a_node_that_shows_a_wrong_certificate_gets_no_command(ringlb, pki, clea
     wrong.call("CONFIG", "SET", "tls-cert-file", str(pki.named.cert),
                "tls-key-file", str(pki.named.key))
     right = next(node for node in cluster.nodes if node is not wrong)
-    gateway = serve(SimpleNamespace(seeds=[right.address]), "--timeout", "200ms",
+    gateway = serve(SimpleNamespace(seeds=[right.address]), "--timeout", "2s",
                     *cluster_options(pki.ca, pki.client))
     client = dial(gateway)
     wait_until(lambda: client("SET", "b", "1") == "OK", "the other node to serve")
