@@ -24,26 +24,33 @@ static enum scan_result read_any_length(const char **cursor, const char *end, ui
 	return SCAN_WHOLE;
 }
 
-/* Nearly every length has one digit or two. */
-INLINE enum scan_result read_length(const char **cursor, const char *end, uint64_t *length)
+/* Nearly every length has one digit or two. False for any other. */
+INLINE bool read_short_length(const char **cursor, const char *end, uint64_t *length)
 {
 	const char *at = *cursor;
 
-	if (end - at >= 4) {
-		uint8_t first = at[0] - '0', second = at[1] - '0';
+	if (end - at < 4)
+		return false;
 
-		if (first < 10 && !memcmp(at + 1, "\r\n", 2)) {
-			*length = first;
-			*cursor = at + 3;
-			return SCAN_WHOLE;
-		}
-		if (first && first < 10 && second < 10 && !memcmp(at + 2, "\r\n", 2)) {
-			*length = first * 10 + second;
-			*cursor = at + 4;
-			return SCAN_WHOLE;
-		}
+	uint8_t first = at[0] - '0', second = at[1] - '0';
+
+	if (first < 10 && !memcmp(at + 1, "\r\n", 2)) {
+		*length = first;
+		*cursor = at + 3;
+		return true;
 	}
-	return read_any_length(cursor, end, length);
+	if (first && first < 10 && second < 10 && !memcmp(at + 2, "\r\n", 2)) {
+		*length = first * 10 + second;
+		*cursor = at + 4;
+		return true;
+	}
+	return false;
+}
+
+INLINE enum scan_result read_length(const char **cursor, const char *end, uint64_t *length)
+{
+	return read_short_length(cursor, end, length) ? SCAN_WHOLE
+						      : read_any_length(cursor, end, length);
 }
 
 static enum scan_result refuse(struct request_parser *reader, const char *problem)
@@ -256,26 +263,54 @@ INLINE enum scan_result read_head(const char **cursor, const char *end, int64_t 
 	return value >> 40 ? SCAN_INVALID : result;
 }
 
+/* Moves past the first line of a string or a list, which most of a batch's replies consist of.
+ * False for anything else, such as a null, which is left to read_head(). */
+INLINE bool read_usual_head(const char **cursor, const char *end, char type, uint64_t *length)
+{
+	const char *at = *cursor + 1;
+
+	if (**cursor != type || !read_short_length(&at, end, length))
+		return false;
+	*cursor = at;
+	return true;
+}
+
+G_GNUC_NO_INLINE static enum scan_result scan_token(struct reply_scan *scan, const char *data,
+						    size_t size)
+{
+	const char *at = data + scan->offset;
+	enum shape shape = shapes[(uint8_t)*at];
+	int64_t length;
+	enum scan_result result = read_head(&at, data + size, &length);
+
+	if (result != SCAN_WHOLE)
+		return result;
+	scan->offset = at - data;
+	scan->owed--;
+	if (length < 0)
+		return SCAN_WHOLE;
+	if (shape == SHAPE_BULK)
+		scan->offset += length + 2;
+	else if (shape == SHAPE_LIST)
+		scan->owed += length;
+	else
+		scan->owed += 2 * length + (shape == SHAPE_ATTRIBUTES);
+	return SCAN_WHOLE;
+}
+
 enum scan_result reply_scan(struct reply_scan *scan, const char *data, size_t size)
 {
 	while (scan->owed >= 0 && scan->offset < size) {
 		const char *at = data + scan->offset;
-		enum shape shape = shapes[(uint8_t)*at];
-		int64_t length;
-		enum scan_result result = read_head(&at, data + size, &length);
+		enum scan_result result;
+		uint64_t length;
 
-		if (result != SCAN_WHOLE)
+		if (read_usual_head(&at, data + size, '$', &length))
+			*scan = (struct reply_scan){ at - data + length + 2, scan->owed - 1 };
+		else if (read_usual_head(&at, data + size, '*', &length))
+			*scan = (struct reply_scan){ at - data, scan->owed - 1 + (int64_t)length };
+		else if ((result = scan_token(scan, data, size)) != SCAN_WHOLE)
 			return result;
-		scan->offset = at - data;
-		scan->owed--;
-		if (length < 0)
-			continue;
-		if (shape == SHAPE_BULK)
-			scan->offset += length + 2;
-		else if (shape == SHAPE_LIST)
-			scan->owed += length;
-		else
-			scan->owed += 2 * length + (shape == SHAPE_ATTRIBUTES);
 	}
 	return scan->owed < 0 && scan->offset <= size ? SCAN_WHOLE : SCAN_PARTIAL;
 }
@@ -283,11 +318,15 @@ enum scan_result reply_scan(struct reply_scan *scan, const char *data, size_t si
 size_t value_size(struct text values)
 {
 	const char *at = values.data;
-	int64_t length = 0;
+	struct reply_scan scan = { 0 };
+	uint64_t length;
 
-	if (!values.size || read_head(&at, at + values.size, &length) != SCAN_WHOLE)
+	if (!values.size)
 		return 0;
-	return at - values.data + (*values.data == '$' && length >= 0 ? length + 2 : 0);
+	if (read_usual_head(&at, at + values.size, '$', &length))
+		return at - values.data + length + 2;
+	scan_token(&scan, values.data, values.size);
+	return scan.offset;
 }
 
 struct token token_next(struct text *rest)
@@ -311,7 +350,7 @@ struct token token_next(struct text *rest)
 	return token;
 }
 
-char *write_header(char *at, char type, uint64_t number)
+char *write_long_header(char *at, char type, uint64_t number)
 {
 	char *end = at + 2;
 

@@ -119,8 +119,17 @@ static inline bool is_unavailable(struct text reply)
 
 enum { MAX_HEADER = 24 };
 
-/* Writes a line such as "*3" or ":42", and returns its end. */
-char *write_header(char *at, char type, uint64_t number);
+/* Each writes a line such as "*3" or ":42", and returns its end. The first is a part of the second.
+ */
+char *write_long_header(char *at, char type, uint64_t number);
+
+static inline char *write_header(char *at, char type, uint64_t number)
+{
+	if (number >= 10)
+		return write_long_header(at, type, number);
+	return mempcpy(at, (char[]){ type, (char)('0' + number), '\r', '\n' }, 4);
+}
+
 /* Writes the number as a string, in no more than twice MAX_HEADER. */
 char *write_bulk_number(char *at, uint64_t number);
 void put_header(struct buffer *out, char type, uint64_t number);
