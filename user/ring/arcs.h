@@ -48,7 +48,11 @@ static inline uint64_t ring_member_points(enum ring_kind kind, uint32_t points, 
 /* Room for `arcs` arcs, with none in it yet. */
 static inline struct ring *ring_allocate(size_t arcs)
 {
-	return calloc(1, sizeof(struct ring) + arcs * sizeof(struct arc));
+	struct ring *ring = malloc(sizeof(struct ring) + arcs * sizeof(struct arc));
+
+	if (ring)
+		ring->count = ring->points = ring->collisions = 0;
+	return ring;
 }
 
 /* Adds an arc after the last one, or extends the last one if the owner is the same. */

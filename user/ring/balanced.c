@@ -2,6 +2,7 @@
  * the cells are calibrated (calibrate.h), and their starts are rounded to positions. */
 #include "ring/calibrate.h"
 #include "ring/points.h"
+#include "ring/prefault.h"
 #include "xxh.h"
 
 /* Rounding would cost a share below this more than its tolerance. */
@@ -63,17 +64,21 @@ static bool round_cells(const struct field *field, uint32_t owners, const uint64
 			struct ring *ring)
 {
 	const struct cell *last = field->cells + field->cell_count - 1;
+	constexpr int64_t exempt = INT64_MIN;
 	auto_free int64_t *owed = calloc(owners, sizeof(int64_t));
 	uint64_t start = 0;
 
 	if (!owed)
 		return false;
+	for (uint32_t i = 0; i < owners; i++)
+		owed[i] = targets[i] < SMALL_SHARE ? 0 : exempt;
+	prefault(ring->arcs, field->cell_count * sizeof(struct arc));
 	for (const struct cell *cell = field->cells; cell <= last; cell++) {
 		uint64_t end = MAX(cell[1].start >> FINE_BITS, start);
+		int64_t *due = &owed[cell->owner];
 
-		if (targets[cell->owner] < SMALL_SHARE && cell < last) {
-			int64_t *due = &owed[cell->owner];
-
+		__builtin_prefetch(&owed[cell[LOOK_AHEAD].owner]);
+		if (*due != exempt && cell < last) {
 			*due += (int64_t)(cell[1].start - cell->start);
 			end = MIN(start + ((*due + FINE_UNIT / 2) >> FINE_BITS), RING_SIZE);
 			*due -= (int64_t)(end - start) * FINE_UNIT;
@@ -97,6 +102,7 @@ static struct ring *divide(const struct roster *roster, struct field *field)
 	set_speeds(roster, targets, speeds);
 	if (!calibrate(field, roster->owners, targets, speeds))
 		return nullptr;
+	field_keep_cells(field);
 
 	struct ring *ring = ring_allocate(field->cell_count);
 
@@ -112,10 +118,11 @@ static struct ring *divide(const struct roster *roster, struct field *field)
 
 static bool place_points(const struct roster *roster, struct field *field)
 {
-	auto_free struct arc *points = calloc(roster->points, sizeof(*points));
-
-	return points && points_sort(roster, scatter, points) &&
-	       field_init(field, points, roster->points, roster->owners);
+	if (!field_init(field, roster->points, roster->owners) ||
+	    !points_sort(roster, scatter, (struct arc *)field->cells))
+		return false;
+	field_set_points(field, (struct arc *)field->cells);
+	return true;
 }
 
 struct ring *place_balanced(const struct roster *roster)

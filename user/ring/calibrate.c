@@ -11,33 +11,45 @@ enum { ATTEMPTS = 10, PACE_ROUNDS = 8, LEAST_ROUNDS = 6, MOST_ROUNDS = 27 };
 #define TOLERANCE (ONE / 2048)
 #define MOST_PRESSURE (4 * ONE)
 
+/* An owner's numbers are in three arrays. A pass over the cells meets the owners in no order, and
+ * finds all that it needs in one small element. */
 struct account {
 	int64_t target;
-	int64_t natural; /* its share before any boundary gives */
-	int64_t give;	 /* what a pressure of ONE adds to that */
-	int64_t pressure, share;
 	struct {
 		uint64_t speed;
 		int64_t pressure;
 	} best;
 };
 
+struct sums {
+	int64_t natural; /* its share before any boundary gives */
+	int64_t give;	 /* what a pressure of ONE adds to that */
+};
+
+struct balance {
+	int64_t pressure, share;
+};
+
 struct calibration {
 	struct field *field;
 	uint32_t owners;
 	struct account *accounts;
+	struct sums *sums;
+	struct balance *balances;
 	uint64_t *speeds;
 	int64_t least_error;
 };
 
+/* For values up to FINE_SIZE. The shifts make the result the product's upper word. */
 static inline int64_t scale(int64_t value, int64_t ratio)
 {
-	return (int64_t)((__int128)value * ratio >> RATIO_BITS);
+	return (int64_t)((__int128)(value << 14) * (ratio * (1 << (50 - RATIO_BITS))) >> 64);
 }
 
 static int64_t clamp(int64_t value, int64_t least, int64_t most)
 {
-	return value > most ? most : MAX(value, least);
+	value = MAX(value, least);
+	return MIN(value, most);
 }
 
 static int64_t ratio_of(int64_t a, int64_t b)
@@ -55,20 +67,27 @@ static inline int64_t length_of(const struct cell *cell)
 /* A boundary gives like two springs in series, each as long as half of a cell. */
 static void spread(struct calibration *c)
 {
-	struct account *accounts = c->accounts;
 	struct cell *cells = c->field->cells;
+	struct sums *sums = memset(c->sums, 0, c->owners * sizeof(*sums));
+	int64_t give = 0;
 
 	field_spread(c->field, c->speeds);
-	for (struct account *a = accounts; a < accounts + c->owners; a++)
-		a->natural = a->give = 0;
-	accounts[cells->owner].natural = length_of(cells);
-	for (struct cell *cell = cells + 1; cell < cells + c->field->cell_count; cell++) {
-		int64_t before = length_of(cell - 1), after = length_of(cell);
 
-		cell->give = multiply_divide(before, ONE / 2, before + after);
-		accounts[cell->owner].natural += after;
-		accounts[cell->owner].give += scale(after, cell->give);
-		accounts[cell[-1].owner].give += scale(after, cell->give);
+	struct cell *last = cells + c->field->cell_count - 1;
+
+	for (struct cell *cell = cells; cell <= last; cell++) {
+		int64_t length = length_of(cell), at_start = give;
+
+		__builtin_prefetch(&sums[cell[LOOK_AHEAD].owner]);
+		give = 0;
+		if (cell < last) {
+			int64_t after = length_of(cell + 1);
+
+			cell[1].give = multiply_divide(length, ONE / 2, length + after);
+			give = scale(after, cell[1].give);
+		}
+		sums[cell->owner].natural += length;
+		sums[cell->owner].give += at_start + give;
 	}
 }
 
@@ -79,16 +98,18 @@ static bool pace(struct calibration *c, int attempt)
 	bool changed = false;
 
 	for (uint32_t i = 0; i < c->owners; i++) {
-		const struct account *a = &c->accounts[i];
-		int64_t trust =
-			MIN(2 * ONE, ONE / 4 + 4 * ratio_of(a->give, a->natural)) >> attempt;
-		int64_t error = a->target - a->natural;
+		const struct sums *a = &c->sums[i];
+		int64_t softness = ratio_of(a->give, a->natural);
+		int64_t trust = MIN(2 * ONE, ONE / 4 + 4 * softness) >> attempt;
+		int64_t error = c->accounts[i].target - a->natural;
 		int64_t most = 3 * MAX(labs(error) - scale(a->give, trust), 0);
 		int64_t wanted = clamp(error, -most, most);
-		int64_t step = 3 * ratio_of(wanted, 2 * a->natural + wanted) / (2 + attempt);
+		int64_t step =
+			wanted ? 3 * ratio_of(wanted, 2 * a->natural + wanted) / (2 + attempt) : 0;
 
 		if (step) {
-			step = scale((int64_t)c->speeds[i], clamp(step, -ONE / 2, ONE / 2));
+			step = (int64_t)((__int128)c->speeds[i] * clamp(step, -ONE / 2, ONE / 2) >>
+					 RATIO_BITS);
 			c->speeds[i] = clamp(c->speeds[i] + step, 1, FINE_SIZE << 8);
 			changed = true;
 		}
@@ -96,36 +117,53 @@ static bool pace(struct calibration *c, int attempt)
 	return changed;
 }
 
-/* How far the cell's start moves. */
-static inline int64_t shift_of(const struct account *accounts, const struct cell *cell)
-{
-	int64_t before = length_of(cell - 1), after = length_of(cell);
-	int64_t shift = scale(scale(after, cell->give),
-			      accounts[cell[-1].owner].pressure - accounts[cell->owner].pressure);
+/* A walk over the cells. It remembers what the next boundary needs of the cell before it. */
+struct walk {
+	const struct balance *balances;
+	int64_t length, pressure;
+};
 
-	return clamp(shift, -(before >> 1), after >> 1);
+static inline struct walk walk_from(const struct balance *balances, const struct cell *first)
+{
+	return (struct walk){ balances, length_of(first), balances[first->owner].pressure };
+}
+
+/* Steps to the next cell, and returns how far its start moves. */
+static inline int64_t shift_of(struct walk *walk, const struct cell *cell)
+{
+	struct walk before = *walk;
+
+	*walk = walk_from(walk->balances, cell);
+	__builtin_prefetch(&walk->balances[cell[LOOK_AHEAD].owner]);
+
+	int64_t shift = scale(scale(walk->length, cell->give), before.pressure - walk->pressure);
+
+	return clamp(shift, -(before.length >> 1), walk->length >> 1);
 }
 
 /* Finds the shares that the pressures give. Returns the worst error, relative to its target. */
 static int64_t measure(struct calibration *c)
 {
-	struct account *accounts = c->accounts, *end = accounts + c->owners;
+	struct balance *balances = c->balances;
 	const struct cell *cell = c->field->cells, *last = cell + c->field->cell_count - 1;
+	struct walk walk = walk_from(balances, cell);
 	int64_t shift = 0, worst = 0;
 
-	for (struct account *a = accounts; a < end; a++)
-		a->share = a->natural;
+	for (uint32_t i = 0; i < c->owners; i++)
+		balances[i].share = c->sums[i].natural;
 	for (; cell < last; cell++) {
-		int64_t next = shift_of(accounts, cell + 1);
+		int64_t next = shift_of(&walk, cell + 1);
 
-		accounts[cell->owner].share += next - shift;
+		balances[cell->owner].share += next - shift;
 		shift = next;
 	}
-	accounts[last->owner].share -= shift;
-	for (struct account *a = accounts; a < end; a++) {
-		int64_t error = ratio_of(labs(a->share - a->target), a->target);
+	balances[last->owner].share -= shift;
+	for (uint32_t i = 0; i < c->owners; i++) {
+		int64_t target = c->accounts[i].target, excess = labs(balances[i].share - target);
 
-		worst = MAX(worst, error);
+		/* Multiplying spares all but a few the division. */
+		if (excess >= scale(target, worst))
+			worst = MAX(worst, ratio_of(excess, target));
 	}
 	return worst;
 }
@@ -137,7 +175,7 @@ static void remember_if_best(struct calibration *c, int64_t error)
 	c->least_error = error;
 	for (uint32_t i = 0; i < c->owners; i++) {
 		c->accounts[i].best.speed = c->speeds[i];
-		c->accounts[i].best.pressure = c->accounts[i].pressure;
+		c->accounts[i].best.pressure = c->balances[i].pressure;
 	}
 }
 
@@ -145,7 +183,7 @@ static void return_to_best(struct calibration *c)
 {
 	for (uint32_t i = 0; i < c->owners; i++) {
 		c->speeds[i] = c->accounts[i].best.speed;
-		c->accounts[i].pressure = c->accounts[i].best.pressure;
+		c->balances[i].pressure = c->accounts[i].best.pressure;
 	}
 	spread(c);
 }
@@ -156,17 +194,18 @@ static void return_to_best(struct calibration *c)
 static bool press(struct calibration *c)
 {
 	static const int64_t eighths[] = { 8, 8, 4, 12, 6, 5, 24, 4, 8 };
-	struct account *end = c->accounts + c->owners;
 
-	for (struct account *a = c->accounts; a < end; a++) {
-		a->share = a->natural;
-		a->pressure = 0;
-	}
+	for (uint32_t i = 0; i < c->owners; i++)
+		c->balances[i] = (struct balance){ 0, c->sums[i].natural };
 	for (int round = 0; round < MOST_ROUNDS; round++) {
-		for (struct account *a = c->accounts; a < end; a++) {
-			a->pressure += ratio_of(a->target - a->share, a->give) *
-				       eighths[round % (sizeof(eighths) / sizeof(*eighths))] / 8;
-			a->pressure = clamp(a->pressure, -MOST_PRESSURE, MOST_PRESSURE);
+		int64_t size = eighths[round % (sizeof(eighths) / sizeof(*eighths))];
+
+		for (uint32_t i = 0; i < c->owners; i++) {
+			struct balance *b = &c->balances[i];
+			int64_t step = ratio_of(c->accounts[i].target - b->share, c->sums[i].give);
+
+			b->pressure =
+				clamp(b->pressure + step * size / 8, -MOST_PRESSURE, MOST_PRESSURE);
 		}
 		int64_t error = measure(c);
 
@@ -180,25 +219,21 @@ static bool press(struct calibration *c)
 static void move_boundaries(struct calibration *c)
 {
 	struct cell *cells = c->field->cells;
-	uint64_t start = 0;
+	struct walk walk = walk_from(c->balances, cells);
 
-	/* A start is stored only once the next shift has read the old one. */
-	for (uint32_t i = 1; i < c->field->cell_count; i++) {
-		uint64_t next = cells[i].start + shift_of(c->accounts, &cells[i]);
-
-		cells[i - 1].start = start;
-		start = next;
-	}
-	cells[c->field->cell_count - 1].start = start;
+	for (struct cell *cell = cells + 1, *end = cells + c->field->cell_count; cell < end; cell++)
+		cell->start += shift_of(&walk, cell);
 }
 
 bool calibrate(struct field *field, uint32_t owners, const uint64_t *targets, uint64_t *speeds)
 {
 	auto_free struct account *accounts = calloc(owners, sizeof(struct account));
-	struct calibration c = { field, owners, accounts, speeds, INT64_MAX };
+	auto_free struct sums *sums = calloc(owners, sizeof(struct sums));
+	auto_free struct balance *balances = calloc(owners, sizeof(struct balance));
+	struct calibration c = { field, owners, accounts, sums, balances, speeds, INT64_MAX };
 	bool even = false;
 
-	if (!accounts)
+	if (!accounts || !sums || !balances)
 		return false;
 	for (uint32_t i = 0; i < owners; i++)
 		accounts[i].target = (int64_t)targets[i];

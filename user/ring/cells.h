@@ -10,6 +10,10 @@
 #define FINE_UNIT (1 << FINE_BITS)
 #define FINE_SIZE (RING_SIZE << FINE_BITS)
 
+/* Owners come in no order, so a pass fetches what it keeps for each this many steps early. As many
+ * blank elements follow the cells. */
+enum { LOOK_AHEAD = 32 };
+
 /* Runs from its start up to the start of the next cell. */
 struct cell {
 	uint64_t start;
@@ -19,13 +23,18 @@ struct cell {
 
 /* The points of one ring, and the cells that they last spread into. */
 struct field {
-	uint32_t site_count, cell_count, collisions;
+	uint32_t site_count, cell_count, collisions, owners;
 	struct site *sites;
+	struct front *fronts;
 	struct cell *cells; /* one more than cell_count: the last starts at FINE_SIZE */
 };
 
-/* `points` are sorted. Their owners are below `owners`. */
-bool field_init(struct field *field, const struct arc *points, uint32_t count, uint32_t owners);
+/* With room for `count` points, whose owners are below `owners`. Clear it even if this fails. */
+bool field_init(struct field *field, uint32_t count, uint32_t owners);
+/* They are sorted, and may lie in the memory of `cells`. */
+void field_set_points(struct field *field, const struct arc *points);
+/* Frees what only spreading needs. */
+void field_keep_cells(struct field *field);
 void field_clear(struct field *field);
 
 /* Takes a speed for each owner, and after them a 0. */
@@ -33,5 +42,7 @@ void field_spread(struct field *field, const uint64_t *speeds);
 
 static inline uint64_t multiply_divide(uint64_t a, uint64_t b, uint64_t divisor)
 {
-	return (unsigned __int128)a * b / divisor;
+	unsigned __int128 product = (unsigned __int128)a * b;
+
+	return product >> 64 ? (uint64_t)(product / divisor) : (uint64_t)product / divisor;
 }
