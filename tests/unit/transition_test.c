@@ -132,10 +132,14 @@ static uint32_t send_packet(struct world *world, struct connection *connection, 
 static struct packed_ring *any_ring(struct world *world)
 {
 	struct ring *ring = ring_new(32, nullptr);
+	bool like_last = world->live && one_in(world, 2);
 
 	/* Starts come from a coarse grid, so that rings share some boundaries and not others. */
 	for (uint32_t cell = 0; cell < 32; cell++)
-		if (!cell || one_in(world, 3))
+		if (like_last && !one_in(world, 6))
+			ring_append(ring, cell << 27,
+				    packed_owner(world->live->packed, cell << 27));
+		else if (like_last || !cell || one_in(world, 3))
 			ring_append(ring, cell << 27, 1 + g_rand_int(world->random) % BACKENDS);
 	return packed_ring_new(ring, nullptr);
 }

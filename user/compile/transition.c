@@ -40,7 +40,17 @@ static inline uint64_t arc_state_end(const struct arc_states *list, uint32_t ind
 
 static struct arc_states *arc_states_new(size_t most, GError **error)
 {
-	return allocate(1, sizeof(struct arc_states) + most * sizeof(struct arc_state), error);
+	struct arc_states *list = g_try_malloc(sizeof(*list) + most * sizeof(*list->at));
+
+	if (!list)
+		return fail_null(error, "out of memory: cannot follow a ring's moving arcs");
+	list->count = 0;
+	return list;
+}
+
+static struct arc_states *arc_states_shrink(struct arc_states *list)
+{
+	return list ? g_realloc(list, sizeof(*list) + list->count * sizeof(*list->at)) : nullptr;
 }
 
 /* The subtraction wraps, which makes an unstarted clock the latest of all. */
@@ -98,13 +108,13 @@ static bool settles(const struct ring_transition *transition, const struct condi
 		backend_list_at(conditions->backends, arc_state->old_owner)->dead);
 }
 
-static struct arc_states *arc_states_at_rest(const struct ring *ring, GError **error)
+static struct arc_states *arc_states_at_rest(GError **error)
 {
-	struct arc_states *list = arc_states_new(ring->count, error);
+	struct joiner joiner = { arc_states_new(1, error) };
 
-	for (const struct arc *arc = ring->arcs; list && arc < ring->arcs + ring->count; arc++)
-		list->at[list->count++] = (struct arc_state){ arc->start, NOT_MOVING, arc->owner };
-	return list;
+	if (joiner.list)
+		join(&joiner, 0, NOT_MOVING, NO_BACKEND, false);
+	return joiner.list;
 }
 
 /* An arc settles once every older flow on it has an entry or has timed out. Flows without an entry
@@ -135,27 +145,65 @@ static struct arc_states *settle(const struct ring_transition *transition,
 	return joiner.list;
 }
 
-/* An arc moves wherever the ring names another than its old owner. */
-static struct arc_states *follow_ring(const struct arc_states *old, const struct ring *ring,
-				      GError **error)
+/* For a range that was at rest, where the old owners are those of `o->a`. Leaves `o` at its end. */
+static inline void follow_from_rest(struct joiner *joiner, struct overlay *o, uint64_t start,
+				    uint64_t end)
 {
-	struct joiner joiner = { arc_states_new((size_t)old->count + ring->count, error) };
-	uint32_t i = 0, arc = 0;
+	while (ring_arc_end(o->a, o->arc_a) <= start)
+		o->arc_a++;
+	while (start < end) {
+		uint32_t old_owner = o->a->arcs[o->arc_a].owner;
+		bool moves = (old_owner != NO_BACKEND) & (old_owner != o->b->arcs[o->arc_b].owner);
+		uint32_t alike = ring_count_alike(o->a, o->arc_a, o->b, o->arc_b, end);
+
+		if (alike && !moves) {
+			old_owner = NO_BACKEND;
+			o->arc_a += alike;
+			o->arc_b += alike;
+		}
+		join(joiner, start, moves * CLOCK_UNSTARTED, old_owner, moves);
+
+		uint64_t a_ends = ring_arc_end(o->a, o->arc_a),
+			 b_ends = ring_arc_end(o->b, o->arc_b);
+
+		start = MIN(MIN(a_ends, b_ends), end);
+		o->arc_a += a_ends == start;
+		o->arc_b += b_ends == start;
+	}
+}
+
+/* An arc moves wherever the new ring names another than its old owner. */
+static struct arc_states *follow_ring(const struct arc_states *old, const struct ring *from,
+				      const struct ring *to, GError **error)
+{
+	struct joiner joiner = { arc_states_new((size_t)old->count + from->count + to->count,
+						error) };
+	struct overlay o = { from, to };
+	uint32_t i = 0;
 
 	for (uint64_t start = 0; joiner.list && start < RING_SIZE;) {
-		const struct arc_state *arc_state = &old->at[i];
-		uint32_t owner = ring->arcs[arc].owner;
-		uint32_t old_owner = arc_state->old_owner ? arc_state->old_owner : owner;
-		bool moves = old_owner != owner;
-		uint64_t arc_state_ends = arc_state_end(old, i), arc_ends = ring_arc_end(ring, arc);
+		struct arc_state arc_state = old->at[i];
+		uint64_t arc_state_ends = arc_state_end(old, i),
+			 arc_ends = ring_arc_end(to, o.arc_b);
 
-		join(&joiner, start, -(uint32_t)moves & MAX(arc_state->since, CLOCK_UNSTARTED),
-		     old_owner, arc_state->holds | moves);
+		if (!(arc_state.old_owner | arc_state.holds)) {
+			follow_from_rest(&joiner, &o, start, arc_state_ends);
+			start = arc_state_ends;
+			i++;
+			continue;
+		}
+
+		uint32_t owner = to->arcs[o.arc_b].owner;
+		uint32_t old_owner = arc_state.old_owner ? arc_state.old_owner : owner;
+		bool moves = old_owner != owner;
+
+		join(&joiner, start, -(uint32_t)moves & MAX(arc_state.since, CLOCK_UNSTARTED),
+		     old_owner, arc_state.holds | moves);
 		start = MIN(arc_state_ends, arc_ends);
 		i += arc_state_ends == start;
-		arc += arc_ends == start;
+		o.arc_b += arc_ends == start;
 	}
-	return joiner.list;
+	return arc_states_shrink(joiner.list);
 }
 
 /* Makes the motion ring, or drops the arcs if the transition is at rest. */
@@ -174,7 +222,8 @@ static bool summarize(struct ring_transition *transition, GError **error)
 		bool moves = arc_state->since != NOT_MOVING;
 
 		ring_append(motion, arc_state->start,
-			    arc_state->holds * MOTION_CONSULT | moves * arc_state->old_owner);
+			    (uint32_t)arc_state->holds * MOTION_CONSULT |
+				    (uint32_t)(moves * arc_state->old_owner));
 		moving += moves * (arc_state_end(list, i) - arc_state->start);
 		has_unstarted |= arc_state->since == CLOCK_UNSTARTED;
 		earliest = MIN(earliest, arc_state->since - FIRST_TICK);
@@ -201,11 +250,12 @@ static bool move_arc_states(struct ring_transition *transition, const struct rin
 	const struct arc_states *past = old->arc_states;
 
 	if (!past)
-		past = made = arc_states_at_rest(old->packed->ring, error);
+		past = made = arc_states_at_rest(error);
 	else if (transition_is_due(old, conditions))
 		past = made = settle(old, conditions, error);
 	transition->arc_states =
-		past ? follow_ring(past, transition->packed->ring, error) : nullptr;
+		past ? follow_ring(past, old->packed->ring, transition->packed->ring, error)
+		     : nullptr;
 	return summarize(transition, error);
 }
 
@@ -214,7 +264,7 @@ static struct ring *difference(const struct ring *a, const struct ring *b, GErro
 {
 	struct ring *ring = ring_new((size_t)a->count + b->count, error);
 
-	for (struct overlay o = { a, b }; ring && overlay_next(&o);)
+	for (struct overlay o = { a, b }; ring && overlay_next_coarse(&o);)
 		ring_append(ring, o.start, o.owner_a == o.owner_b ? NO_BACKEND : o.owner_a);
 	return ring;
 }
@@ -330,14 +380,14 @@ static bool resume_motion(struct ring_transition *transition, const struct ring 
 	struct joiner joiner = { arc_states_new(
 		(size_t)motion->count + transition->packed->ring->count, error) };
 
-	transition->arc_states = joiner.list;
 	for (struct overlay o = { motion, transition->packed->ring };
-	     transition->arc_states && overlay_next(&o);) {
+	     joiner.list && overlay_next(&o);) {
 		uint32_t old = o.owner_a & ~MOTION_CONSULT;
 
 		join(&joiner, o.start, old ? CLOCK_UNSTARTED : NOT_MOVING, old ? old : o.owner_b,
 		     o.owner_a);
 	}
+	transition->arc_states = arc_states_shrink(joiner.list);
 	return summarize(transition, error);
 }
 

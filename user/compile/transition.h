@@ -16,9 +16,11 @@ enum { NOT_MOVING = 0, CLOCK_UNSTARTED = 1, FIRST_TICK = 2 };
 struct arc_state {
 	uint32_t start;
 	uint32_t since; /* when the ring began to name another than the old owner */
-	uint32_t old_owner;
-	bool holds; /* it may have entries in the table of tracked flows */
-	bool seen;  /* the GC pass under way has found one */
+	/* 0 where nothing moves or holds entries can stand for any number of the live ring's arcs,
+	 * each with its own owner. So a small change of a large ring makes a short list. */
+	uint32_t old_owner : 30;
+	uint32_t holds : 1; /* it may have entries in the table of tracked flows */
+	uint32_t seen : 1;  /* the GC pass under way has found one */
 };
 
 struct arc_states {

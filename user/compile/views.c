@@ -45,6 +45,14 @@ static bool any_present(const struct ring *ring, const uint8_t *effective_weight
 	return false;
 }
 
+static bool all_present(const struct ring *ring, const uint8_t *effective_weights)
+{
+	for (uint32_t i = 0; i < ring->count; i++)
+		if (effective_weights[ring->arcs[i].owner] != WEIGHT_FULL)
+			return false;
+	return true;
+}
+
 /* If every backend is down, the backups take over. If they are down too, nobody owns the ring under
  * `all_down: refuse`, and otherwise all are used but the drained ones. */
 static struct ring *fail_over(struct views *views, const struct ring *ring,
@@ -115,7 +123,9 @@ static struct packed_ring *make_packed_ring(struct views *views, const struct ba
 	if (!ring)
 		return nullptr;
 	return (base_ring->layout == LAYOUT_SLOTS ? packed_ring_of_slots : packed_ring_new)(
-		base_ring->fixed ? g_steal_pointer(&ring) : fail_over(views, ring, base_ring, from),
+		base_ring->fixed || all_present(ring, views->effective_weights)
+			? g_steal_pointer(&ring)
+			: fail_over(views, ring, base_ring, from),
 		error);
 }
 

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "capacity.h"
+#include "ring/prefault.h"
 #include "xxh.h"
 
 void *fail_placing(GError **error)
@@ -53,6 +54,7 @@ struct ring *ring_rename(const struct ring *ring, const uint32_t *names, GError 
 
 	if (!renamed)
 		return nullptr;
+	prefault(renamed->arcs, ring->count * sizeof(struct arc));
 	for (uint32_t i = 0; i < ring->count; i++)
 		ring_append(renamed, ring->arcs[i].start, names[ring->arcs[i].owner]);
 	return renamed;
@@ -62,7 +64,7 @@ static uint64_t count_moved(const struct ring *from, const struct ring *to)
 {
 	uint64_t moved = 0;
 
-	for (struct overlay o = { from, to }; overlay_next(&o);)
+	for (struct overlay o = { from, to }; overlay_next_coarse(&o);)
 		moved += o.owner_a != o.owner_b ? o.end - o.start : 0;
 	return moved;
 }
@@ -131,16 +133,19 @@ struct ring *ring_fail_over(const struct ring *ring, const uint8_t *effective_we
 
 struct ring_diff ring_diff(const struct ring *from, const struct ring *to, uint32_t owners)
 {
-	g_autofree uint64_t *before = g_new0(uint64_t, owners);
-	g_autofree uint64_t *after = g_new0(uint64_t, owners);
-	uint64_t gained = 0;
+	g_autofree int64_t *gains = g_new0(int64_t, owners);
+	uint64_t moved = 0, gained = 0;
 
-	ring_measure(from, before);
-	ring_measure(to, after);
+	for (struct overlay o = { from, to }; overlay_next_coarse(&o);) {
+		int64_t length = (int64_t)(o.end - o.start) * (o.owner_a != o.owner_b);
+
+		moved += length;
+		gains[o.owner_a] -= length;
+		gains[o.owner_b] += length;
+	}
 	for (uint32_t i = 0; i < owners; i++)
-		gained += after[i] - MIN(before[i], after[i]);
-	return (struct ring_diff){ .moved = (double)count_moved(from, to) / RING_SIZE,
-				   .minimum = (double)gained / RING_SIZE };
+		gained += MAX(gains[i], 0);
+	return (struct ring_diff){ (double)moved / RING_SIZE, (double)gained / RING_SIZE };
 }
 
 uint64_t ring_fingerprint(const struct ring *ring, const struct ring_member *members,

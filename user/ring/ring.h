@@ -58,6 +58,37 @@ static inline bool overlay_next(struct overlay *o)
 	return true;
 }
 
+/* How many of the arcs after those two are the same in both rings, and start below `limit`. A
+ * change leaves most of a large ring alone, and this passes over that much faster than an overlay.
+ */
+static inline uint32_t ring_count_alike(const struct ring *a, uint32_t arc_a, const struct ring *b,
+					uint32_t arc_b, uint64_t limit)
+{
+	const struct arc *left = &a->arcs[arc_a + 1], *right = &b->arcs[arc_b + 1];
+	uint32_t count = 0, most = MIN(a->count - arc_a, b->count - arc_b) - 1;
+
+	while (count < most && !memcmp(&left[count], &right[count], sizeof(*left)) &&
+	       left[count].start < limit)
+		count++;
+	return count;
+}
+
+/* As overlay_next(), but a range on which the rings agree may span many arcs and owners. */
+static inline bool overlay_next_coarse(struct overlay *o)
+{
+	if (!overlay_next(o))
+		return false;
+
+	uint32_t alike = ring_count_alike(o->a, o->arc_a, o->b, o->arc_b, RING_SIZE);
+
+	if (alike && o->owner_a == o->owner_b) {
+		o->arc_a += alike;
+		o->arc_b += alike;
+		o->end = MIN(ring_arc_end(o->a, o->arc_a), ring_arc_end(o->b, o->arc_b));
+	}
+	return true;
+}
+
 struct ring_diff {
 	double moved;	/* the share of positions that change owner */
 	double minimum; /* the least that any ring with the new shares could have moved */
