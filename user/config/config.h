@@ -51,6 +51,7 @@ struct pool {
 	char *user, *password_file;
 	bool tls; /* for questions to Redis */
 	struct tls_files tls_files;
+	bool checked;	 /* by itself, in some config; so other configs that share it need not */
 	GBytes *text;	 /* the pool as config_print() prints it */
 	uint64_t digest; /* equal for pools that mean the same, whatever the order of backends */
 };

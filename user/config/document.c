@@ -1,11 +1,13 @@
 #include "config/document.h"
 
+#include <stdlib.h>
 #include <yaml.h>
 
 #include "config/config.h"
 
 /* libyaml's time grows with the square of the depth and of the number of directives. */
 enum { MAX_DEPTH = 32, MAX_DIRECTIVES = 64, MAX_VALUES = 1 << 22 };
+enum { ITEM_DEPTH = 2 }; /* under the root and a list */
 
 /* What a node would take with its aliases written out. */
 struct extent {
@@ -21,6 +23,7 @@ struct open_node {
 	uint32_t node;
 	char *anchor;
 	struct extent before;
+	bool in_brackets;
 };
 
 struct builder {
@@ -33,6 +36,13 @@ struct builder {
 	size_t depth;
 	struct extent total; /* its depth is the greatest reached inside the open node */
 	uint32_t line;
+	struct {
+		bool wanted; /* libyaml's marks are places in the text that was given */
+		bool open;   /* `place` has been begun, and nothing has ruled it out */
+		struct item_place place;
+		size_t last_end;	  /* of a value or a bracket, in characters */
+		size_t characters, bytes; /* a point in the text, counted both ways */
+	} items;
 	GError **error;
 };
 
@@ -188,9 +198,10 @@ static bool add_alias(struct builder *builder, const yaml_char_t *name)
 }
 
 static bool open_node(struct builder *builder, enum node_kind kind, const yaml_char_t *anchor,
-		      const yaml_char_t *tag)
+		      const yaml_char_t *tag, bool in_brackets)
 {
-	struct open_node open = { builder->document->nodes->len, nullptr, builder->total };
+	struct open_node open = { builder->document->nodes->len, nullptr, builder->total,
+				  in_brackets };
 
 	if (!check_tag(builder, tag) ||
 	    !add_node(builder, (struct node){ .kind = kind }, (struct extent){ 1, 0, 1 }))
@@ -215,8 +226,60 @@ static void close_node(struct builder *builder)
 	builder->total.depth = MAX(builder->total.depth, open->before.depth);
 }
 
+/* libyaml counts characters. Each call must name a later one. */
+static size_t offset_of(struct builder *builder, size_t characters)
+{
+	auto items = &builder->items;
+
+	for (; items->characters < characters && items->bytes < builder->size; items->characters++)
+		items->bytes += g_utf8_skip[(guchar)builder->text[items->bytes]];
+	return items->bytes;
+}
+
+static bool stands_alone(const yaml_event_t *event)
+{
+	switch (event->type) {
+	case YAML_SCALAR_EVENT:
+		return !event->data.scalar.anchor && !event->data.scalar.tag &&
+		       event->data.scalar.style < YAML_LITERAL_SCALAR_STYLE;
+	case YAML_SEQUENCE_START_EVENT:
+		return !event->data.sequence_start.anchor && !event->data.sequence_start.tag;
+	case YAML_MAPPING_START_EVENT:
+		return !event->data.mapping_start.anchor && !event->data.mapping_start.tag;
+	default:
+		return event->type != YAML_ALIAS_EVENT;
+	}
+}
+
+/* Sees each event before it is added, to fill in the document's places. */
+static void follow_items(struct builder *builder, const yaml_event_t *event)
+{
+	const struct open_node *list = &builder->open[ITEM_DEPTH - 1];
+	auto items = &builder->items;
+
+	if (builder->depth == ITEM_DEPTH && event->type == YAML_MAPPING_START_EVENT) {
+		items->open = items->wanted && builder->parser.encoding == YAML_UTF8_ENCODING &&
+			      !builder->open->anchor && !list->anchor;
+		items->place =
+			(struct item_place){ builder->document->nodes->len,
+					     list->in_brackets ? 0 : event->start_mark.column + 1,
+					     offset_of(builder, event->start_mark.index) };
+	}
+	items->open &= stands_alone(event);
+	/* The end of a block is where the next thing starts, and has no width. */
+	if (event->type == YAML_SCALAR_EVENT || event->end_mark.index > event->start_mark.index)
+		items->last_end = event->end_mark.index;
+	if (items->open && builder->depth == ITEM_DEPTH + 1 &&
+	    event->type == YAML_MAPPING_END_EVENT) {
+		items->place.end = offset_of(builder, items->last_end);
+		items->open = false;
+		g_array_append_val(builder->document->places, items->place);
+	}
+}
+
 static bool add_event(struct builder *builder, const yaml_event_t *event)
 {
+	follow_items(builder, event);
 	builder->line = event->start_mark.line + 1;
 	switch (event->type) {
 	case YAML_DOCUMENT_START_EVENT:
@@ -228,10 +291,12 @@ static bool add_event(struct builder *builder, const yaml_event_t *event)
 		return add_alias(builder, event->data.alias.anchor);
 	case YAML_SEQUENCE_START_EVENT:
 		return open_node(builder, NODE_LIST, event->data.sequence_start.anchor,
-				 event->data.sequence_start.tag);
+				 event->data.sequence_start.tag,
+				 event->data.sequence_start.style == YAML_FLOW_SEQUENCE_STYLE);
 	case YAML_MAPPING_START_EVENT:
 		return open_node(builder, NODE_MAP, event->data.mapping_start.anchor,
-				 event->data.mapping_start.tag);
+				 event->data.mapping_start.tag,
+				 event->data.mapping_start.style == YAML_FLOW_MAPPING_STYLE);
 	case YAML_SEQUENCE_END_EVENT:
 	case YAML_MAPPING_END_EVENT:
 		close_node(builder);
@@ -313,10 +378,12 @@ bool document_parse(struct document *document, const char *name, const char *tex
 				   .size = joined ? joined->len : size,
 				   .anchors = anchors,
 				   .line = 1,
+				   .items.wanted = !joined && size && *text != *"\ufeff",
 				   .error = error };
 
 	*document = (struct document){ name, g_array_new(false, false, sizeof(struct node)),
-				       g_string_chunk_new(1 << 16) };
+				       g_string_chunk_new(1 << 16),
+				       g_array_new(false, false, sizeof(struct item_place)) };
 	if (!yaml_parser_initialize(&builder.parser))
 		return fail(error, "%s: out of memory", name);
 	yaml_parser_set_input(&builder.parser, feed, &builder);
@@ -332,12 +399,28 @@ bool document_parse(struct document *document, const char *name, const char *tex
 void document_clear(struct document *document)
 {
 	g_array_unref(document->nodes);
+	g_array_unref(document->places);
 	g_string_chunk_free(document->strings);
 }
 
 const struct node *document_root(const struct document *document)
 {
 	return &g_array_index(document->nodes, struct node, 0);
+}
+
+static int compare_nodes(const void *node, const void *place)
+{
+	return (int)(*(const uint32_t *)node - ((const struct item_place *)place)->node);
+}
+
+const struct item_place *document_place(const struct document *document, const struct node *node)
+{
+	uint32_t index = node - document_root(document);
+
+	if (!document->places->len)
+		return nullptr;
+	return bsearch(&index, document->places->data, document->places->len,
+		       sizeof(struct item_place), compare_nodes);
 }
 
 struct cursor node_items(const struct node *node)

@@ -19,10 +19,18 @@ struct node {
 	const char *text;
 };
 
+/* Where a pool or a service is in the text, in bytes. */
+struct item_place {
+	uint32_t node;
+	uint32_t column; /* from 1, or 0 inside brackets, where it means nothing */
+	size_t start, end;
+};
+
 struct document {
 	const char *name;
 	GArray *nodes;
 	GStringChunk *strings;
+	GArray *places;
 };
 
 /* Clear the document whether or not this succeeds. */
@@ -30,6 +38,10 @@ bool document_parse(struct document *document, const char *name, const char *tex
 		    GError **error);
 void document_clear(struct document *document);
 const struct node *document_root(const struct document *document);
+
+/* nullptr unless the node is a map in a list under the root, and its text means the same wherever
+ * it stands. That rules out anchors, aliases, tags, and text in blocks. */
+const struct item_place *document_place(const struct document *document, const struct node *node);
 
 struct cursor {
 	const struct node *next;

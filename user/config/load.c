@@ -60,18 +60,21 @@ static bool fail_too_large(const char *name, GError **error)
 		    MAX_CONFIG_BYTES >> 20);
 }
 
-struct config *config_parse(const char *name, const char *text, size_t size, GError **error)
+/* Parts that are recalled add to these sums unchecked. */
+static bool is_within_limits(const struct reader *reader)
+{
+	return reader->backends <= MAX_BACKENDS && reader->listeners <= MAX_LISTENERS &&
+	       reader->allowed <= MAX_ALLOWED && reader->denied <= MAX_DENIED;
+}
+
+static struct config *parse(struct config_memo *memo, const char *name, GBytes *bytes, bool cuts,
+			    GError **error)
 {
 	g_autoptr(Config) config = config_new(nullptr);
+	g_autoptr(GString) text = memo_begin(memo, name, bytes, cuts);
 	struct document document;
-	struct reader reader = { .document = &document, .config = config, .error = error };
-
-	if (size > MAX_CONFIG_BYTES) {
-		fail_too_large(name, error);
-		return nullptr;
-	}
-
-	bool good = document_parse(&document, name, text, size, error);
+	struct reader reader = { &document, config, memo, error };
+	bool good = document_parse(&document, name, text->str, text->len, error);
 
 	if (good && !(good = read_config(&reader))) {
 		hide_login(&reader);
@@ -79,7 +82,35 @@ struct config *config_parse(const char *name, const char *text, size_t size, GEr
 			       reader.key ? reader.key : "", reader.key ? ": " : "");
 	}
 	document_clear(&document);
-	return good ? g_steal_pointer(&config) : nullptr;
+	if (!good || !memo_is_complete(memo) || !is_within_limits(&reader))
+		return nullptr;
+	memo_keep(memo);
+	return g_steal_pointer(&config);
+}
+
+struct config *config_parse_next(struct config_memo *memo, const char *name, GBytes *text,
+				 GError **error)
+{
+	if (g_bytes_get_size(text) > MAX_CONFIG_BYTES) {
+		fail_too_large(name, error);
+		return nullptr;
+	}
+
+	struct config *config = parse(memo, name, text, true, error);
+
+	/* Only the whole text says for sure whether something is wrong, and on which line. */
+	if (config || !memo_has_cuts(memo))
+		return config;
+	g_clear_error(error);
+	return parse(memo, name, text, false, error);
+}
+
+struct config *config_parse(const char *name, const char *text, size_t size, GError **error)
+{
+	g_autoptr(GBytes) bytes = g_bytes_new_static(text, size);
+	g_autoptr(ConfigMemo) memo = config_memo_new();
+
+	return config_parse_next(memo, name, bytes, error);
 }
 
 /* A pipe has no size to ask for, so the limit applies as it is read. */

@@ -92,7 +92,7 @@ void pool_seal(struct pool *pool)
 
 	size_t head = out->len;
 
-	pool->follows_dns = false;
+	pool->follows_dns = pool->checked = false;
 	if (pool->backend_count)
 		g_string_append(out, "    backends:\n");
 	for (uint32_t i = 0; i < pool->backend_count; i++) {

@@ -184,8 +184,15 @@ static bool read_pools(struct reader *reader, const struct key *key, const struc
 	if (!check_length(reader, node, key))
 		return false;
 	for (const struct node *item; (item = cursor_next(&items));) {
-		struct pool *pool = g_atomic_rc_box_new0(struct pool);
+		const struct item_place *place = document_place(reader->document, item);
+		struct pool *pool = memo_recall(reader->memo, place, PART_POOL);
 
+		if (pool) {
+			g_ptr_array_add(reader->config->pools, pool_ref(pool));
+			reader->backends += pool->backend_count;
+			continue;
+		}
+		pool = g_atomic_rc_box_new0(struct pool);
 		g_ptr_array_add(reader->config->pools, pool);
 		shape_preset(&pool_shape, pool);
 		if (!shape_read(reader, &pool_shape, item, pool))
@@ -193,6 +200,7 @@ static bool read_pools(struct reader *reader, const struct key *key, const struc
 		if (!pool->points)
 			pool->points = default_points(pool);
 		pool_seal(pool);
+		memo_note(reader->memo, place, PART_POOL, pool);
 	}
 	return true;
 }
@@ -250,8 +258,17 @@ static bool read_services(struct reader *reader, const struct key *key, const st
 	if (!check_length(reader, node, key))
 		return false;
 	for (const struct node *item; (item = cursor_next(&items));) {
-		struct service *service = g_atomic_rc_box_new0(struct service);
+		const struct item_place *place = document_place(reader->document, item);
+		struct service *service = memo_recall(reader->memo, place, PART_SERVICE);
 
+		if (service) {
+			g_ptr_array_add(reader->config->services, service_ref(service));
+			reader->listeners += service->listener_count;
+			reader->allowed += service->allow.count;
+			reader->denied += service->deny.count;
+			continue;
+		}
+		service = g_atomic_rc_box_new0(struct service);
 		g_ptr_array_add(reader->config->services, service);
 		shape_preset(&service_shape, service);
 		if (!shape_read(reader, &service_shape, item, service))
@@ -261,6 +278,7 @@ static bool read_services(struct reader *reader, const struct key *key, const st
 			return false;
 		}
 		service_seal(service);
+		memo_note(reader->memo, place, PART_SERVICE, service);
 	}
 	return true;
 }

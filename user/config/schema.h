@@ -5,13 +5,14 @@
 #include <stdlib.h>
 
 #include "config/config.h"
-#include "config/document.h"
+#include "config/memo.h"
 
 struct key;
 
 struct reader {
 	const struct document *document;
 	struct config *config;
+	struct config_memo *memo;
 	GError **error;
 	const struct node *at; /* what an error is about */
 	const char *key;       /* and the key that it is under, or nullptr */

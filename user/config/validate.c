@@ -338,8 +338,9 @@ static bool check_pools(struct config *config, struct location *where, GError **
 		*where = (struct location){ "pools", i, "name" };
 		g_hash_table_insert(config->pools_by_name, pool->name, pool);
 		if (!check_distinct(seen, "pool", pool->name, error) ||
-		    !check_pool(pool, where, error))
+		    (!pool->checked && !check_pool(pool, where, error)))
 			return false;
+		pool->checked = true;
 	}
 	return true;
 }

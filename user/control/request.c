@@ -114,10 +114,10 @@ static bool is_complete(const struct control_request *request, GError **error)
 	       fail(error, "the request has no config");
 }
 
-struct control_request *control_request_from_json(const json_t *json, GBytes *body, GError **error)
+struct control_request *control_request_from_json(const json_t *json, GBytes *body,
+						  struct config_memo *memo, GError **error)
 {
-	const char *command = json_get_text(json, "command"),
-		   *text = g_bytes_get_data(body, nullptr);
+	const char *command = json_get_text(json, "command");
 	enum request_kind kind = 0;
 
 	while (kind < G_N_ELEMENTS(wire_names) &&
@@ -136,8 +136,8 @@ struct control_request *control_request_from_json(const json_t *json, GBytes *bo
 	if (!is_complete(request, error) ||
 	    (quic_id && !quic_id_parse(quic_id, &request->backend.quic_id, error)) ||
 	    !read_prefixes(request, json_object_get(json, "prefixes"), error) ||
-	    (request->path && !(request->config = config_parse(request->path, text ? text : "",
-							       g_bytes_get_size(body), error))))
+	    (request->path &&
+	     !(request->config = config_parse_next(memo, request->path, body, error))))
 		return nullptr;
 	return g_steal_pointer(&request);
 }

@@ -1,6 +1,7 @@
 /* What a command asks of the controller. On the socket it is JSON. */
 #pragma once
 
+#include "config/memo.h"
 #include "state/intent.h"
 
 enum request_kind {
@@ -60,7 +61,8 @@ struct control_request {
 
 struct control_request *control_request_new(enum request_kind kind, const char *cause);
 /* `body` is the text of its config, if it has a "path". */
-struct control_request *control_request_from_json(const json_t *json, GBytes *body, GError **error);
+struct control_request *control_request_from_json(const json_t *json, GBytes *body,
+						  struct config_memo *memo, GError **error);
 void control_request_free(struct control_request *request);
 typedef struct control_request ControlRequest;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ControlRequest, control_request_free)

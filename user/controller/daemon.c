@@ -5,6 +5,7 @@
 #include <systemd/sd-daemon.h>
 
 #include "base/log.h"
+#include "base/memory.h"
 #include "controller/change/dns_updater.h"
 #include "controller/change/migration_timer.h"
 #include "controller/lock.h"
@@ -138,10 +139,10 @@ static void run_loop(struct daemon *daemon)
 
 /* Takes the request and the lock. */
 static bool serve(struct controller *controller, struct control_request *start,
-		  struct instance_lock lock, GError **error)
+		  struct config_memo *memo, struct instance_lock lock, GError **error)
 {
 	struct queue *queue = queue_new(controller);
-	struct daemon daemon = { { controller, queue },
+	struct daemon daemon = { { controller, queue, memo },
 				 migration_timer_new(queue, &controller->monitor->backends,
 						     controller->state_dir),
 				 .dns_updater = { queue, controller->monitor->discovery },
@@ -175,10 +176,12 @@ bool daemon_run(const char *state_dir, const char *config_path, bool force, GErr
 
 	signal(SIGHUP, SIG_IGN); /* until there is a config to reload */
 	start->force = force;
-	start->config = config_load(config_path, error);
 
+	g_autoptr(ConfigMemo) memo = config_memo_new();
+	g_autoptr(GBytes) text = config_read_file(config_path, error);
 	struct instance_lock lock;
 
+	start->config = text ? config_parse_next(memo, config_path, text, error) : nullptr;
 	if (!start->config || !instance_lock_take(&lock, state_dir, error))
 		return false;
 
@@ -190,11 +193,9 @@ bool daemon_run(const char *state_dir, const char *config_path, bool force, GErr
 		return false;
 	}
 
-	/* Rings come and go in megabytes, and fresh pages cost more than compiling them. */
-	mallopt(M_MMAP_THRESHOLD, 32 << 20);
-	mallopt(M_TRIM_THRESHOLD, 64 << 20);
+	reuse_freed_memory();
 
-	bool done = serve(controller, g_steal_pointer(&start), lock, error);
+	bool done = serve(controller, g_steal_pointer(&start), memo, lock, error);
 
 	controller_free(controller);
 	return done;

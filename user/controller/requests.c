@@ -60,7 +60,8 @@ void serve_request(struct call *call, const json_t *json, GBytes *body, void *us
 	struct served *served = user;
 	struct controller *controller = served->controller;
 	g_autoptr(GError) error = nullptr;
-	g_autoptr(ControlRequest) request = control_request_from_json(json, body, &error);
+	g_autoptr(ControlRequest) request =
+		control_request_from_json(json, body, served->memo, &error);
 	g_autoptr(json_t) result = nullptr;
 
 	switch (request ? request->kind : REQUEST_KINDS) {

@@ -8,6 +8,7 @@
 struct served {
 	struct controller *controller;
 	struct queue *queue;
+	struct config_memo *memo;
 };
 
 /* `user` is a struct served. */
