@@ -75,6 +75,15 @@ def test_rise_and_fall(prober, web):
     assert (up["changes"], up["error"]) == (3, "HTTP 503")
 
 
+@only("socket")
+def test_a_socket_that_has_passed_is_judged_afresh_by_its_next_probe(prober, web):
+    for port in 80, 81, 8080:
+        prober.plan(TCP, web[0], port=port, interval=10)
+    checks = prober.until(lambda check: check["probes"] >= 10)
+    assert [check["failures"] for check in checks] == [0, checks[1]["probes"], 0]
+    assert checks[1]["error"] == "connection refused"
+
+
 def test_a_verdict_outlasts_fewer_failures_than_fall(prober, web):
     prober.plan(TCP, web[0], port=81, verdict=UP, fall=1000)
     [check] = prober.until(lambda check: check["failures"] >= 3)

@@ -17,6 +17,7 @@ struct probe_context {
 	void (*updated)(struct probe *probe); /* a transport's last call for each event */
 	int file_limit;			      /* of this process */
 	struct raw_stack *raw;
+	GQueue idle_sockets; /* see socket.c */
 };
 
 struct probe {
@@ -55,6 +56,8 @@ struct transport {
 };
 
 extern const struct transport socket_transport, raw_transport, command_transport;
+
+void close_idle_sockets(struct probe_context *context);
 
 /* Starts the probe if it is not open, and else sends again or gives up. */
 void probe_wake(struct probe *probe);

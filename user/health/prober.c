@@ -6,7 +6,7 @@
 /* Times are microseconds. */
 enum {
 	TURN = 500,	   /* of work, before the event loop gets its turn */
-	TICK = 4000,	   /* regular probes start on multiples of it, to share wake-ups */
+	TICK = 10000,	   /* regular probes start on multiples of it, to share wake-ups */
 	URGENT_GAP = 50,   /* between probes that are wanted at once... */
 	URGENT_BURST = 64, /* ...after this many in a row */
 	MOST_FILES = 32768,
@@ -259,6 +259,7 @@ void prober_free(struct prober *prober)
 		return;
 	for (struct check *check; (check = first_check(prober));)
 		check_stop(check);
+	close_idle_sockets(&prober->context);
 	wire_free(prober->raw.wire);
 	g_clear_pointer(&prober->timer, event_free);
 	g_sequence_free(prober->agenda);

@@ -260,6 +260,8 @@ uint16_t wire_port(const struct wire *wire, unsigned index)
 
 bool wire_owns_port(const struct wire *wire, uint16_t port)
 {
+	if (port > wire->ports[0])
+		return false;
 	for (unsigned i = WIRE_PORTS; i-- && wire->ports[i] <= port;)
 		if (wire->ports[i] == port)
 			return true;
