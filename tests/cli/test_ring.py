@@ -6,6 +6,7 @@ import http.client
 import itertools
 import json
 import os
+import pty
 import random
 import re
 import select
@@ -181,6 +182,20 @@ def test_tune_measures_what_stats_and_theory_say(ring, config):
 def test_tune_takes_one_backend_and_huge_weights(ring, config):
     assert ring("tune", config(backends(1)), "web", "--json")["steady"]["points"] == 1
     assert "no ketama ring" in ring("tune", config(backends(70, weight=65535)), "web")
+
+
+@pytest.mark.parametrize("options, shown", [([], True), (["--json"], False)])
+def test_tune_shows_its_progress_on_a_terminal_unless_it_prints_json(ringlb, config, options, shown):
+    words = [ringlb, "ring", "tune", config(backends(3)), "web", "--max-points", "24", *options]
+    assert not subprocess.run(words, capture_output=True, check=True, timeout=60).stderr
+    screen, terminal = pty.openpty()
+    with open(screen, "rb", 0) as reader, open(terminal, "wb", 0) as writer:
+        subprocess.run(words, stdout=subprocess.DEVNULL, stderr=writer, check=True, timeout=60)
+        writer.write(b"END")
+        seen = b""
+        while not seen.endswith(b"END"):
+            seen += reader.read(4096)
+    assert b"settings tried" in seen and seen.endswith(b"\r\033[KEND") if shown else seen == b"END"
 
 
 def test_mistakes_are_named(ring, config):

@@ -1,5 +1,6 @@
 #include "base/text.h"
 #include "capacity.h"
+#include "cli/progress.h"
 #include "cli/remote.h"
 
 enum { POLL_MICROSECONDS = 100000, RETRY_MICROSECONDS = 250000 };

@@ -1,14 +1,14 @@
 #include "cli/remote.h"
 
 #include <stdio.h>
-#include <unistd.h>
 
 #include "cli/chart.h"
+#include "cli/progress.h"
 #include "config/config.h"
 #include "control/socket.h"
 #include "report/offline.h"
 
-enum { POLL_MICROSECONDS = 100000, BAR_WIDTH = 24, RESTART_SECONDS = 30 };
+enum { POLL_MICROSECONDS = 100000, RESTART_SECONDS = 30 };
 /* A question is answered at once. A change waits for its turn, and for probes. */
 enum { QUESTION_SECONDS = 5, CHANGE_SECONDS = 600 };
 
@@ -77,30 +77,6 @@ static void print_change(const json_t *result)
 	say_each(json_object_get(result, "notes"), "");
 	say_each(json_object_get(result, "breaks"), "Warning: ");
 	say_each(json_object_get(result, "warnings"), "Warning: ");
-}
-
-static char *last_progress;
-
-void show_progress(double fraction, const char *format, ...)
-{
-	g_autofree char *line = FORMATTED(format);
-	g_autofree char *text = printable(line, -1);
-	int done = (int)(CLAMP(fraction, 0, 1) * BAR_WIDTH);
-
-	if (!isatty(STDERR_FILENO) || !g_strcmp0(text, last_progress))
-		return;
-	fflush(stdout);
-	fprintf(stderr, "\r\033[K\033[?7l[%.*s%*s] %s\033[?7h", done, "########################",
-		BAR_WIDTH - done, "", text);
-	g_free(last_progress);
-	last_progress = g_steal_pointer(&text);
-}
-
-void end_progress()
-{
-	if (last_progress)
-		fputs("\r\033[K", stderr);
-	g_clear_pointer(&last_progress, g_free);
 }
 
 /* Shows the pool that is furthest behind. Returns whether any is still on a timer. */

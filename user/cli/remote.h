@@ -21,10 +21,6 @@ change_waiter wait_for_migrations;
 bool report_change(json_t *result, change_waiter *wait, GError **error);
 void print_moves(const json_t *result, const char *verb);
 
-/* For a change_waiter: a line that rewrites itself on standard error, if that is a terminal. */
-void show_progress(double fraction, const char *format, ...) G_GNUC_PRINTF(2, 3);
-void end_progress();
-
 /* The status report, from the controller or else from the maps and saved state. It needs an
  * `error`. */
 json_t *fetch_status(GError **error);

@@ -1,12 +1,18 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "base/memory.h"
 #include "cli/chart.h"
 #include "cli/command.h"
+#include "cli/progress.h"
 #include "cli/ring_source.h"
 #include "ring/survey.h"
 
 enum { DEFAULT_MOST_POINTS = 1 << 22, MOST_BALANCED_SETTING = 128 };
+/* Among so many backends fewer points leave some shares far off, and finding that out
+ * takes longer than all the other trials together. */
+enum { LARGE_POOL = 10000, LEAST_FOR_LARGE_POOL = 8 };
+enum { MOST_THREADS = 4 }; /* each may need 200 MB */
 
 /* The bars run from this error to 100%, on a logarithmic scale. */
 #define LEAST_PLOTTED 1e-5
@@ -17,10 +23,16 @@ static char *tolerance_text, *most_points_text;
 
 struct tuning {
 	const struct pool *pool;
-	char **require;
 	double tolerance;
 	uint64_t most_points;
-	GArray *trials; /* by kind, then setting */
+	struct members *members[2]; /* by kind of ring, which decides what a backend's key is */
+	GArray *trials;		    /* by kind, then setting */
+	GAsyncQueue *ended;	    /* of struct job */
+};
+
+struct job {
+	struct trial *trial;
+	GError *error;
 };
 
 static bool is_current(const struct tuning *tuning, const struct trial *trial)
@@ -29,35 +41,81 @@ static bool is_current(const struct tuning *tuning, const struct trial *trial)
 }
 
 /* 1, 2, 3, 4, 6, 8, 12, 16 ... 128, then 160, which is nginx's, and powers of two. */
-static bool is_on_ladder(const struct trial *trial)
+static bool is_on_ladder(const struct trial *trial, uint64_t unit)
 {
 	uint32_t odd = trial->setting >> __builtin_ctz(trial->setting);
 
+	if (trial->kind == RING_BALANCED && unit > LARGE_POOL &&
+	    trial->setting < LEAST_FOR_LARGE_POOL)
+		return false;
 	if (trial->setting <= MOST_BALANCED_SETTING)
 		return odd <= 3;
 	return trial->kind == RING_KETAMA && (odd == 1 || trial->setting == 160);
 }
 
-static bool try_kind(struct tuning *tuning, enum ring_kind kind, GError **error)
+static struct members *members_as(enum ring_kind kind, const struct ring_source *source)
 {
-	/* The kind of ring decides what a backend's key is. */
-	struct pool pool = *tuning->pool;
+	struct pool pool = *source->pool;
 
 	pool.ring = kind;
-	g_autoptr(Members) members = members_select(&pool, tuning->require);
+
+	struct members *members = members_select(&pool, source->require);
+
+	members->pool = source->pool;
+	return members;
+}
+
+static void list_trials(struct tuning *tuning, enum ring_kind kind)
+{
+	const struct members *members = tuning->members[kind];
 	uint64_t unit = trial_points(kind, 1, members->ring, members->count);
 
 	for (uint32_t setting = 1; setting <= UINT16_MAX; setting++) {
 		struct trial trial = { kind, setting };
 
-		if (!is_current(tuning, &trial) &&
-		    (!is_on_ladder(&trial) || unit * setting > tuning->most_points))
-			continue;
-		if (!trial_run(&trial, members->ring, members->count, error))
-			return false;
-		g_array_append_val(tuning->trials, trial);
+		if (is_current(tuning, &trial) ||
+		    (is_on_ladder(&trial, unit) && unit * setting <= tuning->most_points))
+			g_array_append_val(tuning->trials, trial);
 	}
-	return true;
+}
+
+static void run_job(void *pointer, void *user)
+{
+	const struct tuning *tuning = user;
+	struct job *job = pointer;
+	const struct members *members = tuning->members[job->trial->kind];
+
+	trial_run(job->trial, members->ring, members->count, &job->error);
+	g_async_queue_push(tuning->ended, job);
+}
+
+/* The last are the slowest, so they start first. */
+static bool run_trials(struct tuning *tuning, GError **error)
+{
+	guint count = tuning->trials->len;
+	g_autoptr(GAsyncQueue) ended = tuning->ended = g_async_queue_new();
+	g_autofree struct job *jobs = g_new0(struct job, count);
+	GThreadPool *threads = g_thread_pool_new(
+		run_job, tuning, (int)MIN(g_get_num_processors(), MOST_THREADS), true, error);
+
+	if (*error)
+		return fail_within(error, "cannot start threads: ");
+	for (guint i = count; i--;) {
+		jobs[i].trial = &g_array_index(tuning->trials, struct trial, i);
+		g_thread_pool_push(threads, &jobs[i], nullptr);
+	}
+	for (guint done = 0; done < count; done++) {
+		if (!common.json)
+			show_progress((double)done / count, "%u of %u settings tried", done, count);
+
+		struct job *job = g_async_queue_pop(ended);
+
+		if (job->error)
+			g_propagate_error(*error ? nullptr : error, job->error);
+	}
+	end_progress();
+	g_thread_pool_free(threads, false, true);
+	return !*error;
 }
 
 /* The trial of that kind with the fewest points that meets the tolerance, or nullptr. */
@@ -189,8 +247,16 @@ static bool run(char **arguments, GError **error)
 	if (!ring_source_select(&source, arguments[0], arguments[1], error))
 		return false;
 	tuning.pool = source.pool;
-	tuning.require = source.require;
-	if (!try_kind(&tuning, RING_KETAMA, error) || !try_kind(&tuning, RING_BALANCED, error))
+
+	g_autoptr(Members) balanced = members_as(RING_BALANCED, &source);
+	g_autoptr(Members) ketama = members_as(RING_KETAMA, &source);
+
+	tuning.members[RING_BALANCED] = balanced;
+	tuning.members[RING_KETAMA] = ketama;
+	list_trials(&tuning, RING_KETAMA);
+	list_trials(&tuning, RING_BALANCED);
+	reuse_freed_memory();
+	if (!run_trials(&tuning, error))
 		return false;
 	if (common.json)
 		print_as_json(&tuning);
