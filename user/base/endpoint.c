@@ -1,7 +1,6 @@
 #include "base/endpoint.h"
 
 #include <arpa/inet.h>
-#include <stdio.h>
 
 #include "xxh.h"
 
@@ -62,13 +61,14 @@ static struct address fill_host_bits(const struct prefix *prefix, bool ones)
 
 bool prefix_parse(const char *text, struct prefix *prefix, GError **error)
 {
-	g_auto(GStrv) parts = g_strsplit(text, "/", 2);
+	const char *slash = strchrnul(text, '/');
+	g_autofree char *address = g_strndup(text, slash - text);
 	unsigned offset = strchr(text, ':') ? 0 : IPV4_OFFSET;
 	uint64_t length = 128 - offset;
 
 	*prefix = (struct prefix){ 0 };
-	if (!parts[0] || !address_parse(parts[0], &prefix->address, nullptr) ||
-	    (parts[1] && !parse_number(parts[1], 0, 128 - offset, &length, nullptr)))
+	if (!address_parse(address, &prefix->address, nullptr) ||
+	    (*slash && !parse_number(slash + 1, 0, 128 - offset, &length, nullptr)))
 		return fail(
 			error,
 			"\"%.80s\" is not a prefix; write it like 192.0.2.0/24 or 2001:db8::/32",
@@ -82,29 +82,36 @@ bool prefix_parse(const char *text, struct prefix *prefix, GError **error)
 			error,
 			"\"%.80s\" has bits set past its length; write %s for the network or %s "
 			"for the one address",
-			text, show_prefix(&network).text, parts[0]);
+			text, show_prefix(&network).text, address);
 	return true;
+}
+
+static char *put_address(char *text, const struct address *address)
+{
+	if (address_is_ipv6(address))
+		return text + strlen(inet_ntop(AF_INET6, address->bytes, text, INET6_ADDRSTRLEN));
+	text = put_number(text, address->bytes[12]);
+	for (int i = 13; i < 16; i++)
+		text = put_number(stpcpy(text, "."), address->bytes[i]);
+	return text;
 }
 
 struct shown show_address(const struct address *address)
 {
 	struct shown shown;
-	size_t size;
 
-	inet_ntop(address_family(address), address_wire(address, &size), shown.text,
-		  sizeof(shown.text));
+	put_address(shown.text, address);
 	return shown;
 }
 
 struct shown show_endpoint(const struct endpoint *endpoint)
 {
-	struct shown address = show_address(&endpoint->address), shown;
+	bool brackets = endpoint->port && address_is_ipv6(&endpoint->address);
+	struct shown shown;
+	char *end = put_address(stpcpy(shown.text, brackets ? "[" : ""), &endpoint->address);
 
-	if (!endpoint->port)
-		return address;
-	snprintf(shown.text, sizeof(shown.text),
-		 address_is_ipv6(&endpoint->address) ? "[%.46s]:%u" : "%.46s:%u", address.text,
-		 endpoint->port);
+	if (endpoint->port)
+		put_number(stpcpy(end, brackets ? "]:" : ":"), endpoint->port);
 	return shown;
 }
 
@@ -112,8 +119,8 @@ struct shown show_prefix(const struct prefix *prefix)
 {
 	struct shown shown;
 
-	snprintf(shown.text, sizeof(shown.text), "%.46s/%d", show_address(&prefix->address).text,
-		 prefix->length - (address_is_ipv6(&prefix->address) ? 0 : IPV4_OFFSET));
+	put_number(stpcpy(put_address(shown.text, &prefix->address), "/"),
+		   prefix->length - (address_is_ipv6(&prefix->address) ? 0 : IPV4_OFFSET));
 	return shown;
 }
 

@@ -140,3 +140,15 @@ uint64_t name_hash(const char *name)
 {
 	return XXH64(name, strlen(name), 0) | 1;
 }
+
+char *put_number(char *text, uint64_t number)
+{
+	char *end = text + 1;
+
+	for (uint64_t rest = number; rest >= 10; rest /= 10)
+		end++;
+	*end = '\0';
+	for (char *digit = end; digit > text; number /= 10)
+		*--digit = (char)('0' + number % 10);
+	return end;
+}

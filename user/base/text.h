@@ -10,6 +10,9 @@ struct shown {
 	char text[72];
 };
 
+/* For long lists, where printf() would take most of the time. Returns the end of the text. */
+char *put_number(char *text, uint64_t number);
+
 /* Like printf. What does not fit is cut off. */
 struct shown show(const char *format, ...) G_GNUC_PRINTF(1, 2);
 
