@@ -1,10 +1,14 @@
-"""Times the controller's commands, from the start of the process to its exit."""
+"""Times the controller's commands, from the start of the process to its exit, and measures the CPU
+that it takes to follow health and DNS."""
 
 import argparse
 import copy
+import ipaddress
 import itertools
 import json
 import os
+import random
+import socket
 import statistics
 import subprocess
 import time
@@ -14,9 +18,13 @@ from typing import Any
 
 from bench.table import print_head, print_row
 from lab import Site
-from lab.process import Word
+from lab.certificates import Certificate
+from lab.dns import DnsServer
+from lab.nginx import Nginx
+from lab.process import Word, cpu_seconds
 
 METRICS_PORT = 9464
+IDLE_SECONDS = 4  # two rounds of checks
 Config = dict[str, Any]
 
 
@@ -49,20 +57,39 @@ def milliseconds(action: Callable[[], object]) -> float:
     return 1000 * (time.perf_counter() - began)
 
 
+def median(action: Callable[[int], float]) -> float:
+    return statistics.median(action(n) for n in range(3))
+
+
+def with_prefixes(count: int) -> Config:
+    """Half are single addresses, as in published blocklists."""
+    draw, config = random.Random(count), make_config([1000], "nat")
+    config["services"][0]["deny"] = [
+        str(ipaddress.ip_network((draw.randrange(11 << 24, 127 << 24), length), strict=False))
+        for length in draw.choices([32, 24], k=count)]
+    return config
+
+
+def with_backends(backends: list[dict[str, str]]) -> Config:
+    config = make_config([0], "nat")
+    config["pools"][0]["backends"] = backends
+    return config
+
+
 class Bench:
     """One host answers for every backend, behind a route."""
 
     def __init__(self, site: Site, rounds: int) -> None:
-        self.balancer, self.rounds = site.balancer, rounds
+        self.site, self.balancer, self.rounds = site, site.balancer, rounds
         site.backends[0].ip("route add local 10.200.0.0/15 dev lo")
         self.balancer.route("10.200.0.0/15", site.backends[0].links[0])
 
-    def command(self, *words: Word) -> float:
+    def command(self, *words: Word, check: bool = True) -> float:
         """Without the lab's wrappers, whose own start would count."""
         line = [str(word) for word in (self.balancer.binary, *words)]
         environment = os.environ | self.balancer.environment
         time.sleep(0.02)
-        return milliseconds(lambda: subprocess.run(line, env=environment, check=True,
+        return milliseconds(lambda: subprocess.run(line, env=environment, check=check,
                                                    stdout=subprocess.DEVNULL))
 
     def start(self, config: Config) -> float:
@@ -89,9 +116,6 @@ class Bench:
                           for times in (by_weight, by_apply)))
 
     def at_size(self, name: str, config: Config) -> None:
-        def median(action: Callable[[int], float]) -> float:
-            return statistics.median(action(n) for n in range(3))
-
         figures = [
             self.start(config),
             median(lambda n: self.command("check", self.balancer.config_path)),
@@ -99,11 +123,49 @@ class Bench:
             median(lambda n: self.command("apply", self.file(config, n))),
             median(lambda n: self.command("backend", "weight", "p0", address(n), 3)),
             median(lambda n: self.command("status", "--json")),
+            median(lambda n: self.command("history")),
+            self.command("doctor", check=False),
             median(lambda n: milliseconds(lambda: self.balancer.get(
                 "127.0.0.1", "/metrics", METRICS_PORT, timeout=60)))]
         self.balancer.kill()
         figures.append(self.start(config))
         print_row(name, *(f"{figure:,.0f}" for figure in figures))
+
+    def deny(self, name: str, config: Config) -> None:
+        listed = self.balancer.write_config("\n".join(config["services"][0]["deny"]), "list")
+        self.start(make_config([1000], "nat"))
+        figures = [self.command("deny", "add", "--file", listed),
+                   median(lambda n: self.command("deny", "add", f"192.0.2.{n}")),
+                   median(lambda n: self.command("deny", "remove", f"192.0.2.{n}")),
+                   median(lambda n: self.command("deny", "list")),
+                   median(lambda n: self.command("apply", self.file(config, n)))]
+        print_row(name, *(f"{figure:,.0f}" for figure in figures))
+
+    def idle(self, name: str, config: Config) -> None:
+        started = self.start(config)
+        time.sleep(1)
+        before = cpu_seconds(self.balancer.controller.pid)
+        time.sleep(IDLE_SECONDS)
+        used = cpu_seconds(self.balancer.controller.pid) - before
+        backends = self.balancer.status()["pools"][0]["backends"]
+        down = sum(backend["health"] in ("down", "pending") for backend in backends)
+        print_row(name, f"{len(backends):,}", down, f"{started:,.0f}", f"{used / IDLE_SECONDS:.1%}")
+
+    def checks(self, name: str, config: Config) -> None:
+        """The backends' kernel answers on the controller's CPU, and so counts too."""
+        host = self.site.backends[0]
+        own = Certificate(host.directory, "web", "web.test")
+        Nginx(host, "tls", f"server {{ listen 443 ssl backlog=4096; ssl_certificate {own.cert}; "
+                           f"ssl_certificate_key {own.key}; return 200; }}").start()
+        with host.open_socket(kind=socket.SOCK_DGRAM) as silent:
+            silent.bind(("", 9))
+            self.idle(name, config)
+
+    def names(self, name: str, config: Config) -> None:
+        hosts = {f"web{n}.test": [address(n)] for n in range(1000)}
+        DnsServer(self.site, self.site.inside, self.balancer).serve(
+            hosts, {"_web._tcp.test": [(host, 80, 0, 1) for host in hosts]}, ttl=2)
+        self.idle(name, config)
 
 
 CHANGES: dict[str, Callable[[], Config]] = {
@@ -116,22 +178,44 @@ CHANGES: dict[str, Callable[[], Config]] = {
 SIZES: dict[str, Callable[[], Config]] = {
     "1x6553": lambda: make_config([6553], "ipip"),
     "1x65535": lambda: make_config([65535], "ipip"),
+    "1x65535-nat": lambda: make_config([65535], "nat"),
     "410x15": lambda: make_config([15] * 410, "ipip"),
     "4096x15": lambda: make_config([15] * 4096, "ipip"),
 }
+DENIED: dict[str, Callable[[], Config]] = {
+    "deny-1000": lambda: with_prefixes(1000),
+    "deny-100000": lambda: with_prefixes(100_000),
+}
+CHECKS: dict[str, Callable[[], Config]] = {
+    "tcp": lambda: make_config([10_000], "nat", "tcp"),
+    "http": lambda: make_config([10_000], "nat", "http"),
+    "udp": lambda: make_config([1000], "nat", {"udp": 9}),
+    "https": lambda: make_config([500], "nat", {"https": True, "port": 443}),
+    "command": lambda: make_config([100], "nat", {"command": "true"}),
+}
+NAMES: dict[str, Callable[[], Config]] = {
+    "names": lambda: with_backends([{"address": f"web{n}.test"} for n in range(1000)]),
+    "srv": lambda: with_backends([{"srv": "_web._tcp.test"}]),
+}
+IDLE_COLUMNS = ("backends", "down", "run, ms", "idle CPU")
 TABLES = (
     (CHANGES, Bench.one_change, ("Median milliseconds (worst)", "pool of 1,000", "backend weight",
                                  "apply")),
     (SIZES, Bench.at_size, ("Milliseconds", "pools x backends", "run", "check", "plan", "apply",
-                            "weight", "status", "scrape", "restart")))
+                            "weight", "status", "history", "doctor", "scrape", "restart")),
+    (DENIED, Bench.deny, ("Milliseconds", "prefixes", "add them", "add one", "remove one", "list",
+                          "apply")),
+    (CHECKS, Bench.checks, ("A check of each backend every 2 s", "check", *IDLE_COLUMNS)),
+    (NAMES, Bench.names, ("DNS records that last 2 s", "backends by", *IDLE_COLUMNS)))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", help=f"some of {', '.join([*CHANGES, *SIZES])}")
+    known = [name for cases, _, _ in TABLES for name in cases]
+    parser.add_argument("cases", nargs="*", help=f"some of {', '.join(known)}")
     parser.add_argument("--rounds", type=int, default=21)
     options = parser.parse_args()
-    if unknown := set(options.cases) - {*CHANGES, *SIZES}:
+    if unknown := set(options.cases) - set(known):
         parser.error(f"there is no case {unknown.pop()}")
     for cases, measure, heading in TABLES:
         chosen = [name for name in cases if name in (options.cases or cases)]

@@ -1,5 +1,6 @@
 """Times a scrape and `top` at 65,535 backends, and `flows` at a million flows."""
 
+import argparse
 import contextlib
 import socket
 import statistics
@@ -87,8 +88,17 @@ def many_flows() -> None:
         show("flows --json", lambda: discard(lb, "flows", "--json"))
         show("flows --client, for one port",
              lambda: discard(lb, "flows", "--client", f"{site.client.ip4}:10000"))
+        print(f"{'flows --kill':40} {seconds(lambda: discard(lb, 'flows', '--kill')):6.2f} s")
+
+
+def main() -> None:
+    cases = {"backends": many_backends, "flows": many_flows}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("case", nargs="?", choices=cases, help="the default is both")
+    chosen = parser.parse_args().case
+    for name in [chosen] if chosen else cases:
+        cases[name]()
 
 
 if __name__ == "__main__":
-    many_backends()
-    many_flows()
+    main()

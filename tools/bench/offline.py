@@ -4,6 +4,7 @@ import json
 import random
 import statistics
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -39,7 +40,8 @@ def measure(folder: Path, backends: int, key_count: int) -> dict[str, float]:
         ("ring", "stats", old, "p0"), ("ring", "diff", old, new, "p0"),
         ("ring", "lookup", old, "p0"), ("ring", "tune", old, "p0"),
         ("redis", "slot"), ("redis", "keys", batches, "--nodes", 3)]
-    return {f"{words[0]} {words[1]}": median_time(keys, *words) for words in commands}
+    return {f"{words[0]} {words[1]}": median_time(keys, *words) for words in commands
+            if words[1] in sys.argv[1:] or not sys.argv[1:]}
 
 
 def main() -> None:
