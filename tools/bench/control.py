@@ -173,7 +173,7 @@ CHANGES: dict[str, Callable[[], Config]] = {
     "ipip": lambda: make_config([1000], "ipip"),
     "nat+services": lambda: make_config([1000] + [10] * 1000, "nat"),
     "ipip+services": lambda: make_config([1000] + [10] * 1000, "ipip"),
-    "nat+checks": lambda: make_config([1000, 9000], "nat", "tcp"),
+    "nat+checks": lambda: make_config([1000, 9000], "nat", {"tcp": 80}),
 }
 SIZES: dict[str, Callable[[], Config]] = {
     "1x6553": lambda: make_config([6553], "ipip"),
