@@ -76,7 +76,7 @@ def test_rise_and_fall(prober, web):
 
 
 @only("socket")
-def test_a_socket_that_has_passed_is_judged_afresh_by_its_next_probe(prober, web):
+def test_probes_that_take_turns_with_a_socket_each_get_their_own_result(prober, web):
     for port in 80, 81, 8080:
         prober.plan(TCP, web[0], port=port, interval=10)
     checks = prober.until(lambda check: check["probes"] >= 10)

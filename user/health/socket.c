@@ -1,8 +1,8 @@
 /* The transport for a backend's own address: a non-blocking kernel socket for each probe. The
  * kernel gives it an ephemeral port, and those are kept from NAT and from services.
  *
- * Making a socket and closing it cost as much as the handshake. So a TCP socket whose probe has
- * passed is only disconnected, which frees its port, and waits for the next probe. */
+ * Making a socket and closing it cost as much as the handshake. So a TCP socket whose backend has
+ * answered is only disconnected, which frees its port, and waits for the next probe. */
 #include <errno.h>
 #include <time.h>
 #include <unistd.h>
@@ -215,14 +215,20 @@ static bool socket_send(struct probe *probe, GError **error)
 	       fail(error, "cannot send to %s: %m", show_address(&probe->question.to.address).text);
 }
 
+/* False if an ICMP error is left over, which the next probe would take for its own. */
+static bool disconnect(const struct probe *probe, int fd)
+{
+	return !connect(fd, &(struct sockaddr){ AF_UNSPEC }, sizeof(struct sockaddr)) &&
+	       (probe->result == PROBE_PASSED || recv(fd, nullptr, 0, MSG_ERRQUEUE) < 0);
+}
+
 static void socket_close(struct probe *probe)
 {
 	struct probe_sockets *own = probe->connection;
 
 	g_clear_pointer(&own->spare, discard);
-	if (!probe->question.stream || probe->result != PROBE_PASSED ||
-	    connect(descriptor_of(own->first), &(struct sockaddr){ AF_UNSPEC },
-		    sizeof(struct sockaddr))) {
+	if (!probe->question.stream || !probe->heard ||
+	    !disconnect(probe, descriptor_of(own->first))) {
 		discard(own->first);
 		return;
 	}
