@@ -43,10 +43,11 @@ static bool may_be_refused(const struct controller *controller, const struct int
 			(controller->swaps && next->answers == controller->intent->answers));
 }
 
-static bool save(const struct controller *controller, const struct intent *next, GError **error)
+static bool save(struct controller *controller, const struct intent *next, GError **error)
 {
 	g_autoptr(GError) problem = nullptr;
 
+	g_clear_pointer(&controller->early_save, saved_end_early);
 	if (may_be_refused(controller, next))
 		return saved_store(controller->state_dir, next, error);
 	if (!saved_store(controller->state_dir, next, &problem))

@@ -19,6 +19,8 @@ struct controller {
 	struct snapshot *live;	  /* read from the kernel until then */
 	struct snapshot *retired; /* the one before, until controller_follow_up() */
 
+	struct early_save *early_save; /* under way, or nullptr */
+
 	struct dataplane *dataplane;
 	struct network *network;
 	struct interfaces interfaces;

@@ -273,6 +273,36 @@ static bool store_config(const char *state_dir, const struct config *config, uin
 	return write_file(path, g_bytes_get_data(text, nullptr), g_bytes_get_size(text), error);
 }
 
+struct early_save {
+	const char *state_dir;
+	const struct intent *intent;
+	GThread *thread;
+};
+
+static void *store_early(void *pointer)
+{
+	const struct early_save *save = pointer;
+
+	store_config(save->state_dir, save->intent->config, intent_revision(save->intent, 0)->file,
+		     nullptr);
+	return nullptr;
+}
+
+struct early_save *saved_start_early(const char *state_dir, const struct intent *intent)
+{
+	struct early_save *save = NEW(struct early_save, state_dir, intent);
+
+	save->thread = g_thread_try_new("save", store_early, save, nullptr);
+	return save;
+}
+
+void saved_end_early(struct early_save *save)
+{
+	if (save->thread)
+		g_thread_join(save->thread);
+	g_free(save);
+}
+
 bool saved_store(const char *state_dir, const struct intent *intent, GError **error)
 {
 	g_autofree char *path = g_build_filename(state_dir, STATE_FILE, nullptr);

@@ -16,7 +16,13 @@ struct intent *saved_load_config(const char *state_dir, GError **error);
 struct config *saved_config(const char *state_dir, struct revision revision, GError **error);
 /* All or nothing, and on the disk when it returns. */
 bool saved_store(const char *state_dir, const struct intent *intent, GError **error);
-/* The same, in a folder that has lost its files. It forgets the earlier configs that are gone. */
+/* Writes the file of the intent's config in a thread, so that the wait for the disk overlaps other
+ * work. Nothing names that file until saved_store(), which writes it again if this has failed. End
+ * it before saved_store(), before the config changes, and before a fork. */
+struct early_save *saved_start_early(const char *state_dir, const struct intent *intent);
+void saved_end_early(struct early_save *save);
+/* As saved_store(), in a folder that has lost its files. It forgets the earlier configs that are
+ * gone. */
 bool saved_restore(const char *state_dir, struct intent *intent, GError **error);
 /* Removes the files that the intent does not name. */
 void saved_tidy(const char *state_dir, const struct intent *intent);

@@ -12,6 +12,7 @@
 #include "controller/change/propose_deny.h"
 #include "controller/change/propose_migration.h"
 #include "controller/controller.h"
+#include "state/saved.h"
 
 enum { MOST_QUEUED = 1024, POLL_MILLISECONDS = 20, DNS_WAIT_SECONDS = 10 };
 
@@ -228,8 +229,11 @@ static bool proceed(struct queue *queue, GError **error)
 		return false;
 	}
 	if (!controller_load_xdp(controller, proposal->next->config, error) ||
-	    !clusters_follow(controller->monitor->clusters, proposal->next->config, error) ||
-	    !stage(queue, error))
+	    !clusters_follow(controller->monitor->clusters, proposal->next->config, error))
+		return false;
+	if (controller->swaps && brings_config(queue))
+		controller->early_save = saved_start_early(controller->state_dir, proposal->next);
+	if (!stage(queue, error))
 		return false;
 
 	/* Only now, since no answer was read while all that took its time. */
@@ -300,6 +304,9 @@ static void end(struct queue *queue, const GError *error)
 	struct change *change = g_steal_pointer(&queue->active);
 	const struct intent *next = change->proposal.next;
 
+	g_clear_pointer(&controller->early_save, saved_end_early);
+	if (error && controller->swaps)
+		saved_tidy(controller->state_dir, controller->intent);
 	if (controller->monitor->backends.staged) {
 		interfaces_prune(&controller->interfaces, controller->live->config);
 		metrics_prune(&controller->metrics, controller->intent->config);
@@ -347,6 +354,7 @@ static void take_turn(evutil_socket_t fd, short what, void *argument)
 		going = stage(queue, &error);
 	}
 	if (going && (queue->resolving || !is_ready(queue))) {
+		g_clear_pointer(&queue->controller->early_save, saved_end_early);
 		wake_after(queue, POLL_MILLISECONDS);
 		return;
 	}
