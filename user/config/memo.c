@@ -7,20 +7,20 @@
 /* The search for a part that has changed goes through all the rest of the text. */
 enum { MOST_MISSES = 16, STUB_BYTES = sizeof(STUB) - 1 };
 
-struct part {
+struct kept_part {
 	struct item_place place; /* in the text without cuts */
 	enum part_kind kind;
 	void *object;
 };
 
-struct reading {
+struct kept_text {
 	char *folder; /* from which relative paths start */
 	GBytes *text;
 	GArray *parts; /* in the order of the text; they hold references */
 };
 
 struct config_memo {
-	struct reading last, next;
+	struct kept_text last, next;
 	GArray *cuts;	/* parts of the last text, at their places in the next */
 	guint recalled; /* of those */
 	size_t removed; /* the bytes that they took out */
@@ -28,7 +28,7 @@ struct config_memo {
 
 static void part_clear(void *pointer)
 {
-	struct part *part = pointer;
+	struct kept_part *part = pointer;
 
 	if (part->kind == PART_POOL)
 		pool_unref(part->object);
@@ -36,7 +36,7 @@ static void part_clear(void *pointer)
 		service_unref(part->object);
 }
 
-static void reading_clear(struct reading *reading)
+static void kept_text_clear(struct kept_text *reading)
 {
 	g_clear_pointer(&reading->folder, g_free);
 	g_clear_pointer(&reading->text, g_bytes_unref);
@@ -45,13 +45,13 @@ static void reading_clear(struct reading *reading)
 
 struct config_memo *config_memo_new(void)
 {
-	return NEW(struct config_memo, .cuts = g_array_new(false, false, sizeof(struct part)));
+	return NEW(struct config_memo, .cuts = g_array_new(false, false, sizeof(struct kept_part)));
 }
 
 void config_memo_free(struct config_memo *memo)
 {
-	reading_clear(&memo->last);
-	reading_clear(&memo->next);
+	kept_text_clear(&memo->last);
+	kept_text_clear(&memo->next);
 	g_array_unref(memo->cuts);
 	g_free(memo);
 }
@@ -72,7 +72,7 @@ static void find_cuts(struct config_memo *memo, const char *text, size_t size)
 	size_t old_size, from = 0, old_from = 0, misses = 0;
 	const char *old = g_bytes_get_data(memo->last.text, &old_size);
 
-	EACH_ELEMENT(struct part, part, memo->last.parts) {
+	EACH_ELEMENT(struct kept_part, part, memo->last.parts) {
 		size_t start = part->place.start, end = part->place.end;
 
 		while (end < old_size && g_ascii_isspace(old[end++]))
@@ -80,7 +80,7 @@ static void find_cuts(struct config_memo *memo, const char *text, size_t size)
 
 		const char *found =
 			find(text + from, size - from, old + start, end - start, start - old_from);
-		struct part cut = *part;
+		struct kept_part cut = *part;
 
 		if (!found || (end == old_size && found + (end - start) != text + size)) {
 			if (++misses == MOST_MISSES)
@@ -100,15 +100,15 @@ GString *memo_begin(struct config_memo *memo, const char *name, GBytes *text, bo
 	const char *bytes = g_bytes_get_data(text, &size) ?: "";
 	GString *rest = g_string_new(nullptr);
 
-	reading_clear(&memo->next);
-	memo->next = (struct reading){ g_path_get_dirname(name), g_bytes_ref(text),
-				       g_array_new(false, false, sizeof(struct part)) };
+	kept_text_clear(&memo->next);
+	memo->next = (struct kept_text){ g_path_get_dirname(name), g_bytes_ref(text),
+					 g_array_new(false, false, sizeof(struct kept_part)) };
 	g_array_set_clear_func(memo->next.parts, part_clear);
 	g_array_set_size(memo->cuts, 0);
 	memo->recalled = memo->removed = 0;
 	if (cuts && !g_strcmp0(memo->last.folder, memo->next.folder))
 		find_cuts(memo, bytes, size);
-	EACH_ELEMENT(struct part, cut, memo->cuts) {
+	EACH_ELEMENT(struct kept_part, cut, memo->cuts) {
 		g_string_append_len(rest, bytes + from, (gssize)(cut->place.start - from));
 		g_string_append(rest, STUB);
 		from = cut->place.end;
@@ -116,7 +116,7 @@ GString *memo_begin(struct config_memo *memo, const char *name, GBytes *text, bo
 	return g_string_append_len(rest, bytes + from, (gssize)(size - from));
 }
 
-static void add_part(struct config_memo *memo, struct part part)
+static void add_part(struct config_memo *memo, struct kept_part part)
 {
 	if (part.kind == PART_POOL)
 		pool_ref(part.object);
@@ -130,7 +130,7 @@ void *memo_recall(struct config_memo *memo, const struct item_place *place, enum
 	if (!place || memo_is_complete(memo))
 		return nullptr;
 
-	const struct part *cut = &g_array_index(memo->cuts, struct part, memo->recalled);
+	const struct kept_part *cut = &g_array_index(memo->cuts, struct kept_part, memo->recalled);
 
 	if (cut->kind != kind || cut->place.start != place->start + memo->removed ||
 	    place->end != place->start + STUB_BYTES || cut->place.column != place->column)
@@ -147,7 +147,7 @@ void memo_note(struct config_memo *memo, const struct item_place *place, enum pa
 	if (!place)
 		return;
 
-	struct part part = { *place, kind, object };
+	struct kept_part part = { *place, kind, object };
 
 	part.place.start += memo->removed;
 	part.place.end += memo->removed;
@@ -166,7 +166,7 @@ bool memo_is_complete(const struct config_memo *memo)
 
 void memo_keep(struct config_memo *memo)
 {
-	reading_clear(&memo->last);
+	kept_text_clear(&memo->last);
 	memo->last = memo->next;
-	memo->next = (struct reading){};
+	memo->next = (struct kept_text){};
 }

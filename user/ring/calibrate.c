@@ -118,20 +118,20 @@ static bool pace(struct calibration *c, int attempt)
 }
 
 /* A walk over the cells. It remembers what the next boundary needs of the cell before it. */
-struct walk {
+struct cell_walk {
 	const struct balance *balances;
 	int64_t length, pressure;
 };
 
-static inline struct walk walk_from(const struct balance *balances, const struct cell *first)
+static inline struct cell_walk walk_from(const struct balance *balances, const struct cell *first)
 {
-	return (struct walk){ balances, length_of(first), balances[first->owner].pressure };
+	return (struct cell_walk){ balances, length_of(first), balances[first->owner].pressure };
 }
 
 /* Steps to the next cell, and returns how far its start moves. */
-static inline int64_t shift_of(struct walk *walk, const struct cell *cell)
+static inline int64_t shift_of(struct cell_walk *walk, const struct cell *cell)
 {
-	struct walk before = *walk;
+	struct cell_walk before = *walk;
 
 	*walk = walk_from(walk->balances, cell);
 	__builtin_prefetch(&walk->balances[cell[LOOK_AHEAD].owner]);
@@ -146,7 +146,7 @@ static int64_t measure(struct calibration *c)
 {
 	struct balance *balances = c->balances;
 	const struct cell *cell = c->field->cells, *last = cell + c->field->cell_count - 1;
-	struct walk walk = walk_from(balances, cell);
+	struct cell_walk walk = walk_from(balances, cell);
 	int64_t shift = 0, worst = 0;
 
 	for (uint32_t i = 0; i < c->owners; i++)
@@ -219,7 +219,7 @@ static bool press(struct calibration *c)
 static void move_boundaries(struct calibration *c)
 {
 	struct cell *cells = c->field->cells;
-	struct walk walk = walk_from(c->balances, cells);
+	struct cell_walk walk = walk_from(c->balances, cells);
 
 	for (struct cell *cell = cells + 1, *end = cells + c->field->cell_count; cell < end; cell++)
 		cell->start += shift_of(&walk, cell);
