@@ -185,7 +185,7 @@ def test_tune_takes_one_backend_and_huge_weights(ring, config):
 
 
 @pytest.mark.parametrize("options, shown", [([], True), (["--json"], False)])
-def test_tune_shows_its_progress_on_a_terminal_unless_it_prints_json(ringlb, config, options, shown):
+def test_tune_shows_progress_on_a_terminal_unless_it_prints_json(ringlb, config, options, shown):
     words = [ringlb, "ring", "tune", config(backends(3)), "web", "--max-points", "24", *options]
     assert not subprocess.run(words, capture_output=True, check=True, timeout=60).stderr
     screen, terminal = pty.openpty()
