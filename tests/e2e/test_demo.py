@@ -59,7 +59,7 @@ def test_the_lab_takes_commands(start):
 
 @pytest.mark.long
 def test_the_packet_benchmark_can_drive_each_kind_of_case(start, ringlb):
-    cases = ["flows-1k", "syn", "ipv6", "l2", "moving-100k", "services-16", "nat-out-1k",
+    cases = ["flows-1k", "syn", "ipv6", "l2", "vlan", "moving-100k", "services-16", "nat-out-1k",
              "nat-out-ipv6", "steer-slot-long", "steer-key-short"]
     with start("tools/bench/packets.py", "--meter", ringlb.with_name("packets-meter"),
                "--rounds=1", "--packets=10000", *cases) as bench:

@@ -38,6 +38,8 @@ class Case:
     own_pools: bool = False  # a pool for each service, in place of one for all
     family: int = 4
     forward: str = "ipip"
+    ipv6_backends: bool = False
+    vlan: bool = False
     steer: str = "flow"
     udp: bool = False
     syn: bool = False
@@ -48,6 +50,10 @@ class Case:
     deny: int = 0
     rate_limit: int = 0
     target: float | None = None  # times as fast as Katran
+
+    @property
+    def translates(self) -> bool:
+        return self.forward in ("nat", "dnat")
 
     @property
     def networks(self) -> int:
@@ -62,7 +68,7 @@ def count(number: int) -> str:
 
 
 CASES = [
-    Case("flows-1k", target=2),
+    Case("flows-1k", target=4),
     Case("flows-100k", flows=100_000),
     Case("flows-1m", flows=MILLION, target=5),
     Case("flows-10m", flows=10 * MILLION),
@@ -71,28 +77,32 @@ CASES = [
     Case("udp", udp=True),
     Case("l2", forward="l2"),
     Case("gue", forward="gue"),
+    Case("gue-to-ipv6", forward="gue", ipv6_backends=True, target=2.5),
+    Case("vlan", vlan=True, target=2.5),
     Case("allow-200", allow=200, target=2.5),
     Case("allow-200-ipv6", allow=200, family=6),
     Case("deny-100k", deny=100_000, target=2.5),
     Case("deny-100k-ipv6", deny=100_000, family=6),
     Case("rate-limit", rate_limit=100),
     Case("rate-limit-syn", flows=1 << 30, syn=True, rate_limit=100),
-    Case("moving-1k", moving=True),
+    Case("backends-4k-flows-1k", backends=4000, target=2.5),
+    Case("moving-1k", moving=True, target=2.5),
     Case("moving-100k", flows=100_000, moving=True, target=2),
     *(Case(f"backends-{count(n)}", backends=n, flows=100_000)
       for n in (3, 10, 100, 1000, 10_000, 65_535)),
     *(Case(f"services-{n}", services=n, flows=100_000) for n in (1, 16, 512, 4096)),
     *(Case(f"pools-{n}", services=n, own_pools=True, backends=10, flows=100_000)
       for n in (512, 4096)),
-    *(Case(f"nat-{way}-{count(n)}", forward="nat", flows=n, replies=way == "out", target=1)
-      for n in (1000, 100_000, MILLION) for way in ("in", "out")),
-    *(Case(f"nat-{way}-ipv6", forward="nat", family=6, replies=way == "out", target=1)
+    *(Case(f"{forward}-{way}-{count(n)}", forward=forward, flows=n, replies=way == "out",
+           target=3 if n == 1000 else 2.5)
+      for forward in ("nat", "dnat") for n in (1000, 100_000, MILLION) for way in ("in", "out")),
+    *(Case(f"nat-{way}-ipv6", forward="nat", family=6, ipv6_backends=True, replies=way == "out")
       for way in ("in", "out")),
     Case("steer-client", steer="client"),
     Case("steer-quic", steer="quic", udp=True, backends=256, target=2),
     Case("steer-quic-nat", steer="quic", udp=True, backends=256, forward="nat"),
     *(Case(f"steer-{steer}-{length}", forward="nat", steer=steer, udp=steer == "key",
-           key_bytes=size)
+           key_bytes=size, target=None if (steer, length) == ("key", "long") else 2)
       for steer in ("slot", "node", "key") for length, size in (("short", 8), ("long", 250))),
 ]
 
@@ -122,7 +132,7 @@ def pools_of(case: Case, gateway: Host, shift: int) -> list[dict[str, Any]]:
         cluster = start_cluster([gateway] * REDIS_NODES, REDIS_NODES, FIRST_VIP[4])
         return [{"name": "pool0", "health": "none", "redis_cluster": cluster.seeds}]
     # Katran's backends are IPv4 for either family of VIP, so ours are too where they can be.
-    first = FIRST_BACKEND[case.family if case.forward == "nat" else 4]
+    first = FIRST_BACKEND[6 if case.ipv6_backends else 4]
     if case.steer == "quic":  # any two of the meter's 16 letters name a backend
         return [{"name": "pool0", "health": "none", "backends": [
             {"address": nth(first, n), "quic_id": f"{0x61 + n // 16:x}{0x61 + n % 16:x}"}
@@ -167,7 +177,7 @@ def config_of(case: Case, gateway: Host, shift: int = 0) -> dict[str, Any]:
          "pool": f"pool{n if case.own_pools else 0}", "protocol": "udp" if case.udp else "tcp",
          "forward": case.forward, "steer": case.steer}
         | sources_of(case) for n in range(case.services)]
-    tables = {"nat": {"flows": max(2 * case.flows, 1 << 20)}} if case.forward == "nat" else {}
+    tables = {"nat": {"flows": max(2 * case.flows, 1 << 20)}} if case.translates else {}
     return {"interfaces": ["eth0"], "pools": pools_of(case, gateway, shift), "services": services,
             **tables}
 
@@ -196,7 +206,7 @@ def measure(case: Case, options: argparse.Namespace) -> dict[str, Any]:
         "backends": case.backends, "payload": base64.b64encode(payload_of(case)).decode(),
         "networks": case.networks,
         "katran": options.katran, "rounds": options.rounds, "packets": options.packets}
-    flags = {"udp": case.udp, "syn": case.syn, "nat": case.forward == "nat",
+    flags = {"udp": case.udp, "syn": case.syn, "nat": case.translates, "vlan": case.vlan,
              "replies": case.replies}
     with Lab() as lab:
         balancer = start_balancer(lab, case)
@@ -231,7 +241,7 @@ def row(case: Case, report: dict[str, Any]) -> list[str]:
 
 
 def print_row(cells: list[str]) -> None:
-    widths = (-18, 9, 9, 9, 7, 13, 7, -1)
+    widths = (-20, 9, 9, 9, 7, 13, 7, -1)
     print("  ".join(f"{cell:{'<' if width < 0 else '>'}{abs(width)}}"
                     for cell, width in zip(cells, widths)).rstrip(), flush=True)
 

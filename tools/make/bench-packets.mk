@@ -13,7 +13,7 @@ bench-packets: packages-bench meter
 meter: binary
 	+@$(SUBMAKE) -s $(BUILD)/packets-meter
 
-$(BUILD)/packets-meter: $(METER_OBJECTS) $(filter $(BUILD)/user/base/%,$(OBJECTS))
+$(BUILD)/packets-meter: $(METER_OBJECTS) $(filter-out $(BUILD)/user/cli/%,$(OBJECTS))
 	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LDLIBS) -o $@
 
 $(BUILD)/$(METER)/runner.o: $(BUILD)/$(METER)/generator.skel.h

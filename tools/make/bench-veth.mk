@@ -15,7 +15,7 @@ test-long: veth-loop
 veth-loop: binary
 	+@$(SUBMAKE) -s $(BUILD)/veth-loop
 
-$(BUILD)/veth-loop: $(VETH_OBJECTS) $(filter-out %/meter.o %/runner.o,$(METER_OBJECTS)) \
+$(BUILD)/veth-loop: $(VETH_OBJECTS) $(filter-out %/meter.o %/runner.o %/tag.o,$(METER_OBJECTS)) \
 		$(filter $(BUILD)/user/base/%,$(OBJECTS))
 	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LDLIBS) -o $@
 

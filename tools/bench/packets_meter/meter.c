@@ -11,6 +11,7 @@
 
 #include "katran.h"
 #include "runner.h"
+#include "tag.h"
 
 /* A timed run tells only its last verdict, so this many more packets are checked one by one. */
 enum { SPOT_CHECKS = 2000 };
@@ -18,7 +19,7 @@ enum { SPOT_CHECKS = 2000 };
 static struct {
 	char *interface, *mac, *vip, *katran, *payload;
 	int flows, networks, services, ports, backends, rounds, packets;
-	gboolean udp, syn, nat, replies;
+	gboolean udp, syn, nat, replies, vlan;
 } options = { .flows = 1000, .services = 1, .ports = 1, .rounds = 11, .packets = 1000000 };
 
 static const GOptionEntry entries[] = {
@@ -33,6 +34,7 @@ static const GOptionEntry entries[] = {
 	{ "syn", 0, 0, G_OPTION_ARG_NONE, &options.syn, "Send nothing but SYNs" },
 	{ "nat", 0, 0, G_OPTION_ARG_NONE, &options.nat, "Open flows with a whole handshake" },
 	{ "replies", 0, 0, G_OPTION_ARG_NONE, &options.replies, "Time the replies under --nat" },
+	{ "vlan", 0, 0, G_OPTION_ARG_NONE, &options.vlan, "Put the backends on a VLAN" },
 	{ "payload", 0, 0, G_OPTION_ARG_STRING, &options.payload, "In base64" },
 	{ "katran", 0, 0, G_OPTION_ARG_FILENAME, &options.katran, "Katran's BPF object" },
 	{ "backends", 0, 0, G_OPTION_ARG_INT, &options.backends, "For Katran" },
@@ -204,6 +206,15 @@ static void time_peer(json_t *report, const struct peer *peer)
 			    json_integer(peer->katran.population.targets));
 }
 
+/* The controller may have published another root meanwhile. */
+static void check_tagged(const struct runner *ringlb)
+{
+	struct frame sent = runner_forward(ringlb, &ringlb->frame, marks_of(&population, 0));
+
+	if (memcmp(sent.bytes + 2 * ETH_ALEN, &(uint16_t){ htons(ETH_P_8021Q) }, 2))
+		errx(1, "the backends' packets have no VLAN tag");
+}
+
 int main(int argc, char **argv)
 {
 	read_options(argc, argv);
@@ -214,6 +225,8 @@ int main(int argc, char **argv)
 	struct peer peer = { 0 };
 	json_t *report = json_object();
 
+	if (options.vlan)
+		tag_backends(ringlb.program);
 	if (options.katran)
 		open_peer(&peer, ringlb.ifindex);
 	send_requests(&baseline, &population);
@@ -227,5 +240,7 @@ int main(int argc, char **argv)
 		if (options.katran)
 			time_peer(report, &peer);
 	}
+	if (options.vlan)
+		check_tagged(&ringlb);
 	return json_dumpf(report, stdout, 0) ? 1 : 0;
 }
