@@ -11,9 +11,10 @@
 #include "tc_send.h"
 
 /* IPv4 has a copy of each fast path for each protocol, and keeps the packet in registers. */
-INLINE int take_path(fast_path_function *path, struct xdp_md *context, struct frame frame,
-		     const struct root *root, struct cpu *cpu, __u32 rule, const struct flow *flow)
+INLINE int take_path(fast_path_function *path, struct xdp_md *context, const struct root *root,
+		     struct cpu *cpu, __u32 rule, const struct flow *flow)
 {
+	struct frame frame = frame_of(context);
 	struct packet packet = { .rule = rule };
 
 	if (flow->ipv6) {
@@ -39,7 +40,7 @@ INLINE int serve_fast(struct xdp_md *context, const struct root *root, struct cp
 
 	if (!number)
 		return root->nat.table.array_count && is_transport(flow.protocol)
-			       ? take_path(fast_reply, context, frame, root, cpu, number, &flow)
+			       ? take_path(fast_reply, context, root, cpu, number, &flow)
 			       : NOT_FAST;
 	if (unlikely(rule->inspects & INSPECT_SOURCE)) {
 		int outcome = check_source_fast(context, root, rule, flow.source, ipv6);
@@ -50,8 +51,8 @@ INLINE int serve_fast(struct xdp_md *context, const struct root *root, struct cp
 	if (!ipv6 && likely(rule->fast_path == FAST_BARE_IPIP))
 		return fast_bare_ipip(context, frame, root, cpu, rule);
 	if (rule->fast_path == FAST_NAT)
-		return take_path(fast_request, context, frame, root, cpu, number, &flow);
-	return rule->fast_path ? take_path(fast_direct, context, frame, root, cpu, number, &flow)
+		return take_path(fast_request, context, root, cpu, number, &flow);
+	return rule->fast_path ? take_path(fast_direct, context, root, cpu, number, &flow)
 			       : NOT_FAST;
 }
 

@@ -4,6 +4,7 @@
 
 #include "dsr.h"
 #include "fast_path.h"
+#include "fast_pick.h"
 #include "quic.h"
 #include "rate_limit.h"
 
@@ -17,11 +18,21 @@ INLINE __u64 sum_plain_packet(struct frame frame, const struct packet *packet, b
 	return (__u64)ip->first_word + ip->next + (ip->ttl << 8) + (__u16) ~(ip->next << 8);
 }
 
+/* It counts the SYN, so it comes after all that could leave the packet to the slow path. */
+INLINE bool admits_syn(const struct root *root, struct cpu *cpu, const struct packet *packet)
+{
+	cpu->packet.flow.source = packet->flow.source;
+	cpu->packet.flow.ipv6 = packet->flow.ipv6;
+	cpu->packet.rule = packet->rule;
+	return is_within_rate(root, &cpu->packet, true);
+}
+
 /* With `bare`, the controller has seen to it that no backend needs a tag or IPv6. */
 INLINE int send_direct(struct xdp_md *context, struct frame frame, const struct root *root,
 		       struct cpu *cpu, const struct rule *rule, struct packet *packet, bool ipv6,
-		       enum forward forward, bool bare)
+		       bool bare)
 {
+	enum forward forward = bare ? FORWARD_IPIP : rule->forward;
 	__u32 other = forward == FORWARD_GUE ? other_owner(root, rule, packet) : NO_BACKEND;
 	const struct backend_slot *backend = backend_at(root, packet->backend);
 	const struct path *path = likely_path(root, cpu, backend);
@@ -29,11 +40,14 @@ INLINE int send_direct(struct xdp_md *context, struct frame frame, const struct 
 	bool outer_ipv6 = !bare && backend->flags & BACKEND_IPV6;
 	int outcome;
 
-	if (unlikely(!(backend->flags & BACKEND_FAST_PATH) ||
-		     packet->length + tunnel_overhead(forward, outer_ipv6) > path->mtu ||
-		     (forward == FORWARD_GUE && outer_ipv6 &&
-		      !checksum_covers_data(frame, packet))) ||
-	    !spend_ttl(frame, packet->l3, ipv6))
+	if (unlikely(
+		    !(backend->flags & BACKEND_FAST_PATH) ||
+		    packet->length + tunnel_overhead(forward, outer_ipv6) > path->mtu ||
+		    (forward == FORWARD_GUE && outer_ipv6 && !checksum_covers_data(frame, packet))))
+		return NOT_FAST;
+	if (!bare && unlikely(is_syn(packet) && rule->rate_limit) && !admits_syn(root, cpu, packet))
+		return drop(DROP_RATE_LIMITED);
+	if (!spend_ttl(frame, packet->l3, ipv6))
 		return NOT_FAST;
 	if (bare)
 		hop.vlan = 0;
@@ -79,7 +93,7 @@ INLINE int fast_bare_ipip(struct xdp_md *context, struct frame frame, const stru
 	if (!hash_and_parse(&frame, &packet, (struct shape){ false, IPPROTO_TCP }, false))
 		return NOT_FAST;
 	packet.backend = owner_at(root, rule, packet.position);
-	return send_direct(context, frame, root, cpu, rule, &packet, false, FORWARD_IPIP, true);
+	return send_direct(context, frame, root, cpu, rule, &packet, false, true);
 }
 
 /* For a packet whose owner is known, while arcs move. Returns false, unless its flow goes on as it
@@ -114,7 +128,9 @@ INLINE bool pick_fast(struct frame frame, const struct root *root, struct cpu *c
 		packet->backend = packet->owner = server_named_inline(frame, root, rule, packet);
 		return packet->backend;
 	}
-	if (unlikely(rule->rate_limit) && may_open(rule, packet))
+	/* What may yet be refused must leave no stamp. */
+	if (unlikely(rule->rate_limit) && may_open(rule, packet) &&
+	    (packet->flow.protocol == IPPROTO_UDP || rule->remembers))
 		return false;
 	packet->backend = packet->owner = owner_at(root, rule, packet->position);
 	if (unlikely(has_ring(&rule->motion)) && !follow_motion(frame, root, cpu, rule, packet))
@@ -128,16 +144,9 @@ INLINE int fast_direct(struct xdp_md *context, struct frame frame, const struct 
 		       struct cpu *cpu, struct packet *packet, struct shape shape)
 {
 	const struct rule *rule = rule_at(root, packet->rule);
-	bool ipv6 = shape.ipv6;
 
 	if (!hash_and_parse(&frame, packet, shape, unlikely(rule->steer == STEER_CLIENT)) ||
 	    !pick_fast(frame, root, cpu, rule, packet))
 		return NOT_FAST;
-	if (rule->forward == FORWARD_IPIP)
-		return send_direct(context, frame, root, cpu, rule, packet, ipv6, FORWARD_IPIP,
-				   false);
-	if (rule->forward == FORWARD_L2)
-		return send_direct(context, frame, root, cpu, rule, packet, ipv6, FORWARD_L2,
-				   false);
-	return send_direct(context, frame, root, cpu, rule, packet, ipv6, FORWARD_GUE, false);
+	return send_direct(context, frame, root, cpu, rule, packet, shape.ipv6, false);
 }

@@ -131,8 +131,8 @@ GLOBAL_FUNC int may_reuse_port(const struct root *root, struct cpu *cpu)
 	bool ipv6 = cpu->packet.flow.ipv6;
 	__u32 port = bpf_ntohs(wish->port), choices = nat->source_count[ipv6];
 
-	if (port < bpf_ntohs(nat->ports[0]) ||
-	    port > bpf_ntohs(nat->ports[within(nat->port_count - 1, 1 << 16)]))
+	if (port < bpf_ntohs(root->nat_ports[0]) ||
+	    port > bpf_ntohs(root->nat_ports[within(nat->port_count - 1, 1 << 16)]))
 		return false;
 	for (__u32 i = 0; i < choices && i < MAX_NAT_SOURCES; i++)
 		if (nat->source_choices[ipv6][i] == wish->source)

@@ -140,7 +140,7 @@ INLINE __be16 next_port(const struct root *root, __u32 backend, bool ipv6,
 	} else {
 		search->source = path_to(root, backend_at(root, backend))->nat_source;
 	}
-	return nat->ports[within(turn % nat->port_count, 1 << 16)];
+	return root->nat_ports[within(turn % nat->port_count, 1 << 16)];
 }
 
 /* Makes the search's next try, for cpu->packet. Attempt 0 is for the port that it wishes for. */

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "match.h"
-#include "shortcut.h"
 
 /* At least SEARCH_WINDOW words from that index on. */
 INLINE const __u32 *words_at(const struct root *root, const struct place *place, __u32 index)
@@ -69,32 +68,6 @@ GLOBAL_FUNC int ring_owner(const struct root *root, const struct ring_place *rin
 	return root && ring ? (int)search_ring(root, ring, position) : NO_BACKEND;
 }
 
-INLINE __u32 take_shortcut(const struct root *root, struct shortcut shortcut, __u32 position)
-{
-	if (unlikely(!shortcut.bits))
-		return SHORTCUT_MUST_SEARCH;
-	return ((const __u16 *)root->near)[within(shortcut.page * SHORTCUT_PAGE_ENTRIES +
-							  search_bucket(position, shortcut.bits),
-						  SHORTCUT_ROOM)];
-}
-
-INLINE __u32 owner_at(const struct root *root, const struct rule *rule, __u32 position)
-{
-	__u32 entry = take_shortcut(root, rule->ring_shortcut, position);
-
-	return likely(entry != SHORTCUT_MUST_SEARCH) ? entry
-						     : search_ring(root, &rule->ring, position);
-}
-
-INLINE __u32 motion_at(const struct root *root, const struct rule *rule, __u32 position)
-{
-	__u32 entry = take_shortcut(root, rule->motion_shortcut, position);
-
-	return likely(entry != SHORTCUT_MUST_SEARCH)
-		       ? shortcut_motion(entry)
-		       : (__u32)ring_owner(root, &rule->motion, position);
-}
-
 INLINE bool has_ring(const struct ring_place *ring)
 {
 	return ring->points.bits;
@@ -126,9 +99,9 @@ GLOBAL_FUNC int pick(const struct root *root, struct packet *packet)
 		packet->choice = CHOICE_RING;
 		packet->position = flow_position(&packet->flow, packet->flow.ipv6,
 						 rule->steer == STEER_CLIENT);
-		packet->owner = owner_at(root, rule, packet->position);
+		packet->owner = ring_owner(root, &rule->ring, packet->position);
 		if (has_ring(&rule->motion))
-			packet->motion = motion_at(root, rule, packet->position);
+			packet->motion = ring_owner(root, &rule->motion, packet->position);
 	}
 	packet->backend = packet->owner;
 	return 0;

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
-/* The slow path: tags, options, fragments, ICMP, bad headers, and any packet while
- * tracing. */
+/* Sorts out the packets that are not plain: tags, options, fragments, ICMP, bad headers, and any
+ * packet while tracing. */
 #pragma once
 
 #include "answer.h"

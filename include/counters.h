@@ -62,8 +62,9 @@ struct service_traffic {
 };
 
 /* Each CPU counts traffic by service and by backend. The counters of the lowest numbers are part
- * of struct cpu. A config that needs more counts in pages, which are allocated as numbers come into
- * use and cost a packet one more lookup. A total is the sum of both. */
+ * of struct cpu. Other services count in pages, as do all backends once there are more. Pages are
+ * allocated as numbers come into use, and cost a packet one more lookup. A total is the sum of
+ * both. */
 #define INLINE_SERVICES 128
 #define INLINE_BACKENDS 1024
 #define PAGE_COUNTERS 8192

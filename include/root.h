@@ -29,6 +29,8 @@
 /* The smallest rings live in the root itself, where reaching them takes no helper call. */
 #define NEAR_WORDS (1 << 18)
 
+#define GUIDE_WORDS (1 << 14)
+
 #define NO_BACKEND 0
 #define NO_RULE 0
 #define NO_PATH 0
@@ -102,8 +104,10 @@ struct rule {
 	__u16 service;
 	__u16 port;    /* gue: the tunnel's. `steer: slot`: that of slot 0 */
 	__u32 timeout; /* in ticks */
-	__u8 fast_path, inspects, server_id_bytes, pad;
-	__u32 rate_limit;
+	__u8 fast_path, inspects;
+	__u16 guide; /* where the ring's guide starts; see include/shortcut.h */
+	__u32 rate_limit : 20, server_id_bytes : 4;
+	__u32 guide_bits : 8;	      /* 0: it has none */
 	union {			      /* by `steer` */
 		__u64 pool;	      /* slot and node: a hash of its name */
 		__u64 selection;      /* client: equal for the same pool and `require` */
@@ -115,6 +119,7 @@ struct rule {
 	struct place loads;	 /* see include/connections.h */
 };
 static_assert(sizeof(struct rule) == 128, "two cache lines");
+static_assert(MAX_RATE_LIMIT < 1 << 20, "a rule holds any rate");
 
 #define LISTENER_USED (1U << 24)
 #define LISTENER_IPV6 (1U << 25)
@@ -243,9 +248,10 @@ struct nat {
 	__u8 pad;
 	__u8 source_choices[2][MAX_NAT_SOURCES];
 	struct address sources[SOURCE_SLOTS]; /* entries name these by number */
-	__be16 ports[1 << 16];
+	__u8 pad_to_line[56];
 };
 
+/* An instruction reaches 32 KiB past a pointer, so the small members come first. */
 struct root {
 	__u32 listener_mask;
 	__u32 source_count, rule_count, backend_count, near_count; /* for user space */
@@ -253,17 +259,19 @@ struct root {
 	__u32 pad[8];
 	__u64 cache_seed;
 	struct table_place tracked;
+	struct interface interfaces[INTERFACE_SLOTS];
+	struct nat nat;
 	struct rule rules[RULE_SLOTS];
 	struct listener_slot listeners[LISTENER_SLOTS];
 	struct backend_slot backends[BACKEND_SLOTS];
 	struct path paths[PATH_SLOTS];
 	__u32 near[NEAR_WORDS + SEARCH_WINDOW];
-	struct interface interfaces[INTERFACE_SLOTS];
+	__u32 guides[GUIDE_WORDS + 2];
 	__u64 macs[MAC_SLOTS]; /* of the devices stacked on this host's interfaces, up to a 0 */
 	struct port_range ranges[RANGE_SLOTS];
 	__u64 services[SERVICE_SLOTS]; /* hashes of their names, for user space */
-	struct nat nat;
+	__be16 nat_ports[1 << 16];
 	/* For user space: the low half of the hash of each backend's pool. */
 	__u32 pool_hashes_low[BACKEND_SLOTS];
 };
-static_assert(__builtin_offsetof(struct root, rules) == 128, "slots start on a cache line");
+static_assert(__builtin_offsetof(struct root, rules) % 64 == 0, "slots start on a cache line");

@@ -1,6 +1,10 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
 /* A shortcut spares most positions the search of a small ring. It cuts the ring into equal cells,
- * many for each arc, and has a 16-bit entry for each: the owner, if the whole cell has one. */
+ * many for each arc, and has a 16-bit entry for each: the owner, if the whole cell has one.
+ *
+ * Where the rings outgrow the CPU's caches, each has a guide instead: 2^bits + 1 entries of its
+ * index, evenly spaced. Points are spread evenly too, so these tell roughly where a position's are,
+ * and the CPU can fetch them while it waits for the index. */
 #pragma once
 
 #include "root.h"

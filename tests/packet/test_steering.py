@@ -82,7 +82,11 @@ def check_boundaries(rig, ring, points):
 
 
 def serve_ring(rig, backends, points, in_arena):
-    rig.configure([pool(backends, points=points)], [service(6, "ipip", steer="client")])
+    """Beside a ring in an arena goes one so large that both get a guide."""
+    large = [pool(far(20), "large", points=50_000)] * in_arena
+    rig.configure([pool(backends, points=points), *large],
+                  [service(6, "ipip", steer="client"),
+                   *[service(6, "ipip", "large", 81, pool="large")] * in_arena])
     assert (rig.host.status()["ring_memory"]["in_arenas"] > 0) == in_arena
     return Ketama(backends, points)
 

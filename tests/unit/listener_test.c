@@ -1,4 +1,5 @@
-/* Only a listener in its first slot gets the fast path, so the hash must spread usual configs. */
+/* Only a listener in its first two slots gets a fast path, so the hash must spread usual configs.
+ */
 #include <arpa/inet.h>
 #include <setjmp.h>
 #include <stdarg.h>

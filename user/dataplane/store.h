@@ -17,11 +17,11 @@ void store_want(struct store *store, const struct packed_ring *packed);
 /* The root's first `near_count` words stay as they are. */
 bool store_lay_out(struct store *store, struct root *root, GError **error);
 struct ring_place store_place(const struct store *store, const struct packed_ring *packed);
-/* The same for a single array, which the fast path does not read. */
+/* The same for a single array. Rings get the room in the root first. */
 void store_want_blob(struct store *store, const struct blob *blob);
 struct place store_blob_place(const struct store *store, const struct blob *blob);
 
-/* The same for a filter. The fast path reads those from arenas too, so rings get the root first. */
+/* The same for a filter. */
 void store_want_filter(struct store *store, const struct source_filter *filter);
 struct filter store_filter(const struct store *store, const struct source_filter *filter);
 

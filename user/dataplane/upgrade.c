@@ -141,7 +141,7 @@ static void copy_root(struct root *root, const struct released_root *old)
 	COPY(root, old, nat.source_count);
 	COPY(root, old, nat.source_choices);
 	COPY(root, old, nat.sources);
-	COPY(root, old, nat.ports);
+	memcpy(root->nat_ports, old->nat.ports, sizeof(root->nat_ports));
 }
 
 static struct source_filter *convert_allow(const struct released_root *old,

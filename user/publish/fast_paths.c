@@ -8,14 +8,19 @@
  * cost what the shortcut saves; above 2^17 cells, it crowds the L2 cache. */
 enum { LEAST_CELLS_PER_ARC = 4, CELLS_PER_ARC = 32, MOST_CELLS = 1 << 17 };
 
+/* A guide costs a packet one more lookup, which pays once the rings are well past the L2 cache.
+ * With an entry for so many points, it is wrong by less than a cache line on average. */
+enum { GUIDED_FROM_WORDS = 1 << 20, POINTS_PER_GUIDE_ENTRY = 256 };
+
 struct fast_paths {
 	struct root *root;
 	GHashTable *rings; /* from a packed ring to its struct ring_traits */
-	uint32_t next_page;
+	uint32_t next_page, next_guide;
 };
 
 struct ring_traits {
 	struct shortcut shortcut;
+	uint16_t guide, guide_bits;
 	bool is_bare; /* its backends have IPv4 addresses, and need no VLAN tag */
 };
 
@@ -51,6 +56,22 @@ static struct shortcut add_shortcut(struct fast_paths *paths, const struct ring 
 		       ring);
 	paths->next_page += (1U << bits) / SHORTCUT_PAGE_ENTRIES;
 	return shortcut;
+}
+
+static void add_guide(struct fast_paths *paths, const struct packed_ring *packed,
+		      struct ring_traits *traits, uint32_t most_words)
+{
+	if (most_words < 3)
+		return;
+
+	uint32_t wanted = CLAMP(packed->ring->count / POINTS_PER_GUIDE_ENTRY, 2, most_words - 1);
+	uint32_t bits = MIN(g_bit_storage(wanted) - 1, packed->bits);
+
+	traits->guide = paths->next_guide;
+	traits->guide_bits = bits;
+	for (uint32_t i = 0; i <= 1U << bits; i++)
+		paths->root->guides[paths->next_guide++] =
+			packed->points.words[i << (packed->bits - bits)];
 }
 
 static bool is_bare(const struct root *root, const struct packed_ring *packed)
@@ -100,12 +121,20 @@ struct fast_paths *fast_paths_new(const struct snapshot *snapshot, struct root *
 		note_ring(paths, order, listener->transition->motion);
 	}
 	g_ptr_array_sort(order, by_arcs);
+
+	uint64_t words = 0;
+
+	EACH_POINTER(const struct packed_ring, packed, order)
+		words += packed->points.size;
 	for (guint i = 0; i < order->len; i++) {
 		const struct packed_ring *packed = order->pdata[i];
 		struct ring_traits *traits = g_hash_table_lookup(paths->rings, packed);
 
 		traits->shortcut = add_shortcut(paths, packed->ring,
 						(pages - paths->next_page) / (order->len - i));
+		if (!traits->shortcut.bits && words >= GUIDED_FROM_WORDS)
+			add_guide(paths, packed, traits,
+				  (GUIDE_WORDS - paths->next_guide) / (order->len - i));
 	}
 	return paths;
 }
@@ -145,6 +174,8 @@ void fast_paths_fill(struct fast_paths *paths, const struct listener_state *list
 	struct ring_traits ring = traits_of(paths, listener->transition->packed);
 
 	rule->ring_shortcut = ring.shortcut;
+	rule->guide = ring.guide;
+	rule->guide_bits = ring.guide_bits;
 	rule->motion_shortcut = traits_of(paths, listener->transition->motion).shortcut;
 	rule->fast_path = choose(rule, ring.is_bare && listener->at.protocol == IPPROTO_TCP);
 }

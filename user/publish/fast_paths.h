@@ -1,4 +1,4 @@
-/* Chooses each rule's fast path, and fills the root's spare room with shortcuts for its rings. */
+/* Chooses each rule's fast path, and fills the root's spare room with shortcuts and guides. */
 #pragma once
 
 #include "compile/snapshot.h"

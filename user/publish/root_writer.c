@@ -275,7 +275,7 @@ static bool choose_ports(struct writer *writer, GError **error)
 	nat->port_count = 0;
 	for (uint32_t port = settings->nat_first_port; port <= settings->nat_last_port; port++)
 		if (!taken[port] && !prober_owns_port(backends->prober, port))
-			nat->ports[nat->port_count++] = htons(port);
+			writer->root->nat_ports[nat->port_count++] = htons(port);
 	return nat->port_count ||
 	       fail(error,
 		    "`nat` has no ports: the services and the health probes take all of %u-%u; "
