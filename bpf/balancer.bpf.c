@@ -19,12 +19,13 @@ INLINE int take_path(fast_path_function *path, struct xdp_md *context, const str
 
 	if (flow->ipv6) {
 		cpu->packet = packet;
-		return path(context, frame, root, cpu, &cpu->packet, (struct shape){ true });
+		return path(context, frame, root, cpu, &cpu->packet, (struct packet_shape){ true });
 	}
 	if (flow->protocol == IPPROTO_TCP)
 		return path(context, frame, root, cpu, &packet,
-			    (struct shape){ false, IPPROTO_TCP });
-	return path(context, frame, root, cpu, &packet, (struct shape){ false, IPPROTO_UDP });
+			    (struct packet_shape){ false, IPPROTO_TCP });
+	return path(context, frame, root, cpu, &packet,
+		    (struct packet_shape){ false, IPPROTO_UDP });
 }
 
 INLINE int serve_fast(struct xdp_md *context, const struct root *root, struct cpu *cpu,
@@ -32,7 +33,7 @@ INLINE int serve_fast(struct xdp_md *context, const struct root *root, struct cp
 {
 	struct flow flow = { 0 };
 
-	if (unlikely(!peek_flow(&frame, &flow, (struct shape){ ipv6 })))
+	if (unlikely(!peek_flow(&frame, &flow, (struct packet_shape){ ipv6 })))
 		return NOT_FAST;
 
 	__u32 number = guess_rule(root, &flow, ipv6);
@@ -70,7 +71,7 @@ INLINE bool take_plain(struct frame frame, const struct root *root, struct packe
 		       bool ipv6)
 {
 	*packet = (struct packet){ 0 };
-	if (!parse_plain(frame, packet, (struct shape){ ipv6 }))
+	if (!parse_plain(frame, packet, (struct packet_shape){ ipv6 }))
 		return false;
 	packet->rule = guess_rule(root, &packet->flow, ipv6);
 	return true;

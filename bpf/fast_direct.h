@@ -75,7 +75,7 @@ INLINE int send_direct(struct xdp_md *context, struct frame frame, const struct 
 }
 
 /* Each step of the hash waits for the last, so it is started first and overlaps the parsing. */
-INLINE bool hash_and_parse(struct frame *frame, struct packet *packet, struct shape shape,
+INLINE bool hash_and_parse(struct frame *frame, struct packet *packet, struct packet_shape shape,
 			   bool by_client)
 {
 	if (unlikely(!peek_flow(frame, &packet->flow, shape)))
@@ -90,7 +90,7 @@ INLINE int fast_bare_ipip(struct xdp_md *context, struct frame frame, const stru
 {
 	struct packet packet = { 0 };
 
-	if (!hash_and_parse(&frame, &packet, (struct shape){ false, IPPROTO_TCP }, false))
+	if (!hash_and_parse(&frame, &packet, (struct packet_shape){ false, IPPROTO_TCP }, false))
 		return NOT_FAST;
 	packet.backend = owner_at(root, rule, packet.position);
 	return send_direct(context, frame, root, cpu, rule, &packet, false, true);
@@ -141,7 +141,7 @@ INLINE bool pick_fast(struct frame frame, const struct root *root, struct cpu *c
 }
 
 INLINE int fast_direct(struct xdp_md *context, struct frame frame, const struct root *root,
-		       struct cpu *cpu, struct packet *packet, struct shape shape)
+		       struct cpu *cpu, struct packet *packet, struct packet_shape shape)
 {
 	const struct rule *rule = rule_at(root, packet->rule);
 

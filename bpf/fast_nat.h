@@ -8,7 +8,7 @@
 #include "nat.h"
 
 /* Gives up early on a segment that opens or closes, so that its entry is looked up only once. */
-INLINE bool peek_mid_flow(struct frame *frame, struct flow *flow, struct shape shape)
+INLINE bool peek_mid_flow(struct frame *frame, struct flow *flow, struct packet_shape shape)
 {
 	if (!peek_flow(frame, flow, shape))
 		return false;
@@ -54,7 +54,7 @@ INLINE bool needs_care(const struct backend_slot *backend, __u8 protocol)
 }
 
 INLINE int fast_request(struct xdp_md *context, struct frame frame, const struct root *root,
-			struct cpu *cpu, struct packet *packet, struct shape shape)
+			struct cpu *cpu, struct packet *packet, struct packet_shape shape)
 {
 	const struct rule *rule = rule_at(root, packet->rule);
 	const struct table_place *table = &root->nat.table;
@@ -110,7 +110,7 @@ INLINE int fast_request(struct xdp_md *context, struct frame frame, const struct
 
 /* For a packet that has no rule. */
 INLINE int fast_reply(struct xdp_md *context, struct frame frame, const struct root *root,
-		      struct cpu *cpu, struct packet *packet, struct shape shape)
+		      struct cpu *cpu, struct packet *packet, struct packet_shape shape)
 {
 	const struct table_place *table = &root->nat.table;
 	union entry_state state;

@@ -17,9 +17,9 @@ enum { NOT_FAST = -2 };
 
 /* Returns the packet's outcome, or NOT_FAST. `packet` is blank but for its rule. */
 typedef int fast_path_function(struct xdp_md *context, struct frame frame, const struct root *root,
-			       struct cpu *cpu, struct packet *packet, struct shape shape);
+			       struct cpu *cpu, struct packet *packet, struct packet_shape shape);
 
-INLINE bool parse_fast(struct frame frame, struct packet *packet, struct shape shape)
+INLINE bool parse_fast(struct frame frame, struct packet *packet, struct packet_shape shape)
 {
 	return likely(parse_plain(frame, packet, shape) && !packet->unfinished);
 }
@@ -33,8 +33,9 @@ INLINE int check_source_fast(struct xdp_md *context, const struct root *root,
 
 	if (likely(!refusal))
 		return 0;
-	return parse_plain(frame_of(context), &packet, (struct shape){ ipv6 }) ? drop(refusal)
-									       : NOT_FAST;
+	return parse_plain(frame_of(context), &packet, (struct packet_shape){ ipv6 })
+		       ? drop(refusal)
+		       : NOT_FAST;
 }
 
 /* As find_in_array(), for a flow in registers. It may use cpu->client as scratch space. */

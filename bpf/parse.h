@@ -190,18 +190,18 @@ INLINE enum drop_reason parse_transport(struct frame frame, struct packet *packe
 }
 
 /* What is known of a plain packet when its code is compiled. */
-struct shape {
+struct packet_shape {
 	bool ipv6;
 	__u8 protocol; /* 0: TCP or UDP */
 };
 
-INLINE __u32 plain_l4(struct shape shape)
+INLINE __u32 plain_l4(struct packet_shape shape)
 {
 	return sizeof(struct ethernet) + ip_header_size(shape.ipv6);
 }
 
 /* Checks once that the frame has room for the headers of such a packet. */
-INLINE bool prove_headers(struct frame *frame, struct shape shape)
+INLINE bool prove_headers(struct frame *frame, struct packet_shape shape)
 {
 	__u32 size = plain_l4(shape) +
 		     (shape.protocol == IPPROTO_TCP ? sizeof(struct tcp) : sizeof(struct udp));
@@ -213,7 +213,7 @@ INLINE bool prove_headers(struct frame *frame, struct shape shape)
 }
 
 /* The flow that the packet has if it turns out to be plain, and of that shape. */
-INLINE bool peek_flow(struct frame *frame, struct flow *flow, struct shape shape)
+INLINE bool peek_flow(struct frame *frame, struct flow *flow, struct packet_shape shape)
 {
 	if (!prove_headers(frame, shape))
 		return false;
@@ -227,7 +227,7 @@ INLINE bool peek_flow(struct frame *frame, struct flow *flow, struct shape shape
 }
 
 /* The caller has seen the protocol, if the shape names one. */
-INLINE bool parse_plain(struct frame frame, struct packet *packet, struct shape shape)
+INLINE bool parse_plain(struct frame frame, struct packet *packet, struct packet_shape shape)
 {
 	__u16 checksum = 0;
 
