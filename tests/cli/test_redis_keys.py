@@ -165,6 +165,7 @@ def test_a_real_monitor_capture(judge, tmp_path):
     assert {hot["name"] for hot in report["hot"]} == {'a "b"\\x0a\\\\xff\\x00', "é", "{t}"}
 
 
+@pytest.mark.long
 def test_key_positions_agree_with_redis(judge, cluster):
     """Every command that Redis lists, with a 2 wherever it may want a number of keys."""
     node = cluster.nodes[0]
