@@ -1,5 +1,5 @@
 # `make` builds build/ringlb. The other targets are in tools/make/.
-VERSION := 0.1.0
+VERSION := 0.2.0
 BUILD ?= build
 LLVM_VERSION := 19
 CLANG ?= clang-$(LLVM_VERSION)
