@@ -81,6 +81,7 @@ def test_a_default_config_takes_under_32_mib(fresh):
     wait_until(lambda: 20 * MIB < fresh.host.kernel_memory() <= 32 * MIB, "old tables are freed")
 
 
+@pytest.mark.long
 def test_the_nat_table_grows_while_packets_use_it(fresh):
     serve_nat(fresh)
     flows, small = NatFlows(fresh), table(fresh, "nat")["bytes"]

@@ -195,8 +195,10 @@ def test_running_out_of_ports_refuses_only_new_flows(rig, family, protocol, sour
 
 def test_each_backend_has_all_the_ports(rig):
     serve_on_few_ports(rig, backends=NEAR[4][:3])
-    verdicts = [rig.send(request(4, UDP))[0] for _ in range(300)]
-    assert verdicts.count(TX) == 3 * len(FEW_PORTS)
+    packets = [request(4, UDP) for _ in range(300)]
+    flows = [NatFlow.lasting(rig, packet, source=SOURCES[4]) for packet in packets
+             if rig.send(packet)[0] == TX]
+    assert len(flows) == 3 * len(FEW_PORTS)
 
 
 def test_half_open_and_closed_connections_give_up_their_ports(rig):
