@@ -118,7 +118,8 @@ class Crowd:
             flow.sock.send(REQUEST)
         except OSError as error:
             self._end(flow, repr(error))
-        flow.lapsed = time.monotonic() - before > self.flow_timeout
+        # For good: under gue it can live on by the second hop, until the next change.
+        flow.lapsed |= time.monotonic() - before > self.flow_timeout
 
     def _read(self, flow: Flow) -> None:
         if flow not in self.flows:
