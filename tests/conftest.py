@@ -14,6 +14,9 @@ IN_CI = os.environ.get("CI", "").lower() in ("true", "1")
 
 # A shell starts background jobs with Ctrl-C ignored, which every child here would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# A newer pytest loads readline, which leaves these to its workers. ncurses would obey them.
+for size in "LINES", "COLUMNS":
+    os.environ.pop(size, None)
 
 
 @pytest.fixture(scope="session")

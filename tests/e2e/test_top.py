@@ -20,7 +20,6 @@ class Terminal:
         server.wait_until(self.socket.exists, "tmux listens")
         self.tmux("new-session", "-d", "-x", width, "-y", height, "sh", "-c",
                   '"$0" top --interval 300ms; echo "exit $?"; stty -a; exec cat', lb.binary)
-        self.resize(width, height)  # tmux 3.5 starts the window at 80 by 24 all the same
 
     def tmux(self, *words):
         return self.lb.run("tmux", "-u", "-S", self.socket, *words).stdout
