@@ -1,6 +1,5 @@
 #include <curses.h>
 #include <poll.h>
-#include <signal.h>
 #include <unistd.h>
 
 #include "cli/command.h"
@@ -183,12 +182,7 @@ static SCREEN *open_terminal(void)
 	if (common.json || !isatty(STDIN_FILENO) || !isatty(STDOUT_FILENO) ||
 	    !g_strcmp0(getenv("TERM"), "dumb"))
 		return nullptr;
-
-	SCREEN *terminal = newterm(nullptr, stdout, stdin);
-
-	/* ncurses reads the size before it listens for changes, and misses one in between. */
-	raise(SIGWINCH);
-	return terminal;
+	return newterm(nullptr, stdout, stdin);
 }
 
 static bool run(char **arguments, GError **error)
