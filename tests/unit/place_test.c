@@ -116,7 +116,8 @@ static void a_position_goes_to_the_point_that_reaches_it_first(void **state)
 			points[i] = (struct arc){ i * (RING_SIZE / POINTS) +
 							  g_rand_int(random) / POINTS,
 						  g_rand_int(random) % OWNERS };
-		assert_true(field_init(&field, points, POINTS, OWNERS));
+		assert_true(field_init(&field, POINTS, OWNERS));
+		field_set_points(&field, points);
 		field_spread(&field, speeds);
 		for (const struct cell *cell = field.cells; cell < field.cells + field.cell_count;
 		     cell++) {
