@@ -79,8 +79,14 @@ class Balancer(Host):
         sizes = {}
         for path in Path(f"/proc/{self.controller.pid}/fdinfo").iterdir():
             fields = dict(re.findall(r"(\w+):\s*(\S+)", path.read_text()))
-            if "map_id" in fields:
-                sizes[fields["map_id"]] = int(fields["memlock"])
+            if "map_id" not in fields:
+                continue
+            size, entries = int(fields["memlock"]), int(fields["max_entries"])
+            # Linux 6.1 reports a hash table that allocates on demand as if it were full. It has
+            # a 16-byte bucket for each entry.
+            on_demand = fields["map_type"] == "1" and int(fields["map_flags"], 16) & 1
+            looks_full = size >= entries * int(fields["value_size"])
+            sizes[fields["map_id"]] = 16 * entries if on_demand and looks_full else size
         return sum(sizes.values())
 
     def logs(self) -> str:

@@ -14,8 +14,8 @@ arm64: packages-build packages-arm64 $(ARM64_ROOT)/boot
 
 test-arm64: packages-test packages-vm arm64
 	$(call compile_tests,$(ARM64_TESTS))
-	PYTHONPATH=tools RINGLB=$(abspath $(ARM64_BUILD)/ringlb) $(PYTHON) -m vm --arm64 $(ARM64_ROOT) -- \
-		$(PYTHON) -m pytest $(ARM64_TESTS)
+	PYTHONPATH=tools RINGLB=$(abspath $(ARM64_BUILD)/ringlb) $(PYTHON) -m vm --arm64 $(ARM64_ROOT) \
+		--timeout 10800 -- $(PYTHON) -m pytest $(ARM64_TESTS)
 
 $(ARM64_ROOT)/boot: tools/packages/build.txt tools/packages/demo.txt | packages-arm64 packages-vm
 	tools/distros/arm64-root.sh '$(DEBIAN_MIRROR)' $(ARM64_ROOT)
