@@ -8,7 +8,7 @@ mirror=$1 root=$2
 lists=$(dirname "$0")/../packages
 packages="$(grep '^[^#].*-dev$' "$lists/build.txt") $(grep -v '^#' "$lists/demo.txt")
 	$(grep '^python3-' "$lists/test.txt")
-	gcc linux-image-arm64 busybox-static base-passwd dash coreutils sed grep"
+	bpftool gcc linux-image-arm64 busybox-static base-passwd dash coreutils sed grep"
 
 rm -rf "$root.new"
 mkdir -p "$root.new"

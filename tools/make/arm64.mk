@@ -17,6 +17,7 @@ test-arm64: packages-test packages-vm arm64
 	PYTHONPATH=tools RINGLB=$(abspath $(ARM64_BUILD)/ringlb) $(PYTHON) -m vm --arm64 $(ARM64_ROOT) \
 		--timeout 10800 -- $(PYTHON) -m pytest $(ARM64_TESTS)
 
-$(ARM64_ROOT)/boot: tools/packages/build.txt tools/packages/demo.txt | packages-arm64 packages-vm
+$(ARM64_ROOT)/boot: tools/distros/arm64-root.sh tools/packages/build.txt tools/packages/demo.txt \
+		| packages-arm64 packages-vm
 	tools/distros/arm64-root.sh '$(DEBIAN_MIRROR)' $(ARM64_ROOT)
 	touch $@
