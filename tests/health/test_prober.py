@@ -124,6 +124,23 @@ def test_nothing_is_left_on_either_side_and_the_host_stays_quiet(prober, web):
     assert not prober.raw or counter(prober.host, "TcpOutRsts") == resets
 
 
+@only("raw")
+def test_a_probe_that_a_change_cuts_short_is_reset(prober, web):
+    with web[0].open_socket() as server:
+        server.bind(("", 0))
+        server.listen()
+        server.settimeout(10 * PATIENCE)
+        prober.plan(HTTP, web[0], target="/", paths=[at(VIP[4], server.getsockname()[1])],
+                    timeout=3600000, interval=3600000)
+        with server.accept()[0] as connection:
+            connection.settimeout(10 * PATIENCE)
+            assert connection.recv(3) == b"GET"
+            prober.plan(TCP, paths=[])
+            with pytest.raises(ConnectionResetError):
+                while connection.recv(4096):
+                    pass
+
+
 def test_only_raw_probes_open_raw_sockets(prober, web):
     prober.plan(HTTP, web[0], target="/")
     assert prober.results() == ["up"]

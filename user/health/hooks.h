@@ -11,7 +11,8 @@ struct probe_source {
 	int answer_vrf; /* and that of the VRF where its answers arrive */
 };
 
-/* Hooks run from the event loop alone, never from inside a function of prober.h. */
+/* Hooks run from the event loop. Only `send` also runs from inside a function of prober.h, to reset
+ * a probe that check_stop() or check_set_plan() ends. */
 struct prober_hooks {
 	/* Where to probe from. False, with the cause, fails the probe. */
 	bool (*source)(void *target, const struct probe_path *path, struct probe_source *source,

@@ -119,13 +119,14 @@ static bool raw_open(struct probe *probe, GError **error)
 	return false;
 }
 
-/* A reset counts only at the exact number that the backend expects. While some of the output is
- * unacknowledged, that is one of two. */
+/* A probe that is cut short by a change is reset too, or a server that takes one connection at a
+ * time would wait for it for ever. A reset counts only at the exact number that the backend
+ * expects. While some of the output is unacknowledged, that is one of two. */
 static void raw_close(struct probe *probe)
 {
 	const struct raw_connection *own = probe->connection;
 
-	if (probe->question.stream && !own->was_reset && (probe->over || probe->path->direct)) {
+	if (probe->question.stream && !own->was_reset) {
 		send_segment(probe, TH_RST, own->acked, 0, nullptr);
 		if (probe->connected && own->acked < probe->output->len)
 			send_segment(probe, TH_RST, probe->output->len, 0, nullptr);
