@@ -114,12 +114,15 @@ class Crowd:
         if flow not in self.flows:
             return
         before, flow.sent_at, flow.waiting = flow.sent_at, time.monotonic(), True
+        trouble = ""
         try:
             flow.sock.send(REQUEST)
         except OSError as error:
-            self._end(flow, repr(error))
+            trouble = repr(error)
         # For good: under gue it can live on by the second hop, until the next change.
         flow.lapsed |= time.monotonic() - before > self.flow_timeout
+        if trouble:
+            self._end(flow, trouble)
 
     def _read(self, flow: Flow) -> None:
         if flow not in self.flows:
