@@ -86,6 +86,8 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.skip(reason=why_no_lab()))
         if IN_VM:
             item.add_marker(pytest.mark.timeout(60 * PATIENCE))
+        elif item.get_closest_marker("long") and not item.get_closest_marker("timeout"):
+            item.add_marker(pytest.mark.timeout(360))
     if not IN_VM:
         config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("vm")])
         items[:] = [i for i in items if not i.get_closest_marker("vm")]
