@@ -49,8 +49,8 @@ INLINE int serve_fast(struct xdp_md *context, const struct root *root, struct cp
 		if (unlikely(outcome))
 			return outcome;
 	}
-	if (!ipv6 && likely(rule->fast_path == FAST_BARE_IPIP))
-		return fast_bare_ipip(context, frame, root, cpu, rule);
+	if (likely(rule->fast_path == FAST_BARE_IPIP))
+		return fast_bare_ipip(context, frame, root, cpu, rule, ipv6);
 	if (rule->fast_path == FAST_NAT)
 		return take_path(fast_request, context, root, cpu, number, &flow);
 	return rule->fast_path ? take_path(fast_direct, context, root, cpu, number, &flow)

@@ -86,14 +86,14 @@ INLINE bool hash_and_parse(struct frame *frame, struct packet *packet, struct pa
 }
 
 INLINE int fast_bare_ipip(struct xdp_md *context, struct frame frame, const struct root *root,
-			  struct cpu *cpu, const struct rule *rule)
+			  struct cpu *cpu, const struct rule *rule, bool ipv6)
 {
 	struct packet packet = { 0 };
 
-	if (!hash_and_parse(&frame, &packet, (struct packet_shape){ false, IPPROTO_TCP }, false))
+	if (!hash_and_parse(&frame, &packet, (struct packet_shape){ ipv6, IPPROTO_TCP }, false))
 		return NOT_FAST;
 	packet.backend = owner_at(root, rule, packet.position);
-	return send_direct(context, frame, root, cpu, rule, &packet, false, true);
+	return send_direct(context, frame, root, cpu, rule, &packet, ipv6, true);
 }
 
 /* For a packet whose owner is known, while arcs move. Returns false, unless its flow goes on as it
