@@ -189,7 +189,7 @@ GLOBAL_FUNC int forward_request(struct xdp_md *context, const struct root *root,
 		outcome = send_translated(context, root, cpu, nullptr, 0);
 	else
 		outcome = send_translated(context, root, cpu, &hop, path->mtu);
-	if (!OUTCOME_REASON(outcome))
+	if (is_sent(outcome))
 		count_request(cpu, rule, packet->backend, packet->length);
 	return outcome;
 }
@@ -326,7 +326,7 @@ GLOBAL_FUNC int serve_reply(struct xdp_md *context, const struct root *root, str
 
 	int outcome = send_translated(context, root, cpu, &hop, interface->mtu);
 
-	if (!OUTCOME_REASON(outcome))
+	if (is_sent(outcome))
 		count_service(cpu, rule, REPLIES, packet->length);
 	return outcome;
 }
